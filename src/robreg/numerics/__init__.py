@@ -1,0 +1,1 @@
+"""Losses, scales, factorisations, mergeable summaries and solvers. Nothing here knows about tables."""

@@ -1,0 +1,114 @@
+"""Gram matrices and their factorisations."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from robreg.arrays import Array
+
+JITTER = 1e-13  # relative to the diagonal: lets a singular system solve, and leaves its null space alone
+COLLINEAR = 1e-7  # a column is a combination of others when this share of its length is left; R's tolerance
+SAFE_CONDITION = 1e3  # of the rows; their Gram matrix then keeps ten digits
+
+
+def gram(x: Array, w: Array) -> Array:
+    """Σ w x xᵀ over the rows of x (n, p). The weights may be negative."""
+    lightest = w.min(initial=1)
+    if lightest < 0:
+        signed: Array = x.T @ (x * w[:, None])
+        return signed
+    if lightest != 1 or w.max(initial=1) != 1:
+        x = x * np.sqrt(w)[:, None]
+    symmetric: Array = x.T @ x
+    return symmetric
+
+
+def row_norms(x: Array) -> Array:
+    """The squared length of each row."""
+    norms: Array = np.einsum("ij,ij->i", x, x)
+    return norms
+
+
+def transformed(x: Array, matrix: Array) -> Array:
+    """x @ matrix, with contiguous columns like every block's."""
+    product: Array = (matrix.T @ x.T).T
+    return product
+
+
+def jittered(h: Array) -> Array:
+    """h (..., p, p), with its diagonal raised just enough to make it invertible."""
+    raised = h.copy()
+    diagonal = np.einsum("...ii->...i", raised)
+    diagonal += JITTER * np.abs(diagonal) + JITTER * (diagonal == 0)
+    return raised
+
+
+def solve(h: Array, b: Array) -> Array:
+    """h⁻¹b for a positive semi-definite h."""
+    return np.linalg.solve(jittered(h), b)
+
+
+def invert(h: Array) -> Array:
+    return np.linalg.inv(jittered(h))
+
+
+def is_positive(h: Array) -> bool:
+    try:
+        np.linalg.cholesky(jittered(h))
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def equilibrated_spectrum(h: Array) -> tuple[Array, Array]:
+    """(values, vectors) with vectorsᵀ h vectors = diag(values), found after scaling h to a unit diagonal."""
+    size = np.sqrt(np.abs(h.diagonal()))
+    size[size == 0] = 1
+    values, vectors = np.linalg.eigh(h / np.outer(size, size))
+    return values, vectors / size[:, None]
+
+
+def whitener(h: Array) -> Array:
+    """W (p, rank) with Wᵀ h W = I, so that ‖xW‖² is a leverage."""
+    values, vectors = equilibrated_spectrum(h)
+    kept = values > 1e-12 * values.max(initial=0)
+    white: Array = vectors[:, kept] / np.sqrt(values[kept])
+    return white
+
+
+def condition(h: Array) -> float:
+    """The condition number of the rows whose Gram matrix is h, with their columns scaled alike."""
+    values, _ = equilibrated_spectrum(h)
+    return float(np.sqrt(values[-1] / values[0])) if values[0] > 0 else np.inf
+
+
+@dataclass(frozen=True)
+class Triangle:
+    """The R of a QR factorisation. The sum of two is that of their rows stacked."""
+
+    r: Array
+
+    @classmethod
+    def of(cls, x: Array) -> "Triangle":
+        return cls(np.asarray(np.linalg.qr(x, mode="r")))
+
+    def __add__(self, other: "Triangle") -> "Triangle":
+        return Triangle.of(np.vstack([self.r, other.r]))
+
+
+def independent_columns(r: Array) -> tuple[list[int], dict[int, list[int]]]:
+    """The columns of r that are no combination of earlier ones, and for each other column those that make it."""
+    lengths = np.linalg.norm(r, axis=0)
+    unit = r / np.where(lengths > 0, lengths, 1)
+    basis = np.zeros((min(r.shape), r.shape[0]))
+    kept: list[int] = []
+    for j, column in enumerate(unit.T):
+        spanned = basis[: len(kept)]
+        rest = column - (spanned @ column) @ spanned
+        rest -= (spanned @ rest) @ spanned  # twice is enough to stay orthogonal
+        if (left := np.linalg.norm(rest)) > COLLINEAR:
+            basis[len(kept)] = rest / left
+            kept.append(j)
+    others = sorted(set(range(r.shape[1])) - set(kept))
+    recipes = np.linalg.lstsq(unit[:, kept], unit[:, others])[0].T
+    return kept, {j: [kept[i] for i in np.flatnonzero(np.abs(c) > 1e-5)] for j, c in zip(others, recipes, strict=True)}

@@ -1,0 +1,69 @@
+"""A penalty and a constraint set: everything that holds the coefficients back, behind one step."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.numerics.lasso import minimise_l1
+from robreg.numerics.linalg import solve, whitener
+from robreg.numerics.region import Region
+
+
+@dataclass(frozen=True)
+class Regulariser:
+    """λ·Σ (sizes·θ)², or λ·Σ |sizes·θ| if `l1`, for θ in `region`. A size of zero leaves a coefficient free."""
+
+    sizes: Array
+    lam: float = 0.0
+    l1: bool = False
+    region: Region = field(default_factory=Region)
+
+    @classmethod
+    def none(cls, p: int) -> "Regulariser":
+        return cls(np.zeros(p))
+
+    def __bool__(self) -> bool:
+        return bool(self.lam or self.region)
+
+    def at(self, lam: float) -> "Regulariser":
+        return replace(self, lam=lam)
+
+    @property
+    def curvature(self) -> Array:
+        """The diagonal that an l2 penalty adds to a Gram matrix."""
+        return self.sizes * self.sizes * (0.0 if self.l1 else self.lam)
+
+    @property
+    def cost(self) -> Array:
+        """The price of each |θ| under an l1 penalty."""
+        return self.sizes * (self.lam if self.l1 else 0.0)
+
+    def penalty(self, theta: Array) -> Array:
+        """Of one θ (p,), or of each row of (k, p)."""
+        total: Array = np.abs(theta) @ self.cost if self.l1 else np.square(theta) @ self.curvature
+        return total
+
+    def step(self, h: Array, pull: Array, theta: Array) -> Array:
+        """θ + δ, for the δ that minimises δᵀhδ − 2·pullᵀδ + penalty(θ + δ) in the region. Rows (k, p) go at once."""
+        if not self:
+            return theta + solve(h, pull.T).T
+        curved = h + np.diag(self.curvature)
+        if not (self.region or self.l1):
+            return theta + solve(curved, (pull - self.curvature * theta).T).T
+        if theta.ndim == 2:
+            return np.array([self.step(h, g, t) for g, t in zip(pull, theta, strict=True)])
+        b = pull + h @ theta
+        best = minimise_l1(curved, b, self.cost, theta) if self.cost.any() else solve(curved, b)
+        return best if self.region.contains(best) else self.region.minimise(curved, b, self.cost, best)
+
+    def freedom(self, h: Array, theta: Array) -> Array:
+        """W (p, k) such that a small pull moves θ by W·Wᵀ·pull: zeros and active constraints stay as they are."""
+        if not self:
+            return whitener(h)
+        directions = np.eye(len(theta))[:, (self.cost == 0) | (theta != 0)]
+        if len(normals := self.region.normals(theta) @ directions):
+            _, values, vectors = np.linalg.svd(normals / (np.linalg.norm(normals, axis=1, keepdims=True) + 1e-300))
+            directions = directions @ vectors[(values > 1e-9).sum() :].T
+        free: Array = directions @ whitener(directions.T @ (h + np.diag(self.curvature)) @ directions)
+        return free

@@ -1,0 +1,109 @@
+"""Small results of a block that merge into the result of all blocks."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from robreg.arrays import Array
+
+R = TypeVar("R")
+
+
+def merge(a: R, b: R) -> R:
+    """a + b, taken item by item in tuples and key by key in dicts. None is an empty result."""
+    left: Any = a
+    right: Any = b
+    if left is None or right is None:
+        return b if left is None else a
+    if isinstance(left, tuple):
+        items = map(merge, left, right)
+        left = getattr(left, "_make", tuple)(items)
+    elif isinstance(left, dict):
+        left = left | {key: merge(left.get(key), value) for key, value in right.items()}
+    else:
+        left = left + right
+    merged: R = left
+    return merged
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The least and the greatest value."""
+
+    low: float = np.inf
+    high: float = -np.inf
+
+    @classmethod
+    def of(cls, values: Array) -> "Extent":
+        return cls(float(values.min()), float(values.max())) if len(values) else cls()
+
+    def __add__(self, other: "Extent") -> "Extent":
+        return Extent(min(self.low, other.low), max(self.high, other.high))
+
+
+@dataclass(frozen=True)
+class Moments:
+    """A weight, a mean, and the sum of squares about it, which merge without cancellation."""
+
+    n: float
+    mean: float
+    squares: float
+
+    @classmethod
+    def of(cls, values: Array, w: Array) -> "Moments":
+        mean = float(w @ values / (w.sum() or 1))
+        return cls(float(w.sum()), mean, float(w @ np.square(values - mean)))
+
+    def __add__(self, other: "Moments") -> "Moments":
+        n, gap = self.n + other.n, other.mean - self.mean
+        share = other.n / (n or 1)
+        return Moments(n, self.mean + share * gap, self.squares + other.squares + self.n * share * gap**2)
+
+
+@dataclass(frozen=True)
+class Top:
+    """The `most` records with the greatest keys, greatest first. Ties go by the records' first column."""
+
+    most: int
+    keys: Array
+    records: Array
+
+    @classmethod
+    def of(cls, most: int, keys: Array, *columns: Array) -> "Top":
+        if len(keys) > most:
+            near = np.flatnonzero(keys >= np.partition(keys, -most)[-most])
+            keys, columns = keys[near], tuple(column[near] for column in columns)
+        order = np.lexsort((columns[0], -keys))[:most]
+        return cls(most, keys[order], np.array([column[order] for column in columns]))
+
+    def __add__(self, other: "Top") -> "Top":
+        if not len(other.keys):
+            return self
+        return Top.of(self.most, np.concatenate([self.keys, other.keys]), *np.hstack([self.records, other.records]))
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums of rows by label. Pieces are added up only once they outgrow the result, so merging stays linear."""
+
+    pieces: tuple[tuple[Array, Array], ...]
+
+    @classmethod
+    def of(cls, labels: Array, rows: Array) -> "Totals":
+        distinct, index = np.unique(labels, return_inverse=True)
+        sums = np.column_stack([np.bincount(index, column, len(distinct)) for column in rows.T])
+        return cls(((distinct, sums),))
+
+    def __add__(self, other: "Totals") -> "Totals":
+        joined = Totals(self.pieces + other.pieces)
+        first, *later = (len(labels) for labels, _ in joined.pieces)
+        return joined.compact() if sum(later) > first else joined
+
+    def compact(self) -> "Totals":
+        labels, rows = zip(*self.pieces, strict=True)
+        return Totals.of(np.concatenate(labels), np.concatenate(rows))
+
+    @property
+    def sums(self) -> Array:
+        return self.compact().pieces[0][1]
