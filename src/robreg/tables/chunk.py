@@ -1,0 +1,126 @@
+"""A run of rows from one source, and the options that say how to read it."""
+
+import codecs
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+
+from robreg import limits
+from robreg.arrays import Array
+from robreg.errors import DataError, UsageError
+
+MISSING_MARKS = ("", "na", "n/a", "nan", "null", "#n/a", ".", "?")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a table. Whatever is None is worked out from the file."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8"
+    skip_rows: int | None = None
+    header: bool = True
+    sheet: str | None = None
+    na: Sequence[str] = ()
+    dash_zero: bool = False
+    date_order: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.separator in ("tab", "\\t"):
+            object.__setattr__(self, "separator", "\t")
+        if isinstance(self.na, str):
+            object.__setattr__(self, "na", (self.na,))
+        if self.separator is not None and (len(self.separator.encode()) != 1 or self.separator in '"\r\n'):
+            raise UsageError("--separator takes one character, or 'tab'.")
+        if self.decimal not in (None, ".", ","):
+            raise UsageError("--decimal takes '.' or ','.")
+        if self.date_order not in (None, "dmy", "mdy"):
+            raise UsageError("--date-order takes dmy or mdy.")
+        if (self.skip_rows or 0) < 0:
+            raise UsageError("--skip-rows cannot be negative.")
+        if self.dash_zero and "-" in self.na:
+            raise UsageError("--dash-zero and --na - contradict each other.")
+        try:
+            "".encode(codecs.lookup(self.encoding).name)
+        except LookupError:
+            raise UsageError(f"Unknown --encoding '{self.encoding}'. Try cp1252, latin-1 or utf-16.") from None
+
+    @property
+    def missing_marks(self) -> list[str]:
+        return [*MISSING_MARKS, *(mark.strip().lower() for mark in self.na)]
+
+
+@dataclass(frozen=True)
+class Purpose:
+    """What the reader of a table needs."""
+
+    verbatim: bool = False  # keep every row and cell as it is, to write them out again
+    columns: frozenset[str] | None = None  # only these, by `folded` name
+    text: frozenset[str] = frozenset()  # these hold labels, even if they look like numbers
+    block_bytes: int = 2**24
+
+
+@dataclass(frozen=True)
+class Chunk:
+    frame: pl.DataFrame
+    source: str
+    places: Array  # each row's line in a text file, or else its row
+    unit: str = "row"
+    separator: str | None = None
+    header: Sequence[str] = ()  # all the source's columns, some of which `frame` may lack
+    sparse: bool = False  # an absent column is empty, as in JSON
+    ragged: dict[int, str] = field(default_factory=dict)  # rows with too few or too many cells, by position
+    notes: Sequence[str] = ()
+    key: tuple[int, int] = (0, 0)  # its piece of the input, and its number there
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, source: str, first: int = 1) -> "Chunk":
+        frame = frame.rename(dict(zip(frame.columns, column_names(frame.columns, source), strict=True)))
+        return cls(frame, source, np.arange(first, first + frame.height), header=frame.columns)
+
+    @property
+    def nbytes(self) -> float:
+        return self.frame.estimated_size() + self.places.nbytes
+
+    def place(self, position: int) -> str:
+        return f"{self.source}, {self.unit} {self.places[position]}"
+
+    def column(self, name: str) -> pl.Series:
+        found: pl.Series | None = self.frame.get_column(name, default=None)
+        if found is not None:
+            return found
+        if (match := match_name(name, self.frame.columns)) is not None:
+            return self.frame[match]
+        if self.sparse:
+            return pl.Series(name, [None] * self.frame.height, pl.String)
+        raise DataError(f"{self.source} has no column '{name}'.")
+
+    def where(self, kept: Array) -> "Chunk":
+        position = np.cumsum(kept) - 1
+        ragged = {int(position[i]): cause for i, cause in self.ragged.items() if kept[i]}
+        return replace(self, frame=self.frame.filter(kept), places=self.places[kept], ragged=ragged)
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def match_name(name: str, names: Iterable[str]) -> str | None:
+    """The name itself, or else the only one that differs from it in nothing but letter case or padding."""
+    alike = [other for other in names if folded(other) == folded(name)]
+    return name if name in alike else alike[0] if len(alike) == 1 else None
+
+
+def column_names(cells: Sequence[str], source: str) -> list[str]:
+    if len(cells) > limits.TABLE_COLUMNS:
+        raise DataError(f"{source} has {len(cells):,} columns; the limit is {limits.TABLE_COLUMNS:,}.")
+    names = [cell.strip() or (f"Unnamed: {j}" if j else "") for j, cell in enumerate(cells)]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise DataError(f"{source} has {count} columns named '{name}'. Give each a name of its own.")
+    return names

@@ -1,0 +1,164 @@
+"""CSV and its relatives, read in blocks of whole lines so that memory stays flat."""
+
+import csv
+import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import IO
+
+import numpy as np
+import polars as pl
+
+from robreg import limits
+from robreg.errors import DataError
+from robreg.tables.chunk import Chunk, Purpose, Reading, folded
+from robreg.tables.layout import HEAD_ROWS, Layout, cells_of, find_layout, without_empty_rows, without_totals
+from robreg.tables.numbers import is_plain, plain_numbers
+
+HEAD_BYTES = 2**16
+LONE_CR = re.compile(rb"\r(?!\n)")
+
+
+def line_blocks(stream: IO[bytes], source: str, size: int, quoted: bool = True) -> Iterator[bytes]:
+    """About `size` bytes at a time, ending at the end of a line, and outside quotes."""
+    rest, size_now = b"", max(size, HEAD_BYTES)
+    while piece := stream.read(size_now):
+        size_now = size
+        if b"\n" not in piece and b"\r" in piece:  # old Macintosh line ends
+            data, _, after = (rest + piece).replace(b"\r", b"\n").rpartition(b"\n")
+            data, rest = data + b"\n", after
+        else:
+            line = stream.readline(limits.LINE_BYTES)
+            if len(line) == limits.LINE_BYTES:
+                raise DataError(f"{source} has a line longer than the limit of {limits.LINE_BYTES >> 20} MB.")
+            data, rest = b"".join([rest, piece, line]), b""
+        if quoted and not rest and b'"' in data and data.count(b'"') % 2:
+            data += _until_quote_closes(stream)
+        yield data
+    if rest:
+        yield rest
+
+
+def _until_quote_closes(stream: IO[bytes]) -> bytes:
+    """An inch mark never closes, so give up after a megabyte: a cell cut in two is reported, not misread."""
+    lines, size = [], 0
+    while size < 2**20 and (line := stream.readline(2**20 if not size else limits.LINE_BYTES)):
+        lines.append(line)
+        size += len(line)
+        if line.count(b'"') % 2:
+            break
+    return b"".join(lines)
+
+
+def read_delimited(stream: IO[bytes], source: str, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:
+    blocks = line_blocks(stream, source, purpose.block_bytes)
+    data = next(blocks, b"").removeprefix(b"\xef\xbb\xbf")
+    end = HEAD_BYTES
+    while end < len(data) and data.count(b"\n", 0, end) < 5:
+        end *= 4
+    head = _text(data[: data.find(b"\n", end) + 1 or None], source, 0)
+    layout = find_layout(head, source, reading)
+    *above, head = head.split("\n", layout.lines) if head.count("\n") >= layout.lines else (head, "")
+    data = data[len("\n".join([*above, ""]).encode()) :]
+    plain = [] if purpose.verbatim else _plain_columns(head, layout, reading, purpose)
+    line, held = layout.lines, None
+    with ThreadPoolExecutor(1) as reader:  # fetches the next block while this one is parsed
+        while True:
+            following = reader.submit(next, blocks, None)
+            chunk, count = _parse(data, source, line, layout, plain, reading)
+            line += count
+            if purpose.verbatim:
+                yield chunk
+            elif (chunk := without_empty_rows(chunk)).frame.height or held is None:
+                if held:
+                    yield held
+                held = chunk
+            if (block := following.result()) is None:
+                break
+            data = block
+    if held:
+        yield without_totals(held)
+
+
+def _text(data: bytes, source: str, line: int) -> str:
+    try:
+        return LONE_CR.sub(b"\n", data).decode()
+    except UnicodeDecodeError as error:
+        line += data.count(b"\n", 0, error.start) + 1
+        raise DataError(
+            f"{source}, line {line}: this is not UTF-8 text. Name its encoding with --encoding, "
+            "such as cp1252 (Excel on Windows) or utf-16."
+        ) from None
+
+
+def _plain_columns(head: str, layout: Layout, reading: Reading, purpose: Purpose) -> list[str]:
+    """Those that polars can parse as numbers while it reads, with no risk of taking 1.234 for what it is not."""
+    rows = [row for row, _ in zip(cells_of(head, layout.separator), range(HEAD_ROWS), strict=False)]
+    rows = [row for row in rows if len(row) >= len(layout.names)]
+    commas = any(re.search(r"\d,\d", cell) for row in rows for cell in row if "," in cell)
+    if reading.decimal == "," or (commas and reading.decimal is None):
+        return []
+    trusting = layout.separator == "," or reading.decimal == "."
+    return [
+        name
+        for name, cells in zip(layout.names, zip(*rows, strict=False), strict=False)
+        if folded(name) not in purpose.text and is_plain(cells, trusting)
+    ]
+
+
+def _parse(
+    data: bytes, source: str, line: int, layout: Layout, plain: list[str], reading: Reading
+) -> tuple[Chunk, int]:
+    """The rows of a block that starts after `line`, and the number of its lines."""
+    text = dict.fromkeys(layout.names, pl.String())
+    frame = _parse_quickly(data, layout, text | dict.fromkeys(plain, pl.Float64()))
+    if frame is None and plain:
+        frame = _parse_quickly(data, layout, dict(text))
+    if frame is None:
+        chunk, count = _parse_carefully(_text(data, source, line), source, line, layout)
+    else:
+        lines = np.ones(frame.height, int)
+        if b'"' in data and pl.String in frame.dtypes:
+            lines += frame.select(pl.sum_horizontal(pl.col(pl.String).str.count_matches("\n"))).to_series().to_numpy()
+        chunk, count = Chunk(frame, source, line + 1 + np.cumsum(lines) - lines), int(lines.sum())
+    frame = chunk.frame
+    if plain and frame[plain[0]].dtype == pl.String:
+        frame = frame.with_columns(plain_numbers(frame[plain]))
+    return replace(chunk, frame=frame, unit="line", separator=layout.separator, header=layout.names), count
+
+
+def _parse_quickly(data: bytes, layout: Layout, schema: dict[str, pl.DataType]) -> pl.DataFrame | None:
+    """None unless every line is regular: polars would pad a short row, and make a row of a blank line."""
+    if (b"\r" in data and LONE_CR.search(data)) or (b' "' in data and f'{layout.separator} "'.encode() in data):
+        return None
+    try:
+        frame = pl.read_csv(data, has_header=False, separator=layout.separator, schema=schema)
+    except pl.exceptions.PolarsError:
+        return None
+    last = frame.to_series(-1)
+    if last.null_count() and frame.width > 1:
+        inside = sum(s.str.count_matches(layout.separator, literal=True).sum() for s in frame if s.dtype == pl.String)
+        if data.count(layout.separator.encode()) != frame.height * (frame.width - 1) + inside:
+            return None
+    return frame
+
+
+def _parse_carefully(text: str, source: str, line: int, layout: Layout) -> tuple[Chunk, int]:
+    reader, width = cells_of(text, layout.separator, strict=True), len(layout.names)
+    rows: list[list[str]] = []
+    places, ragged, start = [], {}, 1
+    try:
+        for cells in reader:
+            if len(cells) > 1 or "".join(cells).strip() or width == 1:
+                if "".join(cells[width:]).strip() or (len(cells) < width and width > 1 and any(cells)):
+                    ragged[len(rows)] = f"{len(cells)} cell{'s' * (len(cells) > 1)} where the header has {width}"
+                    cells[width - 1 :] = [layout.separator.join(cells[width - 1 :])] if len(cells) >= width else []
+                rows.append(cells[:width] + [""] * (width - len(cells)))
+                places.append(line + start)
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise DataError(f"{source}, line {line + start}: a quoted cell is not closed properly ({error}).") from None
+    frame = pl.DataFrame(rows, schema=dict.fromkeys(layout.names, pl.String), orient="row")
+    frame = frame.select(pl.all().replace("", None))
+    return Chunk(frame, source, np.array(places, int), ragged=ragged), reader.line_num

@@ -1,0 +1,67 @@
+"""Numbers as people write them: 1.234,5   (12)   $3   45%   −6   7-"""
+
+import re
+from collections.abc import Sequence
+
+import polars as pl
+
+from robreg.tables.chunk import MISSING_MARKS
+
+CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|kr\.?|zł)"
+PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+GROUPED_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
+
+
+def is_plain(cells: Sequence[str], trusting: bool) -> bool:
+    """Whether these are bare numbers. Unless `trusting`, a point must also show itself to be a decimal point."""
+    values = [cell.strip() for cell in cells if cell.strip().lower() not in MISSING_MARKS]
+    dotted = [value for value in values if "." in value]
+    if not values or not all(map(PLAIN.fullmatch, values)):
+        return False
+    return trusting or not dotted or not all(map(GROUPED_OR_DECIMAL.fullmatch, dotted))
+
+
+def plain_numbers(texts: pl.DataFrame) -> pl.DataFrame:
+    """Each column as floats if it holds only bare numbers and missing marks, or else as it is."""
+
+    def is_read(text: pl.Series, numbers: pl.Series) -> bool:
+        if numbers.null_count() == text.null_count():
+            return True
+        return text.filter(numbers.is_null()).str.strip_chars().str.to_lowercase().is_in(MISSING_MARKS).all()
+
+    pairs = zip(texts, texts.cast(pl.Float64, strict=False), strict=True)
+    return pl.DataFrame([numbers if is_read(text, numbers) else text for text, numbers in pairs])
+
+
+def _written_with(decimal: str) -> str:
+    point, group = (r"\.", ",") if decimal == "." else (",", r"\.")
+    whole = rf"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[1-9][0-9]?(?:{group}[0-9]{{2}})+{group}[0-9]{{3}}|[0-9]+"
+    return rf"^[+-]?(?:(?:{whole})(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][+-]?[0-9]+)?$"
+
+
+def dissect(text: pl.Series) -> pl.DataFrame:
+    """For each text: its `digits` with sign and marks, its `unit`, and whether it is a number with `.` and with `,`."""
+    digits = pl.col("digits")
+    frame = text.str.strip_chars().to_frame("digits").with_columns(unit=pl.lit(""))
+    if frame["digits"].str.contains(r"[^0-9.,-]|-$").any():
+        frame = frame.with_columns(digits.str.normalize("NFKC").str.replace_all("[−–]", "-")).with_columns(
+            digits.str.replace(rf"\s*(?:{CURRENCY}|%)\s*", "")
+            .str.replace(r"^\(\s*([^-]+?)\s*\)$|^([^-]+)-$", "-${1}${2}")
+            .str.replace_all(r"[\s'’]([0-9]{3})\b", "${1}"),
+            unit=digits.str.extract(f"({CURRENCY}|%)").fill_null(""),
+        )
+        inside = text.str.contains(r"[0-9]\s*(?:\p{Sc}|%)\s*[0-9]")  # 5$3 is no number
+        frame = frame.with_columns(pl.when(~inside).then(digits).otherwise(pl.lit("?")).alias("digits"))
+    return frame.with_columns(digits.str.contains(_written_with(mark)).alias(mark) for mark in ".,")
+
+
+def to_numbers(text: pl.Series, decimal: str) -> pl.Series:
+    """Null where the text is no number. A percentage is a hundredth, as it is in the spreadsheet that wrote it."""
+    if decimal == ".":
+        numbers = text.cast(pl.Float64, strict=False)
+        if numbers.null_count() == text.null_count():
+            return numbers
+    parts = dissect(text)
+    bare = parts["digits"].str.replace_all("," if decimal == "." else ".", "", literal=True).str.replace(",", ".")
+    value = pl.when(parts[decimal]).then(bare.cast(pl.Float64, strict=False))
+    return pl.select(pl.when(parts["unit"] == "%").then(value / 100).otherwise(value)).to_series()

@@ -1,0 +1,206 @@
+"""Rows as arrays of numbers and labels, and their making from a chunk."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+import polars as pl
+from msgspec import Struct
+
+from robreg import limits
+from robreg.arrays import Array
+from robreg.errors import DataError
+from robreg.tables.chunk import Chunk
+from robreg.tables.dates import to_days
+from robreg.tables.numbers import to_numbers
+from robreg.tables.survey import Survey
+
+MISSING = "a missing value"
+
+
+class Column(Struct, frozen=True):
+    """A column that a fit reads. A `key` is a label of which only equality matters."""
+
+    name: str
+    kind: Literal["number", "time", "text", "key"]
+
+
+class Labels(NamedTuple):
+    codes: Array  # positions in `names`; −1 where missing
+    names: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Rows:
+    row: Array  # their numbers in the input, from 1
+    numbers: dict[str, Array]  # NaN where missing
+    labels: dict[str, Labels]
+    usable: Array  # false where a cell is missing or cannot be read
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    @property
+    def nbytes(self) -> int:
+        return 8 * len(self) * (1 + len(self.numbers) + len(self.labels))
+
+    def take(self, index: Array | slice) -> "Rows":
+        index = np.flatnonzero(index) if isinstance(index, np.ndarray) and index.dtype == bool else index
+        numbers = {name: values[index] for name, values in self.numbers.items()}
+        labels = {name: Labels(codes[index], names) for name, (codes, names) in self.labels.items()}
+        return Rows(self.row[index], numbers, labels, self.usable[index])
+
+    def complete(self) -> "Rows":
+        return self if self.usable.all() else self.take(self.usable)
+
+    def slices(self, size: int) -> Iterator["Rows"]:
+        """At least one."""
+        return (self.take(slice(start, start + size)) for start in range(0, max(len(self), 1), size))
+
+    @classmethod
+    def join(cls, parts: Sequence["Rows"]) -> "Rows":
+        if len(parts) == 1:
+            return parts[0]
+        numbers = {name: np.concatenate([part.numbers[name] for part in parts]) for name in parts[0].numbers}
+        labels = {}
+        for name in parts[0].labels:
+            index: dict[str, int] = {}
+            codes = [
+                np.array([*(index.setdefault(label, len(index)) for label in names), -1])[codes]
+                for codes, names in (part.labels[name] for part in parts)
+            ]
+            labels[name] = Labels(np.concatenate(codes), list(index))
+        return cls(
+            np.concatenate([part.row for part in parts]), numbers, labels, np.concatenate([p.usable for p in parts])
+        )
+
+    def groups(self, by: Sequence[str]) -> Iterator[tuple[tuple[str, ...], Array]]:
+        """Each combination of these columns' labels, and the positions of its rows. Missing labels are in none."""
+        labels = [self.labels[name] for name in by]
+        if not labels:
+            yield (), np.arange(len(self))
+            return
+        codes = np.array([column.codes for column in labels])
+        order = np.lexsort(codes[::-1])
+        order = order[codes.min(0)[order] >= 0]
+        for index in np.split(order, np.flatnonzero(np.diff(codes[:, order]).any(0)) + 1) if len(order) else ():
+            yield tuple(column.names[column.codes[index[0]]] for column in labels), index
+
+
+class Fault(NamedTuple):
+    """Why some rows of a chunk are of no use."""
+
+    column: str | None
+    cause: str
+    positions: Array
+    advice: str = ""
+
+    def describe(self, chunk: Chunk) -> str:
+        """The first of them."""
+        first = int(self.positions[0])
+        if self.column is None:
+            return f"{chunk.place(first)}: {chunk.ragged.get(first, self.cause)}"
+        value = chunk.column(self.column)[first]
+        shown = "" if self.cause == MISSING else f"'{str(value).strip()[:60]}' is "
+        return f"{chunk.place(first)}, column '{self.column}': {shown}{self.cause}"
+
+
+def ragged_rows(chunk: Chunk) -> list[Fault]:
+    advice = "Check for an unquoted separator, a note below the table, or a wrong --separator."
+    return [Fault(None, "the wrong number of cells", np.array(list(chunk.ragged)), advice)] if chunk.ragged else []
+
+
+def refuse(faults: Sequence[Fault], chunk: Chunk) -> None:
+    """Raises the first, if any."""
+    if faults:
+        first = min(faults, key=lambda fault: fault.positions[0])
+        raise DataError(f"{first.describe(chunk)}. {first.advice}".strip())
+
+
+def typed(chunk: Chunk, columns: Sequence[Column], survey: Survey, first_row: int) -> tuple[Rows, list[Fault]]:
+    """Cells that cannot be read become missing, and are listed among the faults."""
+    rows = Rows(np.arange(first_row, first_row + len(chunk.places)), {}, {}, np.ones(len(chunk.places), bool))
+    faults = ragged_rows(chunk)
+    for column in columns:
+        series = chunk.column(column.name)
+        if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Object):
+            raise DataError(f"{chunk.source}, column '{column.name}' holds {series.dtype}, not numbers, dates or text.")
+        if column.kind in ("number", "time"):
+            rows.numbers[column.name], found = _numbers(chunk, series, column, survey)
+            faults += found
+            continue
+        labels = _labels(series, survey.reading.na, hashed=column.kind == "key")
+        rows.labels[column.name] = labels
+        if labels.codes.min(initial=0) < 0:
+            faults.append(Fault(column.name, MISSING, np.flatnonzero(labels.codes < 0)))
+    for fault in faults:
+        rows.usable[fault.positions] = False
+    return rows, faults
+
+
+def _numbers(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) -> tuple[Array, list[Fault]]:
+    name, dtype = column.name, series.dtype
+    faults: list[Fault] = []
+    temporal = isinstance(dtype, pl.Date | pl.Datetime | pl.Duration)
+    if (temporal if column.kind == "time" else dtype.is_numeric() or dtype == pl.Boolean) or dtype == pl.Null:
+        numbers = to_days(series, "") if temporal else series if dtype == pl.Float64 else series.cast(pl.Float64)
+    else:
+        text = series.cast(pl.String)
+        if column.kind == "time":
+            distinct = text.unique().drop_nulls()
+            days = to_days(distinct, survey.date_order(chunk.source, series.name))
+            numbers = text.replace_strict(distinct, days, default=None, return_dtype=pl.Float64)
+        else:
+            numbers = to_numbers(text, survey.decimal(chunk.source, series.name))
+        if numbers.null_count() > text.null_count():
+            numbers, faults = _unread(text, numbers, column, survey)
+    values = numbers.to_numpy()
+    if codes := [float(mark) for mark in survey.reading.na if mark.lstrip("-").replace(".", "", 1).isdecimal()]:
+        values = np.where(np.isin(values, codes), np.nan, values)
+    if not -limits.MAGNITUDE <= values.min(initial=0) <= values.max(initial=0) <= limits.MAGNITUDE:
+        if (huge := np.abs(values) > limits.MAGNITUDE).any():
+            faults.append(Fault(name, f"infinite, or beyond {limits.MAGNITUDE:g}", np.flatnonzero(huge)))
+        absent = np.isnan(values)
+        for fault in faults:
+            absent[fault.positions] = False
+        faults += [Fault(name, MISSING, np.flatnonzero(absent))] if absent.any() else []
+        values = np.where(huge, np.nan, values)
+    return values, faults
+
+
+def _unread(text: pl.Series, numbers: pl.Series, column: Column, survey: Survey) -> tuple[pl.Series, list[Fault]]:
+    """Sorts the cells that are no number or date into missing marks, dashes and stray text."""
+    positions = (numbers.is_null() & text.is_not_null()).arg_true()
+    cells = text.gather(positions).str.strip_chars().str.to_lowercase()
+    stray = ~cells.is_in(survey.reading.missing_marks)
+    dash = stray & cells.str.contains(r"^\p{Sc}?\s*[-–—]\s*\p{Sc}?$") & (column.kind == "number")
+    faults = []
+    if (stray & ~dash).any():
+        advice = (
+            "Mend it, declare it missing with --na VALUE, or read the column as categories with cat() in a formula."
+        )
+        cause = "not a number" if column.kind == "number" else "not a date"
+        faults.append(Fault(column.name, cause, positions.filter(stray & ~dash).to_numpy(), advice))
+    if dash.any() and survey.reading.dash_zero:
+        numbers = numbers.scatter(positions.filter(dash), 0.0)
+    elif dash.any():
+        advice = "Pass --dash-zero if it means zero, as in accounts, or --na - if it means missing."
+        faults.append(Fault(column.name, "ambiguous", positions.filter(dash).to_numpy(), advice))
+    return numbers, faults
+
+
+def _labels(series: pl.Series, missing: Sequence[str], hashed: bool) -> Labels:
+    """Padding, the form of an accent, and the .0 of a whole number do not make another label."""
+    text = (series.fill_nan(None) if series.dtype.is_float() else series).cast(pl.String)
+    distinct = text.unique().drop_nulls()
+    clean = distinct.str.strip_chars().str.normalize("NFC").str.replace(r"^(-?[0-9]+)\.0$", "${1}")
+    clean = clean.replace(["True", "TRUE", "False", "FALSE"], ["true", "true", "false", "false"])
+    absent = clean.is_in(["", *missing]).to_numpy()
+    if hashed:
+        codes, names = (clean.hash().to_numpy() >> np.uint64(1)).astype(np.int64), []
+    else:
+        found, codes = np.unique(np.array(clean.to_list(), object), return_inverse=True)
+        names = found.tolist()
+    position = text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+    return Labels(np.append(np.where(absent, -1, codes), -1)[position], names)

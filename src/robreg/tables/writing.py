@@ -1,0 +1,109 @@
+"""Writing files whole or not at all, and tables in any of the output formats."""
+
+import io
+import os
+import re
+import secrets
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+
+from robreg.errors import DataError, UsageError, printable
+from robreg.tables.sources import format_of
+
+OUTPUT_FORMATS = ("csv", "tsv", "parquet", "jsonl", "arrow")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is complete, and otherwise vanishes."""
+    try:
+        if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
+            with path.open("wb") as device:
+                yield device
+        else:
+            with _temporary(path.resolve()) as file:
+                yield file
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise DataError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def _temporary(path: Path) -> Iterator[IO[bytes]]:
+    name = path.with_name(f".robreg-{secrets.token_hex(6)}.tmp")
+    nameless = None
+    if os.path.isdir("/proc/self/fd"):
+        with suppress(OSError):  # on Linux the file has no name until it is whole, so even a kill leaves nothing
+            nameless = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    try:
+        with open(name, "xb") if nameless is None else open(nameless, "wb") as file:
+            if path.exists():
+                os.chmod(name if nameless is None else nameless, stat.S_IMODE(path.stat().st_mode))
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            if nameless is not None:
+                os.link(f"/proc/self/fd/{nameless}", name, src_dir_fd=nameless, follow_symlinks=True)
+        name.replace(path)
+    finally:
+        name.unlink(missing_ok=True)
+
+
+def output_format(path: Path | None, chosen: str | None) -> tuple[str, str | None]:
+    """The format and the compression to write."""
+    kind, compression = format_of(path) if path else (None, None)
+    if kind == "csv" and path and ".tsv" in path.name.lower():
+        kind = "tsv"
+    if path and path.suffix.lower() == ".json":
+        kind = "jsonl"
+    kind = chosen or kind or "csv"
+    if kind not in OUTPUT_FORMATS:
+        raise UsageError(f"Cannot write {kind}. Choose from: {', '.join(OUTPUT_FORMATS)}.")
+    return kind, compression
+
+
+def write_table(frames: Iterable[pl.DataFrame], file: IO[bytes], kind: str, compression: str | None = None) -> None:
+    """The frames must have the same columns."""
+    with ExitStack() as stack:
+        sink: Any = file
+        if compression or kind in ("parquet", "arrow"):
+            import pyarrow as pa
+            import pyarrow.parquet as pq
+
+            sink = stack.enter_context(open(file.fileno(), "wb", closefd=False))  # pyarrow closes what it writes to
+            sink = stack.enter_context(pa.CompressedOutputStream(sink, compression)) if compression else sink
+        writer = None
+        for number, frame in enumerate(frames):
+            if kind in ("parquet", "arrow"):
+                table = frame.to_arrow()
+                if writer is None:
+                    schema = table.schema
+                    writer = stack.enter_context(
+                        (pq.ParquetWriter if kind == "parquet" else pa.ipc.new_file)(sink, schema)
+                    )
+                try:
+                    writer.write_table(table.cast(schema))
+                except pa.ArrowException as error:
+                    raise DataError(f"The inputs' columns differ in type, so write CSV instead: {error}") from error
+            else:
+                sink.write(_as_text(frame, kind, header=number == 0, terminal=file.isatty()))
+
+
+def _as_text(frame: pl.DataFrame, kind: str, header: bool, terminal: bool) -> bytes | memoryview:
+    buffer = io.BytesIO()
+    try:
+        if kind == "jsonl":
+            frame.write_ndjson(buffer)
+        else:
+            frame.write_csv(buffer, include_header=header, separator="\t" if kind == "tsv" else ",")
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise DataError(f"These columns cannot be written as {kind} ({error}). Write Parquet instead.") from error
+    if terminal:
+        return re.sub(r"[^\t\n]+", lambda match: printable(match[0]), buffer.getvalue().decode()).encode()
+    return buffer.getbuffer()
