@@ -1,0 +1,42 @@
+"""A column, perhaps transformed, and what the training rows show about such variables."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import Struct
+
+from robreg.arrays import Array
+from robreg.tables.rows import Rows
+
+TRANSFORMS = {"log": np.log, "log10": np.log10, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp, "abs": np.abs}
+
+
+class Variable(Struct, frozen=True, omit_defaults=True):
+    column: str
+    transforms: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        name = self.column
+        for transform in self.transforms:
+            name = f"{transform}({name})"
+        return name
+
+    def values(self, rows: Rows) -> Array:
+        """NaN where a transform is undefined or overflows."""
+        values = rows.numbers[self.column]
+        for transform in self.transforms:
+            with np.errstate(all="ignore"):
+                values = TRANSFORMS[transform](values)
+            values[np.abs(values) > 1e60] = np.nan
+        return values
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What a term may learn from."""
+
+    sample: Rows
+    ranges: dict[str, tuple[float, float]]  # of each variable, over all rows
+    levels: dict[str, list[str]]  # of each text column, sorted
+    seed: int
