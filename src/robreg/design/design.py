@@ -1,0 +1,155 @@
+"""The three operations through which every estimator sees its data: reduce, collect and sample."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block, draws
+from robreg.design.local import LocalStore
+from robreg.design.store import Store
+from robreg.numerics.linalg import row_norms, transformed, whitener
+from robreg.numerics.scales import quantiles, ranked
+
+R = TypeVar("R")
+
+SAMPLE = 10_000
+ROWS_PER_COLUMN = 30  # in a sample, at the least
+ROWS_PER_RARE_LEVEL = 10
+
+
+@dataclass(frozen=True)
+class Design:
+    """Rows (x, y, w). With an intercept, it is column 0."""
+
+    blocks: Store[Block]
+    rows: int  # an upper limit, in a view that leaves rows out
+    p: int
+    intercept: bool
+    tiny: float  # a residual this small is rounding error
+    seed: int = 0
+    count: float | None = None  # `n`, if it is known beforehand
+    inherited: Callable[[], Block] | None = None  # a view's sample is its parent's, changed alike
+
+    @classmethod
+    def of(cls, block: Block, intercept: bool = True, tiny: float = 1e-12, seed: int = 0) -> "Design":
+        return cls(LocalStore([block]), len(block.y), block.x.shape[1], intercept, tiny, seed)
+
+    def reduce(self, summarise: Callable[[Block], R]) -> R:
+        """Applies `summarise` to every block, and merges the small results."""
+        return self.blocks.reduce(summarise)
+
+    def collect(self, condition: Callable[[Block], Array]) -> Block:
+        """The few rows that meet a condition."""
+        return Block.join(self.reduce(lambda block: [block.take(condition(block) & (block.w > 0))]))
+
+    def sample(self, size: int = SAMPLE) -> Block:
+        """About `size` rows (more if there are many columns), or all of a small table, in an order of their own."""
+        sample = self._sample
+        size = max(size, min(ROWS_PER_COLUMN, size // 100) * self.p)
+        return sample if len(sample.y) <= 1.2 * size else self.holding(sample)._draw(size)
+
+    def own_sample(self) -> Block:
+        """A sample drawn afresh, for a view that keeps so few rows that its parent's would hold hardly any."""
+        return replace(self, rows=max(round(self.reduce(lambda b: np.count_nonzero(b.w))), 1), inherited=None)._sample
+
+    def view(self, change: Callable[[Block], Block], p: int | None = None) -> "Design":
+        """The same rows, changed on the fly."""
+
+        def sample() -> Block:
+            return change(self._sample)
+
+        return replace(self, blocks=self.blocks.view(change), p=p or self.p, count=None, inherited=sample)
+
+    def holding(self, block: Block) -> "Design":
+        """A design like this one, of other rows."""
+        return Design.of(block, self.intercept, self.tiny, self.seed)
+
+    def stages(self, small: float, large: float) -> list[tuple["Design", float]]:
+        """For an iterative fit: the rows to run it on, and a tolerance for each. A large table's sample goes first."""
+        return [(self, small)] if self.is_small else [(self.holding(self.sample()), max(large, 0.3)), (self, large)]
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the sample is the whole table."""
+        return self.rows <= 1.2 * max(SAMPLE, ROWS_PER_COLUMN * self.p)
+
+    @cached_property
+    def n(self) -> float:
+        """The number of rows, each as often as it counts."""
+        return self.count or self.reduce(lambda block: float(block.w.sum()))
+
+    @cached_property
+    def moments(self) -> tuple[Array, Array]:
+        """The means of x xᵀ and of y x."""
+        return self.remember(*self.reduce(lambda block: (block.moments(), float(block.w.sum()))))
+
+    def remember(self, sums: tuple[Array, Array], n: float) -> tuple[Array, Array]:
+        """Takes `moments` and `n` from a pass that had other work too, which saves theirs."""
+        self.__dict__.update(n=float(n), moments=(sums[0] / n, sums[1] / n))
+        return self.moments
+
+    @property
+    def gram(self) -> Array:
+        """Q, the mean of x xᵀ."""
+        return self.moments[0]
+
+    def ranked(self, values: Callable[[Block], Array], *ranks: float) -> list[float]:
+        """The exact order statistics of a value of each row: a bracket from the sample, then one collect."""
+        sample = self._sample
+        known = values(sample)
+        if self.is_small:
+            return [float(ranked(known, sample.w, rank)) for rank in ranks]
+        margin = 2 * float(np.linalg.norm(sample.w) / sample.w.sum())  # four standard errors of a level
+        while True:
+            levels = np.array([min(ranks) / self.n - margin, max(ranks) / self.n + margin])
+            low, high = np.where(np.abs(levels - 0.5) < 0.5, quantiles(known, sample.w, levels), [-np.inf, np.inf])
+            below, at_low, at_high, inside = self.reduce(_bracketed(values, low, high))
+            found, w = np.hstack([[[low, high], [at_low, at_high]], *inside])
+            if below < min(ranks) and max(ranks) <= below + w.sum() * (1 + 1e-12) + 1e-9 * self.n:
+                return list(quantiles(found, w, (np.array(ranks) - below) / w.sum()))
+            margin *= 4
+
+    @cached_property
+    def _sample(self) -> Block:
+        if self.inherited:
+            sample = self.inherited()
+            return sample if sample.w.all() else sample.take(sample.w > 0)
+        sample = self.collect(lambda block: block.w > 0) if self.is_small else self._draw(SAMPLE)
+        return sample.take(np.argsort(sample.y, kind="stable"))  # so that random starts ignore the rows' order
+
+    def _draw(self, size: int) -> Block:
+        """Each row with the same chance. If that leaves a direction with hardly a row, as a rare level does, the
+        chances grow with leverage, and the rows so favoured count for less."""
+        seed, rate = self.seed, max(size, min(ROWS_PER_COLUMN, size // 100) * self.p) / self.rows
+        plain = self.collect(lambda block: draws(block.row, seed, size) < rate)
+        white = whitener(plain.moments()[0])
+        if white.shape[1] == self.p and (plain.w * row_norms(transformed(plain.x, white))).max(initial=1e-9) < 0.3:
+            return plain
+        white = whitener(self.gram * self.n)
+
+        def favoured(block: Block) -> list[Block]:
+            leverage = block.w * row_norms(transformed(block.x, white))
+            chance = np.clip(ROWS_PER_RARE_LEVEL * leverage, rate, 1)
+            return [block.weighted(rate / chance).take((draws(block.row, seed, size) < chance) & (block.w > 0))]
+
+        return Block.join(self.reduce(favoured))
+
+
+def _bracketed(
+    values: Callable[[Block], Array], low: float, high: float
+) -> Callable[[Block], tuple[float, float, float, list[Array]]]:
+    """The weight below the bracket and on its two ends, where ties may pile up, and the values strictly inside."""
+
+    def summarise(block: Block) -> tuple[float, float, float, list[Array]]:
+        v, w = values(block), block.w
+        below = v < low
+        near = np.flatnonzero(~below & (v <= high))
+        under, v, w = w @ below, v[near], w[near]
+        inside = (v > low) & (v < high)
+        return float(under), w[v == low].sum(), w[(v == high) & (v > low)].sum(), [np.array([v[inside], w[inside]])]
+
+    return summarise

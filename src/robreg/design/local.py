@@ -1,0 +1,98 @@
+"""Parts on this machine: in memory up to a budget, and beyond it in a temporary file."""
+
+import pickle
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import IO, Any, TypeVar
+
+import numpy as np
+
+from robreg.design.store import Store
+from robreg.design.threads import CORES, ordered_map
+from robreg.errors import DataError
+from robreg.numerics.summaries import merge
+from robreg.progress import watch
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+@dataclass(frozen=True)
+class _Spilled:
+    """Where a part lies in the file: its pickle, then the raw bytes of each of its columns."""
+
+    start: int
+    sizes: list[int]
+
+
+class _Shelf:
+    """Holds parts until they fill `room` bytes, and writes the others to a file."""
+
+    def __init__(self, room: float) -> None:
+        self.room = room
+        self.lock = threading.Lock()
+
+    @cached_property
+    def file(self) -> IO[bytes]:
+        """It has no name, so it goes with the process however that ends."""
+        file = tempfile.TemporaryFile(prefix="robreg-")  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
+
+    def put(self, part: Any) -> Any:
+        with self.lock:
+            self.room -= part.nbytes
+            if self.room >= 0:
+                return part
+        buffers: list[pickle.PickleBuffer] = []
+        pieces = [memoryview(pickle.dumps(part, protocol=5, buffer_callback=buffers.append))]
+        pieces += [buffer.raw() for buffer in buffers]
+        with self.lock:
+            try:
+                start = self.file.seek(0, 2)
+                self.file.writelines(pieces)
+                self.file.flush()
+            except OSError as error:
+                raise DataError(
+                    f"Cannot write a temporary file in {tempfile.gettempdir()}: {error.strerror}. "
+                    "Set TMPDIR to a folder with more room, or raise --memory-limit."
+                ) from error
+        return _Spilled(start, [len(piece) for piece in pieces])
+
+    def get(self, part: Any) -> Any:
+        if not isinstance(part, _Spilled):
+            return part
+        pieces = [np.empty(size, np.uint8).data for size in part.sizes]
+        with self.lock:
+            self.file.seek(part.start)
+            for piece in pieces:
+                self.file.readinto(piece)  # type: ignore[attr-defined]
+        return pickle.loads(pieces[0], buffers=pieces[1:])
+
+
+class LocalStore(Store[T]):
+    """Each part must have `nbytes`. At most `budget` bytes of them stay in memory."""
+
+    def __init__(self, parts: Iterable[T], budget: float = np.inf) -> None:
+        self.budget, self._shelf = budget, _Shelf(budget)
+        self._parts = [self._shelf.put(part) for part in parts]
+
+    def _map(self, function: Callable[[T], U]) -> Iterator[U]:
+        get = self._shelf.get
+        if len(self._parts) == 1:
+            return iter([function(get(self._parts[0]))])
+        ahead = 2 * CORES if self._shelf.room >= 0 else min(CORES, 2 + int(self.budget // 2**25)) + 1
+        return watch(ordered_map(lambda part: function(get(part)), self._parts, ahead), "pass", len(self._parts))
+
+    def reduce(self, summarise: Callable[[T], U]) -> U:
+        return reduce(merge, self._map(summarise))
+
+    def derive(self, split: Callable[[T], Iterable[U]]) -> Store[U]:
+        derived: LocalStore[U] = LocalStore([], self.budget)
+        for parts in self._map(lambda part: [derived._shelf.put(piece) for piece in split(part)]):
+            derived._parts += parts
+        return derived
