@@ -1,0 +1,103 @@
+"""What an estimator is given besides its rows, and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.estimators.weighting import Weighting
+from robreg.numerics.linalg import gram, is_positive, solve
+from robreg.numerics.losses import Loss, Trim
+from robreg.numerics.region import Region
+from robreg.numerics.regulariser import Regulariser
+
+
+@dataclass(frozen=True)
+class Settings:
+    lam: float | None = 0.0  # None: choose it
+    l1: bool = False
+    units: Array | None = None  # the penalty is on units·θ; None: on the standardised coefficients
+    region: Region = field(default_factory=Region)
+    alpha: float | None = None
+    keep_all: bool = False
+    tau: float = 0.5
+    law: Design | None = None  # unlabelled rows that stand for the law of the inputs
+
+    def regulariser(self, design: Design) -> Regulariser:
+        """With the standard deviations of these rows. Its λ is 0 if that is yet to be chosen."""
+        sizes = np.zeros(design.p)
+        if self.lam != 0:
+            sizes = _standard_deviations(design) if self.units is None else self.units.copy()
+            sizes[: design.intercept] = 0
+        return Regulariser(sizes, self.lam or 0.0, self.l1, self.region)
+
+
+def _standard_deviations(design: Design) -> Array:
+    if design.intercept:
+        mean, mass = design.gram[0], design.gram[0, 0]
+    else:
+        mean, mass = design.reduce(lambda b: ((b.w * b.root) @ b.x, b.w @ np.square(b.root)))
+        mean, mass = mean / design.n, mass / design.n
+    spread: Array = np.sqrt(np.maximum(design.gram.diagonal() / mass - np.square(mean / mass), 0))
+    return np.where(spread > 1e-7 * np.sqrt(design.gram.diagonal()), spread, 1)
+
+
+@dataclass(frozen=True)
+class Influence:
+    """How the rows move an unregularised fit: θ̂ − θ ≈ hessian⁻¹ · mix · mean(scores ⊗ x).
+
+    `scores` gives k values (k, n) for each row, from the block and its residuals. `mix` is (p, k·p), or None for
+    the identity. `slack` is a matrix of squared bias, in the coefficients' units, that the scores cannot show.
+    """
+
+    hessian: Array
+    scores: Callable[[Block, Array], Array]
+    mix: Array | None = None
+    slack: Array | None = None
+    free: Array | None = None  # the unregularised fit; None: one Newton step away
+
+    @classmethod
+    def of_squares(cls, gram: Array) -> "Influence":
+        return cls(gram, lambda _, r: r[None])
+
+
+@dataclass(frozen=True)
+class Estimate:
+    theta: Array
+    rows: Design  # those that the fit describes: all but the ones set aside
+    gram: Array  # their mean x xᵀ; if `targets_mean` is false, with each row at its robust weight
+    influence: Influence
+    regulariser: Regulariser
+    weighting: Weighting | None = None  # None: least squares, which gives every row full weight
+    scale: float | None = None  # of the noise; None: the root mean squared residual
+    targets_mean: bool = True
+    exact: bool = False
+    objective: float | None = None
+    alpha: float | None = None
+    game_value: float | None = None
+    path: tuple[Array, Array] | None = None  # each λ tried, and its cross-validated loss
+
+    @classmethod
+    def of_loss(cls, design: Design, loss: Loss, theta: Array, scale: float, regulariser: Regulariser) -> "Estimate":
+        """The estimate of an M-estimator that has converged."""
+        scale = max(scale, design.tiny)
+
+        def curvatures(block: Block) -> tuple[Array, Array]:
+            u = block.residuals(theta) / scale
+            weight = block.w * loss.weight(u)
+            # A level whose rows all lie in a flat part of the loss has no slope, yet is no freer than they allow.
+            return gram(block.x, block.w * loss.slope(u) + 1e-6 * weight), gram(block.x, weight)
+
+        hessian, weighted = (total / design.n for total in design.reduce(curvatures))
+        if not is_positive(hessian) or (np.diag(solve(hessian, weighted)) > 1e4).any():
+            hessian = weighted * max(np.trace(hessian) / np.trace(weighted), 0.3)
+        influence = Influence(hessian, lambda _, r: (r * loss.weight(r / scale))[None])
+        found = cls(theta, design, weighted, influence, regulariser, Weighting(scale, loss), scale, targets_mean=False)
+        return found.as_exact() if scale <= design.tiny else found
+
+    def as_exact(self) -> "Estimate":
+        """The outcome when most rows lie on the fit: they have full weight, and the others none."""
+        return replace(self, exact=True, scale=0.0, weighting=Weighting(100 * self.rows.tiny, Trim()))

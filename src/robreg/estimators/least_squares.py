@@ -1,0 +1,22 @@
+"""ols, ridge and lasso: min r(θ), plus λ‖θ‖² or λ‖θ‖₁, with r the mean squared residual."""
+
+import numpy as np
+
+from robreg.design.design import Design
+from robreg.estimators.estimate import Estimate, Influence, Settings
+from robreg.estimators.paths import choose_lambda
+from robreg.numerics.linalg import condition
+
+
+def least_squares(design: Design, settings: Settings) -> Estimate:
+    q, xy = design.moments
+    regulariser, path = settings.regulariser(design), None
+    if settings.lam is None:
+        lam, path = choose_lambda(design, regulariser)
+        regulariser = regulariser.at(lam)
+    theta = first = regulariser.step(q, xy, np.zeros(design.p))
+    if not regulariser and (design.is_small or condition(q) > 10):
+        # One refinement against the rows themselves wins back the digits that the Gram matrix lost.
+        pull = design.reduce(lambda block: (block.w * block.residuals(first)) @ block.x)
+        theta = regulariser.step(q, pull / design.n, first)
+    return Estimate(theta, design, q, Influence.of_squares(q), regulariser, path=path)

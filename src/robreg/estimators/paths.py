@@ -1,0 +1,117 @@
+"""The choice of λ by cross-validation along a path."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block, folds
+from robreg.design.design import Design
+from robreg.estimators.reweighting import descend
+from robreg.numerics.linalg import gram, solve
+from robreg.numerics.losses import Loss
+from robreg.numerics.region import Region
+from robreg.numerics.regulariser import Regulariser
+from robreg.numerics.scales import quantile, typical_size
+
+Path = tuple[Array, Array]  # each λ tried, and its held-out loss
+
+
+def choose_lambda(design: Design, regulariser: Regulariser) -> tuple[float, Path]:
+    """For least squares. One pass gives each fold's Gram matrix, and every fit and score follows from those."""
+    count, seed = 10 if design.rows * design.p < 10**5 else 5, design.seed
+
+    def by_fold(block: Block) -> tuple[Array, Array, Array, Array]:
+        fold = folds(block.row, seed, count)
+        parts = [block.take(fold == k) for k in range(count)]
+        sums = zip(*((*part.moments(), part.w @ np.square(part.y), part.w.sum()) for part in parts), strict=True)
+        xx, xy, yy, n = map(np.array, sums)
+        return xx, xy, yy, n
+
+    xx, xy, yy, n = design.reduce(by_fold)
+    lams = _grid(xx.sum(0) / n.sum(), xy.sum(0) / n.sum(), regulariser, n.sum(), 40 if regulariser.l1 else 100)
+    losses = np.zeros(len(lams))
+    for k in np.flatnonzero((n > 0) & (n < n.sum())):
+        h, b = (xx.sum(0) - xx[k]) / (n.sum() - n[k]), (xy.sum(0) - xy[k]) / (n.sum() - n[k])
+        fits = (_lasso_path if regulariser.l1 else _ridge_path)(h, b, regulariser.sizes, lams)
+        losses += yy[k] - 2 * fits @ xy[k] + (fits @ xx[k] * fits).sum(1)
+    return float(lams[losses.argmin()]), (lams, losses / n.sum())
+
+
+def profiled(h: Array, b: Array, sizes: Array) -> tuple[Array, Array, Callable[[Array], Array]]:
+    """The problem in the penalised coefficients alone, scaled by their sizes; and the way back, for rows of them."""
+    held, free = np.flatnonzero(sizes), np.flatnonzero(sizes == 0)
+    cross = h[free[:, None], held] / sizes[held]
+    pushed = solve(h[free[:, None], free], np.c_[cross, b[free]])
+
+    def restored(fits: Array) -> Array:
+        theta = np.empty((len(fits), len(b)))
+        theta[:, held], theta[:, free] = fits / sizes[held], pushed[:, -1] - fits @ pushed[:, :-1].T
+        return theta
+
+    reduced = h[held[:, None], held] / np.outer(sizes[held], sizes[held]) - cross.T @ pushed[:, :-1]
+    return reduced, b[held] / sizes[held] - cross.T @ pushed[:, -1], restored
+
+
+def _grid(h: Array, b: Array, regulariser: Regulariser, n: float, count: int) -> Array:
+    """From a λ that leaves next to nothing of the fit down to one that changes next to nothing."""
+    reduced, pull, _ = profiled(h, b, regulariser.sizes)
+    if regulariser.l1:
+        top = 2 * np.abs(pull).max(initial=0) or 1.0
+        return top * np.geomspace(1, 1e-4 if n > len(b) else 1e-2, count)
+    sizes = reduced.diagonal()[reduced.diagonal() > 0]
+    top, bottom = (sizes.sum(), sizes.min()) if len(sizes) else (1.0, 1.0)
+    return np.geomspace(100 * top, max(1e-4 * bottom / n, 1e-13 * top), count)
+
+
+def _ridge_path(h: Array, b: Array, sizes: Array, lams: Array) -> Array:
+    reduced, pull, restored = profiled(h, b, sizes)
+    values, vectors = np.linalg.eigh(reduced)
+    return restored(pull @ vectors / (np.maximum(values, 0) + lams[:, None]) @ vectors.T)
+
+
+def _lasso_path(h: Array, b: Array, sizes: Array, lams: Array) -> Array:
+    fits = [np.zeros(len(b))]
+    for lam in lams:
+        fits.append(Regulariser(sizes, lam, l1=True).step(h, b - h @ fits[-1], fits[-1]))
+    return np.array(fits[1:])
+
+
+class RobustChoice(NamedTuple):
+    lam: float
+    theta: Array
+    scale: float  # of the held-out residuals
+    path: Path
+
+
+def robust_path(design: Design, loss: Loss, regulariser: Regulariser) -> RobustChoice:
+    """For a robust loss, which also scores the held-out rows so that gross errors cannot decide. It runs on a
+    sample, and carries λ over to all rows by its rate: 1/n for l2, 1/√n for l1."""
+    sample, regulariser = design.sample(4000), replace(regulariser, region=Region())
+    fold, n = folds(sample.row, design.seed, 5), sample.w.sum()
+    trains = {k: design.holding(sample.take(fold != k)) for k in np.unique(fold) if (fold != k).any()}
+    origin = np.zeros(design.p)
+    origin[: design.intercept] = quantile(sample.y / sample.root, sample.w)
+    r = sample.residuals(origin)
+    scale = typical_size(r, sample.w) or float(np.abs(r).mean()) or design.tiny
+    floor, pull = 1e-4 * scale, (sample.w * r * loss.weight(r / scale)) @ sample.x / n
+    lams = _grid(gram(sample.x, sample.w) / n, pull, regulariser, n, 22 if regulariser.l1 else 26)
+
+    fits, held_out, scales, losses = dict.fromkeys(trains, origin), [], [], np.zeros(0)
+    for lam in lams:
+        r = r.copy()
+        for k, train in trains.items():
+            fits[k] = descend(train, loss, fits[k], scale, regulariser.at(lam), tolerance=0.1).theta
+            r[fold == k] = sample.residuals(fits[k])[fold == k]
+        held_out.append(r)
+        scales.append(scale)
+        scale = max(min(scale, typical_size(r, sample.w)), floor)
+        losses = 2 * scale**2 * loss.rho(np.array(held_out) / scale) @ sample.w / n
+        if len(losses) - losses.argmin() > 5 and losses.argmin() > 2:
+            break
+    best = int(losses.argmin())
+    fit = descend(design.holding(sample), loss, origin, scales[best], regulariser.at(lams[best]), tolerance=0.1)
+    rate = (len(sample.y) / design.rows) ** (0.5 if regulariser.l1 else 1)
+    return RobustChoice(float(lams[best] * rate), fit.theta, scales[best], (lams[: len(losses)] * rate, losses))

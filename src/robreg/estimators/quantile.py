@@ -1,0 +1,143 @@
+"""Quantile regression: the exact minimiser of the mean check loss plus the penalty."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from robreg.arrays import Array
+from robreg.design.block import Block, draws
+from robreg.design.design import Design
+from robreg.errors import FitError
+from robreg.estimators.estimate import Estimate, Influence, Settings
+from robreg.estimators.paths import robust_path
+from robreg.estimators.reweighting import descend
+from robreg.estimators.weighting import Weighting
+from robreg.numerics.interior import minimise_check_loss
+from robreg.numerics.linalg import gram, solve
+from robreg.numerics.losses import Huber, check_loss
+from robreg.numerics.regulariser import Regulariser
+from robreg.numerics.scales import quantiles, typical_size
+
+MOST_CELLS = 4 * 10**6  # in a band; only heavy ties fill more
+
+
+def quantile(design: Design, settings: Settings) -> Estimate:
+    tau, regulariser, path = settings.tau, settings.regulariser(design), None
+    if settings.lam is None:
+        # At scale s, the smooth loss is 4ks times the check loss.
+        choice = robust_path(design, Huber(0.5, 2 * tau - 1), regulariser)
+        regulariser = regulariser.at(choice.lam / (2 * choice.scale))
+        path = (choice.path[0] / (2 * choice.scale), choice.path[1] / (2 * choice.scale))
+    sample = design.sample(2000)
+    whole = len(sample.y) == design.rows
+    theta = _solved(sample, tau, regulariser, sample.w.sum(), np.zeros(design.p))
+    if not whole:
+        theta = _from_band(design, tau, regulariser, theta)
+    return replace(_described(design, tau, regulariser, theta), path=path)
+
+
+def _solved(rows: Block, tau: float, regulariser: Regulariser, n: float, start: Array) -> Array:
+    """For rows in memory that stand for n. An l1 penalty is a pair of rows for each coefficient."""
+    held = np.diag(n * regulariser.cost)[regulariser.cost > 0]
+    x = np.vstack([rows.x * rows.w[:, None], held, -held])
+    y = np.r_[rows.y * rows.w, np.zeros(2 * len(held))]
+    theta = minimise_check_loss(np.asfortranarray(x), y, tau, n * regulariser.curvature, start)
+    size = np.abs(theta) * np.sqrt(np.square(rows.x).mean(0))
+    return np.where((regulariser.cost > 0) & (size < 1e-8 * np.median(np.abs(rows.y))), 0, theta)
+
+
+def _from_band(design: Design, tau: float, regulariser: Regulariser, theta: Array) -> Array:
+    """Portnoy and Koenker's shortcut. Near the solution, the rows clearly above it can be summed into one row, and
+    so can those below; the answer is exact once none of them has crossed."""
+    sample, n = design.sample(), design.n
+    share = min(max(1.5 * np.sqrt(design.p / design.rows), 1000 / design.rows), 1)
+    for widening in (4, 1):  # a smooth fit gets near enough that a narrow band will do
+        width = _half_width(sample, theta, tau, widening * share / 2)
+        if width > design.tiny:
+            shifted = design.view(lambda b, by=width * (2 * tau - 1): b._replace(y=b.y + by))  # type: ignore[misc]
+            smooth = regulariser.at(4 * width * regulariser.lam)
+            theta = descend(shifted, Huber(1, 2 * tau - 1), theta, width, smooth, tolerance=4 * widening**2).theta
+    centre, strays = theta, np.zeros(0, int)
+    for _ in range(50):
+        width = max(_half_width(sample, centre, tau, share / 2), 100 * design.tiny)
+        crowd = design.rows * design.p * float(np.mean(np.abs(sample.residuals(centre)) <= width))
+        theta = _solved(
+            _band(design, centre, width, strays, min(1, MOST_CELLS / (crowd + 1))), tau, regulariser, n, theta
+        )
+        count, rows = design.reduce(_crossings(centre, theta, width, strays, design.tiny))
+        if not count:
+            return theta
+        if count > 0.2 * share * design.rows:
+            share, theta = 2 * share, centre
+        else:
+            strays = np.concatenate([strays, *rows])
+    raise FitError("The quantile fit did not converge.")
+
+
+def _half_width(sample: Block, theta: Array, tau: float, share: float) -> float:
+    """Of the band around θ that holds about 2·share of the rows."""
+    size = np.abs(sample.residuals(theta))
+    level = max(2 * share, 30 / len(size))
+    return float(quantiles(size, sample.w, np.array([min(level, 1)]))[0] * 2 * share / min(level, 1))
+
+
+def _band(design: Design, centre: Array, width: float, strays: Array, rate: float) -> Block:
+    """The rows within `width` of the centre and the strays, then one row for all above and one for all below."""
+    seed = design.seed
+
+    def split(block: Block) -> tuple[list[Block], Array, Array]:
+        r = block.residuals(centre)
+        near = (np.abs(r) <= width) | np.isin(block.row, strays)
+        sides = np.array([r > 0, r < 0]) * (block.w * ~near)
+        band = block.take(near & (block.w > 0))
+        if rate < 1:
+            band = band.take(draws(band.row, seed, 1) < rate).weighted(np.array(1 / rate))
+        # How far a row lies on its side changes nothing, and a wild one would swamp the solver's tolerance.
+        return [band], sides @ block.x, sides @ np.clip(r, -1e3 * width, 1e3 * width)
+
+    bands, x, r = design.reduce(split)
+    return Block.join([*bands, Block.of(x, x @ centre + r)])
+
+
+def _crossings(
+    centre: Array, theta: Array, width: float, strays: Array, tiny: float
+) -> Callable[[Block], tuple[int, list[Array]]]:
+    def crossed(block: Block) -> tuple[int, list[Array]]:
+        before, after = block.residuals(np.array([centre, theta]))
+        rows = block.row[(np.abs(before) > width) & (after * np.sign(before) < -tiny) & (block.w > 0)]
+        rows = rows[~np.isin(rows, strays)]
+        return len(rows), [rows[: len(block.y) // 10 + 100]]
+
+    return crossed
+
+
+def _described(design: Design, tau: float, regulariser: Regulariser, theta: Array) -> Estimate:
+    """The curvature is Powell's kernel estimate of the density at the fit, with Hall and Sheather's bandwidth."""
+    sample, n, z, tiny = design.sample(), design.n, ndtri(tau), 100 * design.tiny
+    r = sample.residuals(theta)
+    share = (1.96**2 * 1.5 * np.exp(-z * z) / (2 * np.pi) / (2 * z * z + 1) / n) ** (1 / 3)
+    # The fit passes through p rows, which say nothing of the density.
+    share, through = min(share, tau, 1 - tau), np.count_nonzero(theta) / n
+    width = max(_half_width(sample, theta, tau, share + through / 2), tiny)
+
+    def summarise(block: Block) -> tuple[Array, Array, Array]:
+        r = block.residuals(theta)
+        near = block.take(np.abs(r) <= width * (1 + 1e-9))
+        return gram(near.x, near.w), block.w @ check_loss(r, tau), block.w @ (np.abs(r) <= tiny)
+
+    near, objective, on_fit = design.reduce(summarise)
+    # Take the rows that it passes through as spread evenly, and lean a little on an even density for rare levels.
+    even = np.trace(solve(design.gram, near / n)) / design.p * design.gram
+    hessian = (0.85 * near / n + 0.15 * even) * share / (share + through / 2) / (2 * width)
+
+    def scores(_: Block, r: Array) -> Array:
+        return np.where(np.abs(r) <= tiny, np.sqrt(tau * (1 - tau)), tau - (r < 0))[None] / 2
+
+    influence = Influence(hessian / 2, scores)  # halved, as the gradient and Hessian of every other loss are
+    scale = typical_size(r, sample.w)
+    weighting = Weighting(max(scale, design.tiny), Huber())
+    found = Estimate(theta, design, design.gram, influence, regulariser, weighting, scale)
+    found = replace(found, objective=float(objective), targets_mean=False)
+    return found.as_exact() if on_fit > (n + design.p) / 2 else found

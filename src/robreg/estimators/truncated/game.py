@@ -1,0 +1,149 @@
+"""Audibert and Catoni's min-max game."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.errors import FitError
+from robreg.numerics.linalg import invert, row_norms, whitener
+from robreg.numerics.losses import truncation, truncation_slope
+from robreg.numerics.regulariser import Regulariser
+
+
+@dataclass(frozen=True)
+class Game:
+    """D(θ, θ′) = nα·(penalty(θ) − penalty(θ′)) + Σ ψ(α·r² − α·r′²), and V(θ) = max over θ′ of D/(nα).
+
+    ψ is applied to `rows`. Where it is as good as linear, other rows may enter by their sums of x xᵀ and y x: `bulk`.
+    """
+
+    rows: Design
+    n: float
+    gram: Array
+    alpha: float
+    regulariser: Regulariser
+    bulk: tuple[Array, Array] | None = None
+
+    def scores(self, theta: Array, challengers: Array) -> tuple[Array, Array, Array]:
+        """D/(nα) for each challenger (k, p). Also the pulls, half the gradients of the data's part of it: with
+        respect to the challenger, and to −θ."""
+        alpha, steps = self.alpha, challengers - theta
+
+        def summarise(block: Block) -> tuple[Array, Array, Array]:
+            r, u = block.residuals(theta), steps @ block.x.T
+            gain = alpha * u * (2 * r - u)
+            slope = truncation_slope(gain) * block.w
+            return truncation(gain) @ block.w / alpha, (slope * (r - u)) @ block.x, (slope * r) @ block.x
+
+        total, theirs, ours = self.rows.reduce(summarise)
+        if self.bulk:
+            pull, bend = self.bulk[1] - self.bulk[0] @ theta, steps @ self.bulk[0]
+            total, theirs, ours = total + ((2 * pull - bend) * steps).sum(1), theirs + pull - bend, ours + pull
+        total = total / self.n
+        if self.regulariser.lam:
+            total += self.regulariser.penalty(theta) - self.regulariser.penalty(challengers)
+        return total, theirs / self.n, ours / self.n
+
+    def challenge(self, theta: Array, rivals: Array, effort: int = 1) -> tuple[Array, Array, Array]:
+        """The local maxima of D(θ, ·)/(nα), best first: scores, challengers, and pulls on θ.
+
+        D is not concave: far rows saturate ψ a tiny step away, and distant fits may win many rows at once. So the
+        ascents start from steps of many lengths: toward `rivals`, and toward and away from the most influential rows.
+        """
+        best = self._seeds(theta, rivals, effort)
+        score, pull, ours = self.scores(theta, best)
+        stride = np.ones((len(best), 1))
+        for _ in range(4 * effort):
+            goal = self.regulariser.step(self.gram, pull, best)
+            if self.regulariser.region:
+                stride = np.minimum(stride, 1)  # a longer one could leave Θ
+            tried = best + stride * (goal - best)
+            new_score, new_pull, new_ours = self.scores(theta, tried)
+            gain = new_score - score
+            better = gain > 0
+            best[better], score[better] = tried[better], new_score[better]
+            pull[better], ours[better] = new_pull[better], new_ours[better]
+            stride *= np.where(better, 1.4, 0.3)[:, None]
+            if np.abs(gain).max() < 0.01 / effort * (score.max() + 0.1 / (self.alpha * self.n)):
+                break
+        order = np.argsort(-score, kind="stable")
+        return score[order], best[order], ours[order]
+
+    def value(self, theta: Array, rivals: Array, effort: int = 1) -> float:
+        """V(θ)."""
+        return max(0.0, float(self.challenge(theta, rivals, effort)[0][0]))
+
+    def minimise(self, candidates: Array, tolerance: float, starts: int = 1) -> tuple[Array, float]:
+        """argmin V and its value. V has local minima, so the search may set out from the few best `candidates`."""
+        ranked = sorted(candidates, key=lambda candidate: self.value(candidate, candidates, 2))
+        return min((self._descend(theta, candidates, tolerance) for theta in ranked[:starts]), key=lambda end: end[1])
+
+    def _descend(self, theta: Array, candidates: Array, tolerance: float) -> tuple[Array, float]:
+        """Each step lowers the linearised scores of all the leading challengers at once, within a trust region."""
+        score, challengers, pulls = self.challenge(theta, candidates, 4)
+        stiffness = 1.0
+        for _ in range(300):
+            tried, promised = self._balanced_step(theta, score, pulls, stiffness)
+            if (score[0] - promised < tolerance / stiffness and stiffness > 0.1) or score[0] < tolerance:
+                return theta, max(0.0, float(score[0]))
+            played = self.challenge(tried, np.vstack([challengers, candidates]), 4)
+            if played[0][0] < score[0]:
+                theta, (score, challengers, pulls), stiffness = tried, played, max(stiffness / 2, 0.11)
+            elif (stiffness := 3 * stiffness) < 1e4:
+                # The challengers that beat the step become known at θ too.
+                score, challengers, pulls = self.challenge(theta, np.vstack([challengers, played[1]]), 4)
+            else:
+                return theta, max(0.0, float(score[0]))
+        raise FitError("The game did not converge. Try a smaller --alpha, or leave it to the default.")
+
+    def _balanced_step(self, theta: Array, score: Array, pulls: Array, stiffness: float) -> tuple[Array, float]:
+        """argmin over δ of max(score − 2·pull·δ) + stiffness·‖δ‖², by pairwise moves of the challengers' shares."""
+        h, shares = stiffness * self.gram, np.eye(len(score))[0]
+        kernel, penalty = pulls @ invert(h) @ pulls.T, self.regulariser.penalty
+        for _ in range(40):
+            tried = self.regulariser.step(h, shares @ pulls, theta)
+            linear = score - 2 * pulls @ (tried - theta)
+            up, down = linear.argmax(), np.where(shares > 0, linear, np.inf).argmin()
+            if linear[up] - linear[down] < 1e-3 * score[0]:
+                break
+            curvature = kernel[up, up] + kernel[down, down] - 2 * kernel[up, down]
+            move = min(shares[down], (linear[up] - linear[down]) / (2 * max(curvature, 1e-300)))
+            shares[up] += move
+            shares[down] -= move
+        step = tried - theta
+        return tried, float(linear.max() + step @ h @ step + penalty(tried) - penalty(theta))
+
+    def _seeds(self, theta: Array, rivals: Array, effort: int) -> Array:
+        """The most promising step in each of the most promising directions."""
+        sample = self.rows.sample(3000)
+        white = whitener(self.gram)
+        z, r = sample.x @ white, sample.residuals(theta)
+        extreme = np.argsort(-np.abs(r) * np.sqrt(row_norms(z)), kind="stable")[:effort]
+        leaning = (sample.w * np.sign(r)) @ z
+        directions = np.vstack([z[extreme], leaning])
+        if effort > 1:
+            spread = np.random.default_rng(self.rows.seed).standard_normal((4 * effort, len(sample.y)))
+            directions = np.vstack([directions, (spread * np.sqrt(sample.w)) @ z])
+        directions /= np.sqrt(row_norms(directions))[:, None] + 1e-300
+        lengths = np.geomspace(0.1 / np.sqrt(self.n), 1.5**effort, 4 * effort) / np.sqrt(self.alpha)
+        away = np.vstack([directions, -directions]) @ white.T
+        reach = np.geomspace(1, 0.03, len(lengths))
+        steps = np.vstack([away[:, None] * lengths[:, None], (rivals - theta)[:, None] * reach[:, None]])
+        # Judged on the sample, as if it were all of `rows`.
+        judge = self
+        if len(sample.y) < self.rows.rows:
+            rows = self.rows.holding(sample.weighted(np.array(self.rows.n / sample.w.sum())))
+            judge = Game(rows, self.n, self.gram, self.alpha, self.regulariser, self.bulk)
+        tried = theta + steps.reshape(-1, len(theta))
+        batches = np.array_split(tried, len(tried) * len(sample.y) // 2**15 + 1)  # each within the cache
+        scores = np.concatenate([judge.scores(theta, batch)[0] for batch in batches]).reshape(len(steps), -1)
+        chosen = np.argsort(-scores.max(1), kind="stable")[: 3 * effort]
+        seeds: Array = theta + steps[chosen, scores[chosen].argmax(1)]
+        if judge is not self:
+            seeds = np.vstack([seeds[:effort], rivals[: 2 * effort]])
+        if self.regulariser.region:
+            seeds = self.regulariser.at(0).step(self.gram, np.zeros_like(seeds), seeds)
+        return seeds

@@ -1,0 +1,100 @@
+"""How much say a fit gives each row. It is saved with the model, so that other rows can be judged alike."""
+
+import numpy as np
+from msgspec import Struct
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.numerics.losses import Loss
+from robreg.numerics.scales import ranked
+
+
+class Box(Struct, frozen=True):
+    """Rows whose continuous predictors all lie within `limit` spreads of their centres."""
+
+    columns: list[int]
+    centre: Array
+    spread: Array
+    limit: float = 0.0
+
+    @classmethod
+    def learn(cls, design: Design) -> "Box":
+        """The spread is that of the nearest 65% of the rows, and σ for a Gaussian."""
+        sample = design.sample(1000)
+        half = sample.w.sum() / 2
+        centre = ranked(sample.x.T, sample.w, half)
+        deviation = np.abs(sample.x.T - centre[:, None])
+        columns = np.flatnonzero((deviation > 0) @ sample.w > 1.1 * half)
+        columns = columns[columns >= design.intercept]
+        return cls(columns.tolist(), centre[columns], ranked(deviation[columns], sample.w, 1.3 * half) / 0.9346)
+
+    def reach(self, block: Block) -> Array:
+        """Each row's greatest distance from a centre, in spreads."""
+        reach = np.zeros(len(block.y))
+        for j, centre, spread in zip(self.columns, self.centre, self.spread, strict=True):
+            distance = np.abs(block.x[:, j] - centre)
+            distance *= 1 / spread
+            np.maximum(reach, distance, out=reach)
+        return reach
+
+
+class Screen(Struct, frozen=True):
+    """Keeps the rows whose residuals from the fit θ lie between `low` and `high` scales."""
+
+    theta: Array
+    scale: float
+    low: float | None = None
+    high: float | None = None
+    log_spread: Array | None = None  # a level's scale is `scale` times max(1, exp(x·log_spread))
+    masses: tuple[float, ...] = ()  # values of y so common that they are never errors
+    box: Box | None = None
+
+    def spread(self, block: Block) -> Array | float:
+        """How many times noisier than usual each row's level is."""
+        return 1.0 if self.log_spread is None else np.exp(np.clip(block.x @ self.log_spread / block.root, 0, 30))
+
+    def scaled(self, block: Block) -> Array:
+        return block.residuals(self.theta) / (self.scale * self.spread(block))
+
+    def is_mass(self, block: Block) -> Array:
+        found = np.zeros(len(block.y), bool)
+        for value in self.masses:
+            found |= np.abs(block.y / block.root - value) <= 1e-12 * abs(value)
+        return found
+
+    @property
+    def is_open(self) -> bool:
+        return self.low is None and self.high is None and self.box is None
+
+    def keeps(self, block: Block) -> Array:
+        kept = np.ones(len(block.y), bool)
+        if self.low is not None or self.high is not None:
+            u = self.scaled(block)
+            kept = (u > (self.low or -np.inf)) & (u < (self.high or np.inf)) | self.is_mass(block)
+        return kept if self.box is None else kept & (self.box.reach(block) < self.box.limit)
+
+    def apply(self, block: Block) -> Block:
+        return block if self.is_open else block.weighted(self.keeps(block))
+
+
+class Weighting(Struct, frozen=True):
+    """The weight under `loss`, mixed with a share `toward_mean` of the weight of a residual clipped at `clip`;
+    and zero outside `screen`. With no loss, every row kept has full weight."""
+
+    scale: float
+    loss: Loss | None = None
+    toward_mean: float = 0.0
+    clip: float | None = None
+    screen: Screen | None = None
+
+    def of(self, block: Block, r: Array) -> Array:
+        """The weights of kept rows with residuals r."""
+        if self.loss is None:
+            return np.ones(len(r))
+        weight = self.loss.weight(r / (self.scale * (self.screen.spread(block) if self.screen else 1)))
+        clipped = 1.0 if self.clip is None else self.clip / np.maximum(np.abs(r), self.clip)
+        return weight + self.toward_mean * (clipped - weight) if self.toward_mean else weight
+
+    def keeps(self, block: Block) -> Array:
+        return self.screen.keeps(block) if self.screen else np.ones(len(block.y), bool)
