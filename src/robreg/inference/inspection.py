@@ -1,0 +1,115 @@
+"""The one pass after a fit, which gathers all that its report needs."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.estimators.estimate import Estimate
+from robreg.estimators.weighting import Weighting
+from robreg.inference.covariance import Covariance, Kind, ScoreSums, covariance, score_sums
+from robreg.numerics.linalg import row_norms, transformed
+from robreg.numerics.scales import typical_size
+from robreg.numerics.summaries import Extent, Top
+
+LISTED = 1000
+SLIGHT = 0.1  # a row with less than this share of full weight is an outlier
+GLARING = 5  # typical residuals; rows beyond it dominate least squares if they hold most of its loss
+
+
+class Tally(NamedTuple):
+    """Some rows: how many, their sums in the user's units, and the worst of them."""
+
+    count: int  # type: ignore[assignment]
+    response: float
+    squares: float
+    worst: Top
+
+    @classmethod
+    def of(cls, block: Block, r: Array, chosen: Array, level: float) -> "Tally":
+        at = np.flatnonzero(chosen)
+        at = at[block.w[at] > 0]
+        w, root = block.w[at], block.root[at]
+        worst = Top.of(LISTED, np.abs(r[at]), block.row[at])
+        return cls(len(at), float(w @ (block.y[at] / root + level)), float(w @ np.square(r[at] / root)), worst)
+
+    @property
+    def rows(self) -> list[int]:
+        return [int(row) for row in self.worst.records[0]]
+
+
+class Sums(NamedTuple):
+    response: float
+    magnitude: float  # Σ |y|
+    residual: float
+    squares: float  # over all rows, in the user's units
+    kept_squares: float  # over the rows not set aside, at their weights
+    held_out: Array  # Σ of the squared leave-one-out residuals, and of their squares
+    leverage: Extent
+    outliers: Tally
+    set_aside: Tally
+    scores: ScoreSums
+
+
+@dataclass(frozen=True)
+class Inspection:
+    sums: Sums
+    covariance: Covariance
+    dimension: float  # the effective one
+    white: Array  # a row's leverage is ‖x·white‖²
+    typical: float  # a robust size of the residuals
+    wobble: float  # the relative standard error of the covariance
+
+
+def inspect(design: Design, estimate: Estimate, kind: Kind, level: float) -> Inspection:
+    """`level` is what was taken off the response."""
+    theta, scores_of, n = estimate.theta, estimate.influence.scores, estimate.rows.n
+    weighting, robustly = estimate.weighting or Weighting(1.0), not estimate.targets_mean
+    curved = estimate.regulariser if estimate.targets_mean else estimate.regulariser.at(0)
+    white = (curved if design.n > design.p else estimate.regulariser).freedom(estimate.gram, theta) / np.sqrt(n)
+    dimension = float(np.sum(white * (estimate.gram @ white)) * n)
+
+    sample = estimate.rows.sample(2000)
+    r = sample.residuals(theta)
+    typical, scores = typical_size(r, sample.w), scores_of(sample, r)
+    pooled = np.array([typical_size(g, sample.w) or float(np.abs(g).mean()) for g in scores])
+    glaring = max(GLARING * typical, 100 * design.tiny) if estimate.weighting is None else None
+
+    def summarise(block: Block) -> Sums:
+        r, kept = block.residuals(theta), weighting.keeps(block)
+        weight = weighting.of(block, r) if glaring is None else None
+        counted = block if kept.all() else block.weighted(kept)
+        leverage = row_norms(transformed(block.x, white))
+        leverage = np.minimum(leverage * (weight if robustly else kept), 1)
+        y, miss = block.y / block.root + level, r / block.root
+        held_out = np.square(np.where(kept, r, 0) / np.maximum(1 - leverage, 1e-3))
+        return Sums(
+            float(block.w @ y),
+            float(block.w @ np.abs(y)),
+            float(block.w @ miss),
+            float(block.w @ (miss * miss)),
+            counted.w @ (r * r),
+            np.array([block.w @ held_out, block.w @ np.square(held_out)]),
+            Extent.of(leverage),
+            Tally.of(block, r, np.abs(r) > glaring if weight is None else (weight < SLIGHT) | ~kept, level),
+            Tally.of(block, r, ~kept, level),
+            score_sums(counted, scores_of(block, r), leverage, kind, pooled),
+        )
+
+    sums = design.reduce(summarise)
+    if glaring is not None and 2 * sums.outliers.squares < sums.squares:
+        sums = sums._replace(outliers=sums.set_aside)
+    found = covariance(estimate, sums.scores, kind, dimension)
+    return Inspection(sums, found, dimension, white, typical, _wobble(estimate, sample, scores, white))
+
+
+def _wobble(estimate: Estimate, sample: Block, scores: Array, white: Array) -> float:
+    """From how unevenly the rows contribute to the variance."""
+    rows = (scores[:, None] * sample.x.T).reshape(-1, len(sample.y))
+    mix = estimate.influence.mix
+    shares = row_norms(rows.T @ (white if mix is None else mix.T @ white))
+    shares /= (sample.w @ shares) / sample.w.sum() or 1
+    return float(np.sqrt(sample.w @ np.square(shares - 1) / sample.w.sum() / estimate.rows.n))
