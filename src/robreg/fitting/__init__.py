@@ -1,0 +1,1 @@
+"""From the user's options and table to a model."""

@@ -1,0 +1,100 @@
+"""--by: one fit for each group. A group that cannot be fitted stops no other."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from robreg import limits
+from robreg.design.local import LocalStore
+from robreg.design.store import Store
+from robreg.design.threads import CORES, single_threaded_blas
+from robreg.errors import DataError, FitError
+from robreg.fitting.options import Options
+from robreg.fitting.selection import Selection
+from robreg.fitting.single import fit_rows
+from robreg.model.fitted import Fitted
+from robreg.model.model import natural
+from robreg.model.summary import Failure
+from robreg.progress import watch
+from robreg.tables.rows import Rows
+
+Group = tuple[str, ...]
+
+MANY = 300  # groups; from here on, starting other processes pays
+
+
+def fit_groups(store: Store[Rows], selection: Selection, options: Options, budget: float) -> list[Fitted | Failure]:
+    """Groups are fetched as many at a time as `budget` bytes hold. A group larger than that stays in the store."""
+    by = selection.by
+    sizes = store.reduce(lambda rows: {group: len(index) for group, index in rows.groups(by)})
+    if not 0 < len(sizes) <= limits.GROUPS:
+        raise DataError(f"--by makes {len(sizes):,} groups; it needs at least one, and the limit is {limits.GROUPS:,}.")
+    room = max(budget, 2**24) / (24 * (len(selection.columns) + 1))  # in rows, allowing for their copies
+    outcomes: dict[Group, Fitted | Failure] = {}
+    for batch in _batches(sizes, room):
+        members = store.view(partial(_members, by=by, groups=frozenset(batch)))
+        if sizes[batch[0]] > room:
+            outcomes[batch[0]] = _outcome(batch[0], members, sizes[batch[0]], selection, options)
+            continue
+        rows = Rows.join(members.reduce(lambda part: [part]))
+        features = replace(
+            rows, labels={k: v for k, v in rows.labels.items() if k not in by or _is_feature(k, selection)}
+        )
+        parts = [(group, features.take(index)) for group, index in rows.groups(by)]
+        outcomes |= dict(watch(_fit_all(parts, selection, options), "fitting groups", len(parts)))
+    return [outcomes[group] for group in sorted(outcomes, key=lambda group: [*map(natural, group)])]
+
+
+def _is_feature(name: str, selection: Selection) -> bool:
+    used = {x.column for term in selection.formula.terms for call in term for x in call.variables}
+    return name in used or name == selection.roles.cluster
+
+
+def _batches(sizes: dict[Group, int], room: float) -> Iterator[list[Group]]:
+    batch: list[Group] = []
+    held = 0
+    for group, size in sizes.items():
+        if batch and held + size > room:
+            yield batch
+            batch, held = [], 0
+        batch.append(group)
+        held += size
+    yield batch
+
+
+def _members(rows: Rows, by: list[str], groups: frozenset[Group]) -> Rows:
+    wanted = np.zeros(len(rows), bool)
+    for group, index in rows.groups(by):
+        wanted[index] = group in groups
+    return rows.take(wanted)
+
+
+def _fit_all(
+    parts: list[tuple[Group, Rows]], selection: Selection, options: Options
+) -> Iterable[tuple[Group, Fitted | Failure]]:
+    """A small fit is mostly Python, so it takes processes, not threads, to use every core."""
+    if len(parts) < MANY or CORES == 1:
+        return (outcome for part in parts for outcome in _fit_some([part], selection, options))
+    from joblib import Parallel, delayed
+
+    tasks = (delayed(_fit_some)(parts[k : k + 25], selection, options) for k in range(0, len(parts), 25))
+    return (outcome for some in Parallel(CORES, return_as="generator", max_nbytes=None)(tasks) for outcome in some)
+
+
+def _fit_some(
+    parts: list[tuple[Group, Rows]], selection: Selection, options: Options
+) -> list[tuple[Group, Fitted | Failure]]:
+    with single_threaded_blas():
+        return [(group, _outcome(group, LocalStore([rows]), len(rows), selection, options)) for group, rows in parts]
+
+
+def _outcome(group: Group, store: Store[Rows], height: int, selection: Selection, options: Options) -> Fitted | Failure:
+    labels = dict(zip(selection.by, group, strict=True))
+    try:
+        fitted = fit_rows(store, height, selection, options)
+    except (DataError, FitError) as error:
+        return Failure(group=labels, n=height, reason=str(error))
+    fitted.summary.group = labels
+    return fitted

@@ -1,0 +1,127 @@
+"""The first pass over the rows of one fit: how many, their ranges and levels, and a sample."""
+
+import unicodedata
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from robreg import limits
+from robreg.design.block import draws
+from robreg.design.store import Store
+from robreg.errors import DataError, counted, listing
+from robreg.features.formula import Formula
+from robreg.features.variable import Profile, Variable
+from robreg.model.fitted import Roles
+from robreg.model.model import natural
+from robreg.numerics.summaries import Extent
+from robreg.tables.rows import Rows
+
+SAMPLE = 5000
+
+
+class Census(NamedTuple):
+    rows: int
+    dropped: int
+    n: float  # rows, each as often as it counts
+    weight: float  # the sum of their inverse variances
+    extents: dict[str, Extent]
+    levels: dict[str, dict[str, None]]
+    gaps: dict[str, int]  # missing cells, by column
+    sample: list[Rows]
+
+
+def counted_rows(rows: Rows, roles: Roles) -> Rows:
+    """The complete rows that have a weight and a count."""
+    rows = rows.complete()
+    for name, what in ((roles.weights, "a weight"), (roles.counts, "a count")):
+        if name in rows.numbers:
+            values = rows.numbers[name]
+            if (wrong := (values < 0) | ((values % 1 != 0) & (name == roles.counts))).any():
+                kind = "a whole number, 0 or more" if name == roles.counts else "0 or more"
+                first = wrong.argmax()
+                raise DataError(
+                    f"Row {rows.row[first]}, column '{name}': {what} must be {kind}, not {values[first]:g}."
+                )
+            rows = rows if values.all() else rows.take(values > 0)
+    return rows
+
+
+def take_census(store: Store[Rows], height: int, formula: Formula, roles: Roles, seed: int) -> Census:
+    """`height` is about the number of rows."""
+    calls = [call for term in formula.terms for call in term]
+    variables = list(dict.fromkeys([roles.target, *(x for call in calls for x in call.variables)]))
+    rate = max(SAMPLE, 10 * sum(call.least_width for call in calls)) / height
+
+    def summarise(given: Rows) -> Census:
+        rows, gaps = counted_rows(given, roles), {}
+        if len(rows) < len(given):
+            gaps = {name: int(np.isnan(values).sum()) for name, values in given.numbers.items()}
+            gaps |= {name: int((labels.codes < 0).sum()) for name, labels in given.labels.items()}
+        counts = rows.numbers[roles.counts] if roles.counts else np.ones(len(rows))
+        labels = {x.column: rows.labels[x.column] for x in variables if x.column in rows.labels}
+        return Census(
+            len(rows),
+            len(given) - len(rows),
+            counts.sum(),
+            float(counts @ rows.numbers[roles.weights]) if roles.weights else counts.sum(),
+            {x.name: _extent(x, rows) for x in variables if x.column in rows.numbers},
+            {
+                name: _levels(name, [names[code] for code in np.flatnonzero(np.bincount(codes)).tolist()])
+                for name, (codes, names) in labels.items()
+            },
+            gaps,
+            [rows if rate >= 1 else rows.take(draws(rows.row, seed, 3) < rate)],
+        )
+
+    census = store.reduce(summarise)
+    if not census.rows:
+        raise DataError(f"No row is complete. Values are missing in: {gaps_of(census) or 'the weights or counts'}.")
+    if rate < 1 and sum(map(len, census.sample)) < min(census.rows, SAMPLE / 2):  # most rows were incomplete
+        return take_census(store, census.rows, formula, roles, seed)
+    return census
+
+
+def profile_of(census: Census, seed: int) -> Profile:
+    ranges = {name: (extent.low, extent.high) for name, extent in census.extents.items()}
+    levels = {name: list(_levels(name, list(seen))) for name, seen in census.levels.items()}
+    for seen in levels.values():
+        seen.sort(key=natural if all(natural(level)[0] < np.inf for level in seen) else None)
+    return Profile(Rows.join(census.sample), ranges, levels, seed)
+
+
+def gaps_of(census: Census) -> str:
+    return listing(
+        f"{name} ({count:,})" for name, count in sorted(census.gaps.items(), key=lambda gap: -gap[1]) if count
+    )
+
+
+def look_alikes(profile: Profile) -> list[str]:
+    """Warnings about levels that are probably one, typed in different ways."""
+    found = []
+    for name, levels in profile.levels.items():
+        spellings = defaultdict(list)
+        for level in levels:
+            spellings[unicodedata.normalize("NFKC", level).casefold().rstrip(".\0")].append(level)
+        if twins := [" and ".join(map(repr, alike)) for alike in spellings.values() if len(alike) > 1]:
+            found.append(
+                f"In {name}, {listing(twins, 3)} count as different levels. If they are one, spell them alike."
+            )
+    return found
+
+
+def _extent(x: Variable, rows: Rows) -> Extent:
+    values = x.values(rows)
+    if x.transforms and (undefined := np.isnan(values)).any():
+        first = undefined.argmax()
+        raise DataError(
+            f"Row {rows.row[first]}, column '{x.column}': {x.name} is undefined or too large at "
+            f"{rows.numbers[x.column][first]:g} ({counted(undefined.sum(), 'such row')})."
+        )
+    return Extent.of(values)
+
+
+def _levels(name: str, levels: list[str]) -> dict[str, None]:
+    if len(levels) > limits.LEVELS:
+        raise DataError(f"{name} has more than {limits.LEVELS:,} levels, which is the limit. Use --exclude or --by.")
+    return dict.fromkeys(levels)

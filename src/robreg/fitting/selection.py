@@ -1,0 +1,143 @@
+"""Which columns a fit uses, and as what."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from robreg.design.loading import Table
+from robreg.errors import DataError, UsageError, listing
+from robreg.features.catalogue import Call
+from robreg.features.featuremap import refuse_if_too_wide
+from robreg.features.formula import Formula, categorical_in, names_in, parse
+from robreg.features.variable import Variable
+from robreg.fitting.options import Names, Options, split_names
+from robreg.model.fitted import Roles
+from robreg.tables.chunk import Purpose, folded
+from robreg.tables.rows import Column
+from robreg.tables.survey import is_identifier, kind_of
+
+
+@dataclass(frozen=True)
+class Selection:
+    formula: Formula
+    roles: Roles
+    by: list[str]
+    inputs: list[Column]  # the features' columns and those of `by`
+    notes: list[str]
+
+    @property
+    def columns(self) -> list[Column]:
+        return list(dict.fromkeys([*self.inputs, *role_columns(self.roles)]))
+
+
+def role_columns(roles: Roles) -> list[Column]:
+    numbers = [
+        Column(name, "number") for name in (roles.target.column, roles.weights, roles.counts) if name is not None
+    ]
+    return numbers + ([Column(roles.cluster, "key")] if roles.cluster is not None else [])
+
+
+def purpose_of(options: Options) -> Purpose:
+    """What can be told from the options alone about the columns to read."""
+    labels = [*split_names(options.by), *split_names(options.cluster), *categorical_in(options.formula or "")]
+    used = names_in(options.formula) if options.formula is not None else None
+    if options.formula is not None and used is not None:
+        refuse_if_too_wide(parse(options.formula, str, lambda _: []))
+    if options.features and options.target:
+        used = [*split_names(options.features), str(options.features), options.target]
+    if used is not None:
+        used += [
+            *labels,
+            str(options.by),
+            *(name for name in (options.weights, options.counts, options.cluster) if name),
+        ]
+    return Purpose(columns=None if used is None else frozenset(map(folded, used)), text=frozenset(map(folded, labels)))
+
+
+def select(table: Table, options: Options) -> Selection:
+    def resolved(names: Names) -> list[str]:
+        return list(dict.fromkeys(map(table.resolve, split_names(names, table.header))))
+
+    weights, counts, cluster = (
+        name and table.resolve(name) for name in (options.weights, options.counts, options.cluster)
+    )
+    by, features, notes = resolved(options.by), resolved(options.features), list(table.notes)
+    reserved = {weights, counts, cluster, *by, *resolved(options.exclude)}
+
+    def others(target: str) -> list[str]:
+        return list(_usable(table, [name for name in table.header if name not in reserved and name != target], notes))
+
+    if options.formula is not None:
+        formula = parse(options.formula, table.resolve, others)
+        refuse_if_too_wide(formula)
+    else:
+        candidates = [name for name in table.header if name not in reserved and name not in features]
+        target = table.resolve(options.target) if options.target is not None else _default_target(table, candidates)
+        features = [name for name in features if name not in resolved(options.exclude)] or others(target)
+        if not features:
+            raise DataError(f"There is no column to predict {target} from. {' '.join(notes)}".strip())
+        formula = Formula(Variable(target), [(Call("", (Variable(name),)),) for name in features])
+    formula = replace(formula, intercept=formula.intercept and options.intercept)
+    if not formula.terms and not formula.intercept:
+        raise UsageError("The formula has no terms.")
+
+    inputs = list(dict.fromkeys([*_inputs(table, formula), *(Column(name, "text") for name in by)]))
+    if formula.target.column in {*(column.name for column in inputs), weights, counts}:
+        raise UsageError(f"{formula.target.column} is the target, so it cannot also be a feature, a weight or a group.")
+    _check_target(table, formula.target.column)
+    roles = Roles(formula.target, weights, counts, cluster)
+    percent = [
+        c.name for c in (*inputs, *role_columns(roles)) if c.kind == "number" and "%" in table.evidence[c.name].units
+    ]
+    notes += [f"Percentages in {listing(percent)} are read as fractions: 5% is 0.05."] * bool(percent)
+    return Selection(formula, roles, by, inputs, list(dict.fromkeys(notes)))
+
+
+def _default_target(table: Table, candidates: list[str]) -> str:
+    for wanted in ("y", "target"):
+        for name in sorted(candidates, key=lambda name: name != wanted):
+            if folded(name) == wanted:
+                return name
+    for name in reversed(candidates):
+        if kind_of(table.evidence[name]) == "number" and not is_identifier(name, table.evidence[name]):
+            return name
+    raise DataError(f"No column of numbers is left to be the target. The columns are: {listing(table.header)}.")
+
+
+def _check_target(table: Table, name: str) -> None:
+    evidence = table.evidence[name]
+    kind, words = kind_of(evidence), {word.lower() for word in evidence.distinct.get("text", ())}
+    if kind == "empty":
+        raise DataError(f"The target {name} has no values.")
+    if kind != "number" and not (words and words <= {"true", "false"}):
+        held = {"text": f"text, such as '{min(words, default='')[:40]}'", "time": "dates"}.get(kind, "lists or records")
+        raise DataError(f"The target {name} must hold numbers, but holds {held}. Choose another with -y.")
+
+
+def _usable(table: Table, names: list[str], notes: list[str]) -> Iterator[str]:
+    """The default features among these, with a note on the others."""
+    reasons: dict[str, list[str]] = {}
+    for name in names:
+        evidence = table.evidence[name]
+        reason = {"empty": "empty", "other": "neither numbers, dates nor text"}.get(kind_of(evidence))
+        if reason := reason or ("an identifier" if is_identifier(name, evidence) else None):
+            if not (reason == "empty" and is_identifier(name, evidence)):  # as a trailing separator makes
+                reasons.setdefault(reason, []).append(name or "the unnamed first column")
+        else:
+            yield name
+    notes += [
+        f"Left out as {reason}: {listing(left)}. -x names the features to use." for reason, left in reasons.items()
+    ]
+
+
+def _inputs(table: Table, formula: Formula) -> Iterator[Column]:
+    for call in (call for term in formula.terms for call in term):
+        for x in call.variables:
+            kind = kind_of(table.evidence[x.column])
+            if kind == "empty":
+                raise DataError(f"The column {x.column} has no values.")
+            if call.basis == "cat" or (kind == "text" and not call.basis and not x.transforms):
+                yield Column(x.column, "text")
+            elif kind == "text":
+                raise DataError(f"{call.label} needs numbers, but {x.column} holds text.")
+            else:
+                yield Column(x.column, "time" if kind == "time" else "number")

@@ -1,0 +1,90 @@
+"""One fit, from rows to a fitted function: design, estimator, inference."""
+
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.design.store import Store
+from robreg.errors import DataError, FitError
+from robreg.estimators.estimate import Estimate, Settings
+from robreg.estimators.weighting import Weighting
+from robreg.fitting.constraints import Constraints
+from robreg.fitting.methods import METHODS
+from robreg.fitting.options import Options
+from robreg.fitting.preparation import Prepared, prepare
+from robreg.fitting.selection import Selection
+from robreg.fitting.summarising import summarise
+from robreg.inference.conformal import Calibration
+from robreg.inference.inspection import inspect
+from robreg.model.fitted import Encoder, Fitted
+from robreg.tables.rows import Rows
+
+CALIBRATION_ROWS = 6000
+
+
+def fit_rows(
+    store: Store[Rows], height: int, selection: Selection, options: Options, law: Store[Rows] | None = None
+) -> Fitted:
+    """`height` is about the number of rows. `law` holds the unlabelled rows of a projection."""
+    try:
+        prepared = prepare(store, height, selection, options)
+        design, encoder = prepared.design, prepared.encoder
+        constraints = Constraints.parse(options.constraint or (), prepared.terms, design.intercept, *prepared.to_user)
+        settings, estimator = _settings(prepared, options, law), METHODS[options.method].estimator
+        level = encoder.coordinates.level
+        estimate = constraints.fit(lambda region: estimator(design, replace(settings, region=region)), design, level)
+        if not np.isfinite(estimate.theta).all():
+            raise FitError("The fit overflowed. Rescale the largest columns.")
+        seen = inspect(design, estimate, "cluster" if options.cluster else options.se or "robust", level)  # type: ignore[arg-type]
+        if seen.covariance.clusters == 1:
+            raise DataError(f"--cluster needs at least two clusters, and {options.cluster} has one.")
+        if estimate.weighting is None and seen.sums.kept_squares <= design.n * (10 * design.tiny) ** 2:
+            estimate = estimate.as_exact()
+        summary = summarise(prepared, options, constraints, estimate, seen)
+        calibration = Calibration.learn(estimate.rows.sample(CALIBRATION_ROWS), estimate.theta, seen.white, design.tiny)
+    except np.linalg.LinAlgError as error:
+        raise FitError(f"The fit broke down ({error}). Try fewer features, or a penalty.") from error
+    fitted = Fitted(
+        encoder,
+        estimate.theta,
+        estimate.weighting or Weighting(max(seen.typical, 100 * design.tiny)),
+        calibration,
+        summary,
+    )
+    return _compact(fitted, estimate) if encoder.features.kernel else fitted
+
+
+def _settings(prepared: Prepared, options: Options, law: Store[Rows] | None) -> Settings:
+    encoder, units = prepared.encoder, None
+    if encoder.features.kernel:
+        units = np.ones(prepared.design.p)
+    elif not options.standardize:
+        units = 1 / encoder.coordinates.spread
+    l1 = (options.penalty or METHODS[options.method].penalty) == "l1"
+    settings = Settings(options.fixed_lambda, l1, units, alpha=options.alpha, keep_all=options.keep_all)
+    return replace(settings, tau=options.tau or 0.5, law=_unlabelled(law, encoder, prepared.design) if law else None)
+
+
+def _unlabelled(law: Store[Rows], encoder: Encoder, like: Design) -> Design:
+    def block(rows: Rows) -> Block:
+        found = encoder.block(replace(rows, numbers=rows.numbers | {encoder.roles.target.column: np.ones(len(rows))}))
+        if not (known := np.isfinite(found.x.sum(1))).all():
+            raise DataError(f"Row {rows.row[known.argmin()]} of --input-law has a level or a value that the data lack.")
+        return found
+
+    blocks = law.derive(lambda rows: rows.complete().slices(encoder.block_rows)).view(block)
+    if not (rows := blocks.reduce(lambda found: len(found.y))):
+        raise DataError("--input-law has no complete row.")
+    return replace(like, blocks=blocks, rows=rows, count=None, inherited=None)
+
+
+def _compact(fitted: Fitted, estimate: Estimate) -> Fitted:
+    """A kernel fit needs only three directions of its whitener: the constant, the fit, and the noise's spread."""
+    directions: Array = np.column_stack([np.eye(len(estimate.theta))[0], estimate.theta, fitted.calibration.log_spread])
+    encoder = structs.replace(fitted.encoder, coordinates=fitted.encoder.coordinates.rotated(directions))
+    calibration = structs.replace(fitted.calibration, log_spread=np.eye(3)[2])
+    return structs.replace(fitted, encoder=encoder, theta=np.eye(3)[1], calibration=calibration)

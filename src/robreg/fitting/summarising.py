@@ -1,0 +1,140 @@
+"""An estimate and its inspection, put in the user's units and words."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from robreg.arrays import Array
+from robreg.errors import counted, listing
+from robreg.estimators.estimate import Estimate
+from robreg.estimators.kernel_ridge import EXACT_ROWS
+from robreg.fitting.constraints import Constraints
+from robreg.fitting.methods import METHODS
+from robreg.fitting.options import Options
+from robreg.fitting.preparation import Prepared
+from robreg.fitting.profiling import gaps_of
+from robreg.inference import cautions
+from robreg.inference.bounds import excess_risk
+from robreg.inference.inspection import Inspection
+from robreg.inference.theory import Bounds, add_constants, add_theorems
+from robreg.model.summary import Coefficient, KernelSummary, LambdaPath, Outliers, Summary, Truncation, finite
+from robreg.numerics.linalg import whitener
+
+
+def summarise(
+    prepared: Prepared, options: Options, constraints: Constraints, estimate: Estimate, seen: Inspection
+) -> Summary:
+    sums, census, regulariser = seen.sums, prepared.census, estimate.regulariser
+    kernel, clusters = prepared.encoder.features.kernel, seen.covariance.clusters
+    coefficients = _coefficients(prepared, constraints, estimate, seen, options.confidence)
+    rms = float(np.sqrt(sums.kept_squares / max(estimate.rows.n - seen.dimension, 1)))
+    summary = Summary(
+        method=options.method,
+        target=prepared.encoder.roles.target.name,
+        status="exact_fit" if estimate.exact else "converged",
+        n=round(census.n),
+        rows_dropped=census.dropped,
+        lam=float(regulariser.lam),
+        penalty=("l1" if regulariser.l1 else "l2") if regulariser.lam else None,
+        coefficients=coefficients,
+        standard_errors=f"clustered ({counted(clusters, 'cluster')})" if clusters else options.se or "robust",
+        empirical_risk=float(sums.squares / census.n),
+        kept_risk=float(sums.kept_squares / estimate.rows.n),
+        scale=rms if estimate.scale is None else float(estimate.scale),
+        effective_dimension=round(seen.dimension, 9),
+        objective=estimate.objective,
+        outliers=Outliers(sums.outliers.count, sums.outliers.rows),
+        bounds=_bounds(prepared, options, estimate, seen),
+        warnings=[*prepared.warnings, *_warnings(prepared, options, estimate, seen, coefficients)],
+        notes=[f"Left out {counted(census.dropped, 'row')}{_why(gaps_of(census))}."] * bool(census.dropped),
+    )
+    if estimate.alpha is not None:
+        aside, share = sums.set_aside, cautions.share_of_total(seen)
+        summary.truncation = Truncation(
+            float(estimate.alpha), estimate.game_value or 0.0, aside.rows, aside.count, share
+        )
+    if options.method == "quantile":
+        summary.tau = options.tau or 0.5
+    if kernel:
+        summary.kernel = KernelSummary(kernel.name, kernel.bandwidth, len(kernel.landmarks), census.rows <= EXACT_ROWS)
+        summary.notes.append(
+            f"A saved kernel-ridge model holds the features of {len(kernel.landmarks):,} training rows."
+        )
+    if estimate.path:
+        summary.lambda_path = LambdaPath(estimate.path[0].tolist(), estimate.path[1].tolist())
+    if regulariser.region:
+        summary.active_constraints = regulariser.region.active(estimate.theta)
+    return summary
+
+
+def _why(gaps: str) -> str:
+    return f" with missing values, in {gaps}" if gaps else " of zero weight or count"
+
+
+def _coefficients(
+    prepared: Prepared, constraints: Constraints, estimate: Estimate, seen: Inspection, confidence: float
+) -> list[Coefficient]:
+    """A coefficient that a penalty or a constraint holds still has no standard error, and nor has an exact fit."""
+    (matrix, offset), spread, theta = prepared.to_user, seen.covariance, estimate.theta
+    size = np.abs(matrix).sum(1) * np.abs(theta).max()
+    values = constraints.snapped(matrix @ theta + offset, 1e-9 * size)
+    errors, free = (np.sqrt(np.maximum((matrix @ c * matrix).sum(1), 0)) for c in (spread.of_fit, spread.of_free))
+    errors = np.where(
+        (errors > 1e-7 * np.minimum(free, size)) & (not estimate.exact) & _identified(prepared, estimate),
+        errors,
+        np.nan,
+    )
+    margin = stdtrit(spread.degrees, (1 + confidence) / 2) * errors
+    p_values = 2 * stdtr(spread.degrees, -np.abs(values / errors))
+    rows = np.array([values, errors, values - margin, values + margin, p_values]).T.tolist()
+    return [Coefficient(term, row[0], *map(finite, row[1:])) for term, row in zip(prepared.terms, rows, strict=True)]
+
+
+def _identified(prepared: Prepared, estimate: Estimate) -> Array:
+    """False for a coefficient that the rows with any weight leave open, such as a level's when all its rows are errors."""
+    matrix, white = prepared.to_user[0], whitener(estimate.gram)
+    if white.shape[1] == len(white) or estimate.regulariser:
+        return np.ones(len(matrix), bool)
+    unseen = matrix - matrix @ white @ white.T @ estimate.gram
+    identified: Array = np.abs(unseen).sum(1) < 1e-6 * np.abs(matrix).sum(1)
+    return identified
+
+
+def _bounds(prepared: Prepared, options: Options, estimate: Estimate, seen: Inspection) -> Bounds:
+    kernel = prepared.encoder.features.kernel is not None
+    bound, expected = map(finite, excess_risk(estimate, seen, options.confidence, options.sigma, kernel))
+    bounds = Bounds(
+        options.confidence,
+        bound,
+        expected,
+        "best linear predictor" if estimate.targets_mean else "the method's own target",
+    )
+    if options.bounds or kernel:
+        add_theorems(bounds, estimate, seen, options.sigma)
+    if options.bounds:
+        add_constants(bounds, estimate, np.eye(prepared.design.p) if kernel else prepared.to_user[0])
+    return bounds
+
+
+def _warnings(
+    prepared: Prepared, options: Options, estimate: Estimate, seen: Inspection, coefficients: list[Coefficient]
+) -> Iterator[str]:
+    design, method, target = prepared.design, options.method, prepared.encoder.roles.target.name
+    slopes, regulariser = coefficients[design.intercept :], estimate.regulariser
+    yield from cautions.set_aside(seen, target)
+    if estimate.exact:
+        yield from cautions.exact_fit(seen)
+    elif open_ := [c.term for c, known in zip(coefficients, _identified(prepared, estimate), strict=True) if not known]:
+        yield f"No row with any weight bears on {listing(open_)}, so the estimate there is a guess."
+    if slopes and np.abs(estimate.theta[design.intercept :]).max() <= 100 * design.tiny:
+        cause = "the penalty is that strong" if regulariser.lam else "the response is mostly one value"
+        yield f"Every slope is zero, so the fit predicts a constant: {'a constraint holds them' if regulariser.region else cause}."
+    if options.tau in (None, 0.5):
+        yield from cautions.missed_total(seen, design.n, target, method)
+    if estimate.weighting is None:
+        yield from cautions.dominated(seen)
+    if not METHODS[method].high_breakdown and not prepared.encoder.features.kernel:
+        yield from cautions.extreme_leverage(design, seen, method)
+    if (seen.covariance.clusters or 99) < 10:
+        yield f"With only {seen.covariance.clusters} clusters, the standard errors are rough."

@@ -1,0 +1,1 @@
+"""The fitted model, its summary, and its file."""

@@ -1,0 +1,88 @@
+"""What a fit reports. These are the fields of the JSON output, and docs/schema.json is made from them."""
+
+from math import isfinite
+from typing import Literal
+
+from msgspec import UNSET, Struct, UnsetType, field
+
+from robreg.inference.theory import Bounds
+
+SCHEMA_VERSION = 1
+
+
+def finite(value: float | None) -> float | None:
+    return float(value) if value is not None and isfinite(value) else None
+
+
+class Coefficient(Struct):
+    term: str
+    estimate: float
+    std_error: float | None
+    ci_low: float | None
+    ci_high: float | None
+    p_value: float | None
+
+
+class Outliers(Struct):
+    count: int
+    rows: list[int]
+
+
+class Truncation(Struct):
+    alpha: float
+    game_value: float
+    set_aside: list[int]
+    set_aside_count: int
+    set_aside_share: float | None
+
+
+class LambdaPath(Struct):
+    lambdas: list[float]
+    losses: list[float]
+
+
+class KernelSummary(Struct):
+    name: str
+    bandwidth: float
+    landmarks: int
+    exact: bool
+
+
+class Summary(Struct, kw_only=True):
+    """One fit."""
+
+    group: dict[str, str] | UnsetType = UNSET
+    schema_version: int = SCHEMA_VERSION
+    method: str
+    target: str
+    status: Literal["converged", "exact_fit"]
+    n: int
+    rows_dropped: int
+    lam: float = field(name="lambda")
+    penalty: Literal["l1", "l2"] | None
+    tau: float | UnsetType = UNSET
+    weights: list[float] | UnsetType = UNSET  # of an aggregate's models
+    coefficients: list[Coefficient]
+    standard_errors: str
+    empirical_risk: float
+    kept_risk: float  # the same over the rows not set aside, at their weights
+    scale: float
+    effective_dimension: float
+    objective: float | None
+    outliers: Outliers
+    bounds: Bounds
+    truncation: Truncation | UnsetType = UNSET
+    kernel: KernelSummary | UnsetType = UNSET
+    lambda_path: LambdaPath | UnsetType = UNSET
+    active_constraints: list[str] | UnsetType = UNSET
+    warnings: list[str]
+    notes: list[str]
+
+
+class Failure(Struct, kw_only=True):
+    """A group that could not be fitted."""
+
+    group: dict[str, str]
+    status: Literal["failed"] = "failed"
+    n: int
+    reason: str
