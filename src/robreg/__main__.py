@@ -1,0 +1,3 @@
+from robreg.cli import main
+
+main()

@@ -1,0 +1,83 @@
+"""The command line: a thin layer on the Python API. It imports that only once a command runs."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from robreg import __version__
+from robreg.cli import aggregate, compare, fit, outliers, predict, score, show
+from robreg.errors import RobregError
+
+app = typer.Typer(
+    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+for command in (
+    fit.fit,
+    predict.predict,
+    score.score,
+    outliers.outliers,
+    show.show,
+    compare.compare,
+    aggregate.aggregate,
+):
+    app.command(no_args_is_help=True)(command)
+
+
+@app.callback(invoke_without_command=True)
+def _robreg(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Linear regression that survives bad rows and keeps the mean of skewed data.
+
+    \b
+    robreg fit costs.csv -y cost -o model.json
+    robreg predict model.json new.csv --interval 0.9 > scored.csv
+    """
+    if version:
+        print(f"robreg {__version__}")
+
+
+def main() -> None:
+    """The one place where failures become messages and exit codes."""
+    debug = "--debug" in sys.argv
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        try:
+            app(args=[argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="robreg")
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        _leave(130)
+    except SystemExit as stop:
+        # typer turns an interrupt into 130, and a closed pipe into 1. A thread may still be waiting for input.
+        if stop.code in (1, 130):
+            _leave(0 if stop.code == 1 else 130)
+        raise
+    except BrokenPipeError:
+        _leave(0)
+    except Exception as error:
+        if debug:
+            raise
+        _leave(_reported(error))
+
+
+def _reported(error: Exception) -> int:
+    from robreg.cli.output import say
+
+    if isinstance(error, RobregError):
+        message, code = str(error), error.exit_code
+    elif isinstance(error, OSError):
+        message, code = f"Cannot write the output: {error.strerror or error}.", 3
+    elif isinstance(error, MemoryError):
+        message, code = "Out of memory. Pass a lower --memory-limit.", 4
+    else:
+        message, code = f"Unexpected {type(error).__name__}: {error}. Please report it, with the output of --debug.", 4
+    say("error", message)
+    return code
+
+
+def _leave(code: int) -> None:
+    """At once: what is left in the buffer of a closed pipe, or in a reading thread, would only raise again."""
+    sys.stderr.flush()
+    os._exit(code)

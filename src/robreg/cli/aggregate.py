@@ -1,0 +1,39 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import robreg
+from robreg.cli.options import Json, KeepAll, Quiet, SaveModel, Seed, option, reading_options, resource_options
+from robreg.cli.output import check_outputs, emit_model, progress_bar
+
+
+@resource_options
+@reading_options
+def aggregate(
+    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="Saved models of one target.")],
+    data: Annotated[
+        list[str], option("--data", help="Labelled rows that no model was fitted on. Repeatable.", metavar="HOLDOUT")
+    ],
+    kind: Annotated[str, option("--kind", help="select, convex (default) or linear.", metavar="KIND")] = "convex",
+    method: Annotated[
+        str, option("-m", "--method", help="truncated (default), ols or huber.", metavar="NAME")
+    ] = "truncated",
+    output: SaveModel = None,
+    keep_all: KeepAll = False,
+    seed: Seed = 0,
+    as_json: Json = False,
+    quiet: Quiet = False,
+    **shared: Any,
+) -> None:
+    """Pick the best of several models, or their best combination, on held-out rows.
+
+    \b
+    robreg aggregate line.json spline.json --data holdout.csv -o both.json
+    """
+    check_outputs([output], [*models, *data])
+    with progress_bar(quiet):
+        model = robreg.aggregate([robreg.load(path) for path in models], data, kind, method, keep_all, seed, **shared)
+    if output:
+        model.save(output)
+    emit_model(model, as_json, quiet)

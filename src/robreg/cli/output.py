@@ -1,0 +1,108 @@
+"""What every command does with its streams and output files."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from robreg import progress
+from robreg.errors import DataError, UsageError, printable
+
+if TYPE_CHECKING:
+    from robreg.model.model import Model
+    from robreg.reports.content import Part
+
+PATIENCE = 0.7  # seconds before a progress bar appears
+
+
+def say(kind: str, text: str) -> None:
+    print(f"{kind}: {printable(text)}", file=sys.stderr)
+
+
+def emit(
+    document: Callable[[], Any],
+    parts: Callable[[], Iterable["Part"]],
+    as_json: bool,
+    quiet: bool,
+    notes: Iterable[str] = (),
+    warnings: Iterable[str] = (),
+) -> None:
+    """The result on stdout, then the remarks on stderr."""
+    if as_json:
+        import json
+
+        print(json.dumps(document(), indent=2, allow_nan=False))
+    else:
+        from robreg.reports.terminal import show
+
+        show(parts())
+    sys.stdout.flush()
+    for kind, texts in () if quiet else (("note", notes), ("warning", warnings)):
+        for text in texts:
+            say(kind, text)
+
+
+def emit_model(model: "Model", as_json: bool, quiet: bool) -> None:
+    from robreg.reports import content
+
+    notes, warnings = content.remarks(model)
+    warnings = warnings if as_json else content.beyond_the_facts(warnings)
+    emit(model.to_dict, lambda: content.of_model(model), as_json, quiet, notes, warnings)
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Iterable[str | Path | None]) -> None:
+    """Before any work: each output can be written, and is no input."""
+    named = [path for path in outputs if path]
+    if len({path.resolve() for path in named}) < len(named):
+        raise UsageError("Two outputs have the same name.")
+    given = [Path(name) for name in inputs if name]
+    for path in named:
+        if path.is_dir() or not path.resolve().parent.is_dir():
+            raise DataError(
+                f"Cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}."
+            )
+        if any(_is_read(path, source) for source in given):
+            raise UsageError(f"{path} is one of the inputs, so it cannot be an output. Choose another name or folder.")
+
+
+def _is_read(path: Path, source: Path) -> bool:
+    from robreg.tables.sources import format_of
+
+    if str(source) == "-":
+        return path.is_file() and os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()))
+    if source.is_dir():  # a table written there would be read by the next run, if not by this one
+        return path.resolve().is_relative_to(source.resolve()) and format_of(path)[0] is not None
+    return path.is_file() and source.exists() and path.samefile(source)
+
+
+@contextmanager
+def progress_bar(quiet: bool) -> Iterator[None]:
+    """On stderr, if that is a terminal and the work takes a while."""
+    if quiet or not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task, start, passes = bar.add_task("", total=None), time.monotonic(), 0
+
+    def report(activity: str, done: int, total: int | None) -> None:
+        nonlocal passes
+        passes += activity == "pass" and done == 1
+        text = f"pass {passes} over the data" if activity == "pass" else activity
+        bar.update(task, description=text, completed=done, total=(total or done + 10) + 0.01)
+        if time.monotonic() - start > PATIENCE:
+            bar.start()
+
+    token = progress.listener.set(report)
+    try:
+        yield
+    finally:
+        progress.listener.reset(token)
+        if bar.live.is_started:
+            bar.stop()

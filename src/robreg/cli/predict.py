@@ -1,0 +1,54 @@
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+from robreg.cli.options import Data, ModelFile, Quiet, option, reading_options
+from robreg.cli.output import check_outputs, progress_bar, say
+
+
+@reading_options
+def predict(
+    model: ModelFile,
+    data: Data,
+    output: Annotated[Path | None, option("-o", "--output", help="Default: stdout.", metavar="FILE")] = None,
+    kind: Annotated[
+        str | None,
+        option("--format", help="csv, tsv, parquet, jsonl or arrow. Default: as -o implies, or csv.", metavar="NAME"),
+    ] = None,
+    interval: Annotated[
+        float | None, option("--interval", help="Add lower and upper, which hold this share of rows.", metavar="0.9")
+    ] = None,
+    name: Annotated[
+        str, option("--name", help="Of the new column. Default: prediction.", metavar="COL")
+    ] = "prediction",
+    strict: Annotated[bool, option("--strict", help="A row with no prediction is an error.")] = False,
+    memory_limit: Annotated[
+        str | None, option("--memory-limit", help="Use smaller blocks. Memory stays flat in any case.", metavar="SIZE")
+    ] = None,
+    quiet: Quiet = False,
+    **reading: Any,
+) -> None:
+    """Write the input rows, in order, with their predictions.
+
+    \b
+    robreg predict model.json new.csv > scored.csv
+    robreg predict model.json batches/ --interval 0.9 -o scored.parquet
+    """
+    from robreg.design.loading import Resources
+    from robreg.fitting.options import sorted_out
+    from robreg.model.batch import BLOCK_BYTES, Batch
+    from robreg.model.file import load
+    from robreg.tables.writing import output_format, replacing, write_table
+
+    output = None if str(output) == "-" else output
+    check_outputs([output], [model, *data])
+    encoding = output_format(output, kind)
+    block_bytes = Resources(memory_limit).block_bytes([], BLOCK_BYTES)
+    batch = Batch(load(model), sorted_out(reading)[1], interval, strict, block_bytes)
+    on_screen = output is None and sys.stdout.isatty()
+    with progress_bar(quiet or on_screen), replacing(output) if output else nullcontext(sys.stdout.buffer) as file:
+        write_table(batch.frames(data, name), file, *encoding)
+    sys.stdout.flush()
+    for warning in () if quiet else batch.warnings():
+        say("warning", warning)

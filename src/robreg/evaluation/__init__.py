@@ -1,0 +1,1 @@
+"""Judging models on labelled rows: metrics, residuals, cross-validation and aggregation."""

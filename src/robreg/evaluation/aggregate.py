@@ -1,0 +1,77 @@
+"""`robreg.aggregate`: a regression of held-out responses on the predictions of other models."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.store import Store
+from robreg.errors import DataError, UsageError, listing
+from robreg.evaluation.labelled import inputs_of, labelled_rows, opened_for
+from robreg.features.catalogue import Call
+from robreg.features.formula import Formula
+from robreg.features.variable import Variable
+from robreg.fitting.options import Options
+from robreg.fitting.selection import Selection
+from robreg.fitting.single import fit_rows
+from robreg.model.fitted import Fitted, Roles
+from robreg.model.model import Model, add_predictions, member_name
+from robreg.tables.chunk import match_name
+from robreg.tables.rows import Rows
+
+KINDS = ("select", "convex", "linear")
+METHODS = ("truncated", "ols", "huber")
+
+
+def aggregate(
+    models: Sequence[Model],
+    data: Any,
+    kind: str = "convex",
+    method: str = "truncated",
+    keep_all: bool = False,
+    seed: int = 0,
+    **reading: Any,
+) -> Model:
+    """The best single model, convex combination or linear combination of `models`, on rows that none was fitted on."""
+    options, members = Options(method=method, keep_all=keep_all, seed=seed), list(models)
+    if kind not in KINDS or options.method not in METHODS or not members:
+        raise UsageError(f"aggregate takes models, a --kind among {listing(KINDS)} and a -m among {listing(METHODS)}.")
+    targets = list(dict.fromkeys(model.roles.target for model in members))
+    if len(targets) > 1:
+        raise DataError(f"The models predict different targets: {listing(target.name for target in targets)}.")
+    names, inputs = [member_name(k) for k in range(len(members))], inputs_of(members)
+    formula = Formula(targets[0], [(Call("", (Variable(name),)),) for name in names], intercept=False)
+
+    with opened_for(members, data, reading) as table:
+        first = members[0].roles
+        roles = Roles(
+            first.target, *(n if n and match_name(n, table.header) else None for n in (first.weights, first.counts))
+        )
+        store = labelled_rows(table, inputs, roles).derive(lambda rows: [add_predictions(rows, members)])
+
+        def fitted(*constraints: str) -> Fitted:
+            plan = replace(options, constraint=constraints)
+            return fit_rows(store, table.height, Selection(formula, roles, [], inputs, []), plan)
+
+        fit = fitted("simplex") if kind == "convex" else fitted()
+        if kind == "select":
+            fit = fitted("simplex", f"{names[_nearest(store, fit, names)]}>=1")
+    estimates = {coefficient.term: coefficient.estimate for coefficient in fit.summary.coefficients}
+    fit.summary.weights = [estimates.get(name, 0.0) for name in names]
+    fit.summary.active_constraints = []
+    return Model(roles=roles, inputs=inputs, by=[], fits=[fit], failures=[], members=members, notes=[])
+
+
+def _nearest(store: Store[Rows], linear: Fitted, names: list[str]) -> int:
+    """A model's risk is that of the best linear combination, plus its squared distance from it."""
+
+    def distances(rows: Rows) -> Array:
+        total = np.zeros(len(names))
+        for at, block in linear.blocks(rows):
+            gaps = np.array([rows.numbers[name][at] for name in names]) * block.root - block.x @ linear.theta
+            total += np.square(gaps) @ (block.w * linear.weighting.keeps(block))
+        return total
+
+    return int(store.reduce(distances).argmin())

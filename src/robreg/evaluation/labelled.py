@@ -1,0 +1,44 @@
+"""Opening a table for a model that already exists."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec import structs
+
+from robreg.design.loading import Table, opened
+from robreg.design.store import Store
+from robreg.errors import DataError, listing
+from robreg.fitting.options import sorted_out
+from robreg.fitting.profiling import counted_rows
+from robreg.fitting.selection import role_columns
+from robreg.model.fitted import Roles
+from robreg.model.model import Model
+from robreg.tables.chunk import Purpose, folded, match_name
+from robreg.tables.rows import Column, Rows
+
+
+def inputs_of(models: Sequence[Model]) -> list[Column]:
+    return list(dict.fromkeys(column for model in models for column in model.inputs))
+
+
+@contextmanager
+def opened_for(models: Sequence[Model], data: Any, options: Mapping[str, Any]) -> Iterator[Table]:
+    """`options` say how to read it."""
+    _, reading, resources = sorted_out(options, allowed=())
+    columns = [*inputs_of(models), *(column for model in models for column in role_columns(model.roles))]
+    text = frozenset(folded(column.name) for column in columns if column.kind == "text")
+    with opened(
+        data, reading, Purpose(columns=frozenset(folded(c.name) for c in columns), text=text), resources
+    ) as table:
+        yield table
+
+
+def labelled_rows(table: Table, inputs: Sequence[Column], roles: Roles) -> Store[Rows]:
+    """With the fit's weights and counts if the table has them."""
+    needed = [*(column.name for column in inputs), roles.target.column]
+    if absent := [name for name in needed if match_name(name, table.header) is None]:
+        raise DataError(f"The data lack columns that the model needs: {listing(absent)}.")
+    optional = (name if name and match_name(name, table.header) else None for name in (roles.weights, roles.counts))
+    roles = structs.replace(roles, cluster=None, **dict(zip(("weights", "counts"), optional, strict=True)))
+    return table.rows([*inputs, *role_columns(roles)]).view(lambda rows: counted_rows(rows, roles))

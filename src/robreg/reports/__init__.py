@@ -1,0 +1,1 @@
+"""Results for people: one description of the content, drawn in a terminal or as a web page."""

@@ -1,0 +1,90 @@
+"""The figures of the web page."""
+
+import io
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.style import context
+from scipy.special import ndtri
+
+from robreg.arrays import Array
+from robreg.errors import printable
+from robreg.evaluation.residuals import Points, Residuals
+from robreg.model.summary import Summary
+from robreg.reports.sketch import shown_points, window
+
+BLUE, ORANGE, RED, INK = "#3b6ea5", "#d98200", "#c0392b", "#222222"
+STYLE = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "font.size": 9,
+    "svg.hashsalt": "robreg",  # the same input gives the same page
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+}
+
+
+def figures(found: Residuals, summary: Summary) -> Iterator[tuple[str, bytes]]:
+    """Each one's caption and SVG."""
+    points = shown_points(found)
+    edge = " Rows beyond the frame are drawn on its edge."
+    with context(["default", STYLE]):
+        if found.predictor:
+            axes = _scatter(points, points["x"], points["actual"], found.predictor, summary.target)
+            order = np.argsort(points["x"])
+            axes.plot(points["x"][order], points["prediction"][order], color=INK, scalex=False, scaley=False)
+            yield "The data and the fit." + edge, _svg(axes)
+        axes = _scatter(points, points["prediction"], points["residual"], "fitted value", "residual")
+        axes.axhline(0, color=INK, linewidth=0.8)
+        yield "Residuals against fitted values. A bend means a missing term; a fan, unequal noise." + edge, _svg(axes)
+        yield "The tails. Gaussian noise would follow the line; one heavy side is skew.", _svg(_tails(found.sample))
+        axes = _scatter(points, points["leverage"], points["residual"], "leverage", "residual")
+        yield "Residuals against leverage. Rows far to the right have unusual predictors." + edge, _svg(axes)
+        if path := summary.lambda_path:
+            axes = _axes("log10 λ", "held-out loss")
+            axes.plot(np.log10(path.lambdas), path.losses, color=BLUE)
+            axes.axvline(np.log10(summary.lam), color=INK, linewidth=0.8)
+            yield "The path of λ. The line marks the one chosen.", _svg(axes)
+
+
+def _axes(across: str, up: str) -> Axes:
+    axes = Figure(figsize=(4.6, 3.2), layout="constrained").subplots()
+    axes.set(xlabel=printable(across)[:60], ylabel=printable(up)[:40])
+    return axes
+
+
+def _scatter(points: Points, x: Array, y: Array, across: str, up: str) -> Axes:
+    axes, odd, aside = _axes(across, up), points["outlier"] > 0, points["set_aside"] > 0
+    frame = window(x, ~odd), window(y, ~odd)
+    x, y = np.clip(x, *frame[0]), np.clip(y, *frame[1])
+    axes.scatter(x[~odd], y[~odd], s=9, color=BLUE, alpha=0.7 if len(x) < 300 else 0.3, linewidths=0, rasterized=True)
+    for rows, name, marker, colour in ((odd & ~aside, "outlier", "+", ORANGE), (aside, "set aside", "x", RED)):
+        if rows.any():
+            axes.scatter(
+                x[rows], y[rows], s=22, color=colour, marker=marker, label=name, rasterized=True, clip_on=False
+            )
+    if odd.any():
+        axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0.2)
+    axes.set(xlim=frame[0], ylim=frame[1])
+    return axes
+
+
+def _tails(sample: Points) -> Axes:
+    r = np.sort(sample["residual"][sample["set_aside"] == 0])
+    z, axes = ndtri((np.arange(len(r)) + 0.5) / max(len(r), 1)), _axes("Gaussian quantile", "residual (rows kept)")
+    if len(r):
+        low, middle, high = np.quantile(r, [0.25, 0.5, 0.75])
+        axes.plot(z[[0, -1]], middle + z[[0, -1]] * (high - low) / 1.349, color=INK, linewidth=0.8)
+    axes.scatter(z, r, s=9, color=BLUE, linewidths=0, rasterized=True)
+    return axes
+
+
+def _svg(axes: Axes) -> bytes:
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
+        axes.figure.savefig(file, format="svg", dpi=130, metadata={"Date": None, "Creator": None})  # type: ignore[union-attr]
+    return file.getvalue()

@@ -1,0 +1,39 @@
+"""Reports in a terminal. Users' text is never read as markup, and its control characters are spelt out."""
+
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from robreg.errors import printable
+from robreg.reports.content import Facts, Grid, Heading, Part
+
+
+def show(parts: Iterable[Part]) -> None:
+    console = Console(highlight=False)
+    for number, part in enumerate(parts):
+        with console.capture() as captured:
+            console.print(*(["", _drawn(part)] if number else [_drawn(part)]), sep="\n")
+        console.file.write("".join(line.rstrip() + "\n" for line in captured.get().splitlines()))
+
+
+def _drawn(part: Part) -> RenderableType:
+    if isinstance(part, Heading):
+        return Text(printable(part.text), "bold")
+    if isinstance(part, Facts):
+        table = Table.grid(padding=(0, 2))
+        table.add_column(style="bold", no_wrap=True)
+        table.add_column(overflow="fold")
+    elif isinstance(part, Grid):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        table.add_column(Text(printable(part.header[0])), overflow="fold")
+        for j, name in enumerate(part.header[1:], 1):
+            widest = max((len(row[j]) for row in part.rows if len(row) > j), default=0)  # names wrap, numbers never
+            table.add_column(Text(printable(name)), justify="right", overflow="fold", min_width=widest)
+    else:
+        return Text(printable(part))
+    for row in part.rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    return table
