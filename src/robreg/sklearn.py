@@ -1,5 +1,6 @@
 """robreg as a scikit-learn estimator."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -63,6 +64,17 @@ class RobustRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if np.ptp(y[w > 0]) == 0 or not np.ptp(X[w > 0], axis=0).any():  # as can happen in one fold
             self.model_, self.coef_, self.intercept_ = None, np.zeros(X.shape[1]), float(np.average(y, weights=w))
             return self
+        if (
+            np.count_nonzero(w) <= X.shape[1] + 1
+            and not self.lam
+            and self.method not in ("ridge", "lasso", "kernel-ridge")
+        ):
+            warnings.warn("Too few rows: the fit passes through them all, with the least norm. Set lam.", stacklevel=2)
+            options |= dict.fromkeys(("penalty", "alpha", "tau"), None) | {
+                "method": "ridge",
+                "lam": 1e-6,
+                "keep_all": False,
+            }
         self.model_ = fit(table | {"(target)": y.astype(float)}, "(target)", **options)
         if not self.model_.fits[0].summary.kernel:
             estimates = {c.term: c.estimate for c in self.model_.fits[0].summary.coefficients}

@@ -11,7 +11,7 @@ from robreg.estimators.estimate import Estimate, Settings
 from robreg.estimators.paths import robust_path
 from robreg.estimators.reweighting import descend
 from robreg.numerics.losses import Huber
-from robreg.numerics.scales import GAUSSIAN_MAD
+from robreg.numerics.scales import GAUSSIAN_MAD, quantile, typical_size
 
 
 def huber(design: Design, settings: Settings) -> Estimate:
@@ -20,7 +20,11 @@ def huber(design: Design, settings: Settings) -> Estimate:
         choice = robust_path(design, Huber(), regulariser)
         regulariser, path = regulariser.at(choice.lam), choice.path
     stages = design.stages(1e-6, 0.01)
-    theta = regulariser.step(*stages[0][0].moments, np.zeros(design.p))
+    sample = design.sample()
+    middle = quantile(sample.y, sample.w)
+    reach = 5 * typical_size(sample.y - middle, sample.w) or np.inf  # from afar, the scale takes long to come down
+    xx, xy = sample._replace(y=np.clip(sample.y, middle - reach, middle + reach)).moments()
+    theta = regulariser.step(xx / sample.w.sum(), xy / sample.w.sum(), np.zeros(design.p))
     scale = median_scale(stages[0][0])(theta, 0)
     for rows, tolerance in stages:
         scale = max(scale, design.tiny)

@@ -67,7 +67,7 @@ def _scores(sample: Block, raw: Array, edge: float, cut: float) -> Callable[[Blo
         return float(w @ (np.abs(size - at) < at / 3)) * 1.5
 
     inside = float(w @ (size <= edge))
-    leak = crossing(cut) / np.clip(inside - crossing(edge), 0.1 * inside, 0.3 * inside)
+    leak = crossing(cut) / np.clip(inside - crossing(edge), 0.1 * inside, 0.2 * inside)
 
     def scores(block: Block, r: Array) -> Array:
         from_raw = block.residuals(raw)

@@ -54,14 +54,14 @@ def _from_band(design: Design, tau: float, regulariser: Regulariser, theta: Arra
     sample, n = design.sample(), design.n
     share = min(max(1.5 * np.sqrt(design.p / design.rows), 1000 / design.rows), 1)
     for widening in (4, 1):  # a smooth fit gets near enough that a narrow band will do
-        width = _half_width(sample, theta, tau, widening * share / 2)
+        width = _half_width(sample, theta, widening * share / 2)
         if width > design.tiny:
             shifted = design.view(lambda b, by=width * (2 * tau - 1): b._replace(y=b.y + by))  # type: ignore[misc]
             smooth = regulariser.at(4 * width * regulariser.lam)
             theta = descend(shifted, Huber(1, 2 * tau - 1), theta, width, smooth, tolerance=4 * widening**2).theta
     centre, strays = theta, np.zeros(0, int)
     for _ in range(50):
-        width = max(_half_width(sample, centre, tau, share / 2), 100 * design.tiny)
+        width = max(_half_width(sample, centre, share / 2), 100 * design.tiny)
         crowd = design.rows * design.p * float(np.mean(np.abs(sample.residuals(centre)) <= width))
         theta = _solved(
             _band(design, centre, width, strays, min(1, MOST_CELLS / (crowd + 1))), tau, regulariser, n, theta
@@ -76,10 +76,10 @@ def _from_band(design: Design, tau: float, regulariser: Regulariser, theta: Arra
     raise FitError("The quantile fit did not converge.")
 
 
-def _half_width(sample: Block, theta: Array, tau: float, share: float) -> float:
+def _half_width(sample: Block, theta: Array, share: float) -> float:
     """Of the band around θ that holds about 2·share of the rows."""
     size = np.abs(sample.residuals(theta))
-    level = max(2 * share, 30 / len(size))
+    level = max(2 * share, 30 / sample.w.sum())
     return float(quantiles(size, sample.w, np.array([min(level, 1)]))[0] * 2 * share / min(level, 1))
 
 
@@ -118,9 +118,10 @@ def _described(design: Design, tau: float, regulariser: Regulariser, theta: Arra
     sample, n, z, tiny = design.sample(), design.n, ndtri(tau), 100 * design.tiny
     r = sample.residuals(theta)
     share = (1.96**2 * 1.5 * np.exp(-z * z) / (2 * np.pi) / (2 * z * z + 1) / n) ** (1 / 3)
-    # The fit passes through p rows, which say nothing of the density.
-    share, through = min(share, tau, 1 - tau), np.count_nonzero(theta) / n
-    width = max(_half_width(sample, theta, tau, share + through / 2), tiny)
+    # The fit passes through at least p rows, which say nothing of the density.
+    share, through = min(share, tau, 1 - tau), sample.w @ (np.abs(r) <= tiny) / sample.w.sum()
+    through = min(through, 0.5)
+    width = max(_half_width(sample, theta, share + through / 2), tiny)
 
     def summarise(block: Block) -> tuple[Array, Array, Array]:
         r = block.residuals(theta)

@@ -23,8 +23,7 @@ class Descent(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    loss: float
-    loss_before: float  # at the scale of the pass before, to compare with
+    gain: float  # how much the last step lowered the loss
     pull: Array
     hessian: Array | None
 
@@ -45,50 +44,56 @@ def descend(
     With `rescale`, the scale is estimated anew at each θ; the loop ends early if it vanishes, at an exact fit.
     """
     regulariser = regulariser or Regulariser.none(design.p)
-    n, caution, fresh = design.n, 0.02, True
-    accepted, objective, scale_before, stride = theta, np.inf, scale, np.inf
-    hessian = np.eye(design.p)
-    for _ in range(MAX_PASSES):
-        sums = design.reduce(_summing(loss, theta, scale, scale_before, caution if fresh else None))
-        penalty = float(regulariser.penalty(theta)) if regulariser.lam else 0.0
-        if sums.loss_before / n + penalty > objective * (1 + 1e-13):
-            theta, scale, objective, stride, fresh = accepted, scale_before, np.inf, np.inf, True
-            caution = min(1.0, max(5 * caution, 0.1))
-            continue
+    n, caution, fresh, safe, stalls, hessian = design.n, 0.02, True, False, 0, np.eye(design.p)
+    start, last, last_scale, stride = theta, None, scale, np.inf  # where the last step began, and how long it was
+    for passes in range(MAX_PASSES):
+        sums = design.reduce(_summing(loss, theta, scale, last, last_scale, caution if fresh else None))
+        if last is not None:
+            gain = sums.gain + n * float(regulariser.penalty(last) - regulariser.penalty(theta))
+            stalls = stalls + 1 if gain < 1e-3 * (tolerance * scale) ** 2 and abs(scale / last_scale - 1) < 1e-6 else 0
+            if gain < -1e-13 * n * scale**2 and (last is not start or regulariser.region.contains(last)):
+                if safe:  # only rounding can spoil that step
+                    return Descent(last, last_scale, hessian)
+                theta, scale, last, stride, fresh = last, last_scale, None, np.inf, True
+                caution = min(1.0, max(5 * caution, 0.1))
+                continue
         if sums.hessian is not None:
             hessian = sums.hessian / n
             if caution < 1 and not is_positive(hessian):
                 caution = min(1.0, max(5 * caution, 0.2))
                 continue
-        accepted, scale_before = theta, scale
-        feasible = regulariser.region.contains(theta) or objective < np.inf
-        objective = sums.loss / n + penalty if feasible else np.finfo(float).max / 2
-        theta = regulariser.step(hessian, sums.pull / n, theta)
+        safe = fresh and caution == 1
+        last, last_scale, theta = theta, scale, regulariser.step(hessian, sums.pull / n, theta)
         if rescale:
-            scale = rescale(theta, scale)
-            if scale <= design.tiny:
-                return Descent(theta, scale, hessian)
-        step = theta - accepted
-        length = np.sqrt(abs(step @ hessian @ step) + (scale - scale_before) ** 2)
+            goal = rescale(theta, scale)
+            if goal <= design.tiny:
+                return Descent(theta, goal, hessian)
+            scale = goal if passes < 40 or goal < scale / 2 else (3 * scale + goal) / 4  # θ and s can chase each other
+        length = np.sqrt(abs((theta - last) @ hessian @ (theta - last)) + (scale - last_scale) ** 2)
         shrinkage = min(length / stride, 0.9) if stride < np.inf else 0.5
-        if length * shrinkage / (1 - shrinkage) <= max(tolerance * scale / np.sqrt(n), 1e-3 * design.tiny):
+        if stalls > 5 or length * shrinkage / (1 - shrinkage) <= max(
+            tolerance * scale / np.sqrt(n), 1e-3 * design.tiny
+        ):
             return Descent(theta, scale, hessian)
         fresh = shrinkage > 0.1 and (stride < np.inf or length > 0.1 * scale)
         stride, caution = length, max(caution / 2, 1e-3)
     raise FitError(f"The fit did not converge in {MAX_PASSES} passes. Try fewer features, or another method.")
 
 
-def _summing(loss: Loss, theta: Array, scale: float, before: float, caution: float | None) -> Callable[[Block], _Sums]:
+def _summing(
+    loss: Loss, theta: Array, scale: float, last: Array | None, last_scale: float, caution: float | None
+) -> Callable[[Block], _Sums]:
     def summarise(block: Block) -> _Sums:
-        r = block.residuals(theta)
+        r, gain = block.residuals(theta), 0.0
+        if last is not None:
+            # A residual of 1e30 would drown the difference, and out there only its sign matters.
+            moved = block.x @ ((theta - last) / last_scale)
+            reach = 1e4 + 2 * np.abs(moved)
+            now = np.minimum(np.maximum(r / last_scale, -reach), reach)
+            gain = 2 * last_scale**2 * float(block.w @ (loss.rho(now + moved) - loss.rho(now)))
         u = r / scale
         weight = loss.weight(u)
-        total = 2 * scale**2 * (block.w @ loss.rho(u))
-        return _Sums(
-            total,
-            total if before == scale else 2 * before**2 * (block.w @ loss.rho(r / before)),
-            (block.w * weight * r) @ block.x,
-            None if caution is None else gram(block.x, block.w * (caution * weight + (1 - caution) * loss.slope(u))),
-        )
+        curvature = None if caution is None else block.w * (caution * weight + (1 - caution) * loss.slope(u))
+        return _Sums(gain, (block.w * weight * r) @ block.x, None if curvature is None else gram(block.x, curvature))
 
     return summarise

@@ -103,7 +103,7 @@ def prepare(store: Store[Rows], height: int, selection: Selection, options: Opti
 def _check_size(census: Census, p: int, penalised: bool, target: str) -> None:
     if (census.n <= p and not penalised) or census.rows < 2:
         dropped = f" {counted(census.dropped, 'more row')} lack values in: {gaps_of(census)}." * bool(census.dropped)
-        advice = " Use fewer features, or a penalty: -m ridge, -m lasso or --lambda auto." * (census.rows > 2)
+        advice = " Use fewer features, or a penalty: -m ridge, -m lasso or --lambda auto." * (census.rows > 1)
         raise DataError(f"Too few rows: {census.n:,.0f} for {counted(p, 'coefficient')}.{dropped}{advice}")
     if (extent := census.extents[target]).low == extent.high:
         raise DataError(
@@ -114,7 +114,11 @@ def _check_size(census: Census, p: int, penalised: bool, target: str) -> None:
 def _left_out(collinear: dict[int, list[int]], names: list[str]) -> list[str]:
     constant = [names[j] for j, makers in collinear.items() if {names[k] for k in makers} <= {"intercept"}]
     warnings = [f"Left out as constant: {listing(constant)}."] if constant else []
-    combined = [(names[j], [names[k] for k in makers]) for j, makers in collinear.items() if names[j] not in constant]
+    combined = [
+        (names[j], [names[k] for k in makers if names[k] != "intercept"])
+        for j, makers in collinear.items()
+        if names[j] not in constant
+    ]
     warnings += [f"{name} is left out: it is collinear with {listing(makers)}." for name, makers in combined[:5]]
     if len(combined) > 5:
         warnings.append(f"Also left out as collinear: {listing(name for name, _ in combined[5:])}.")

@@ -56,7 +56,7 @@ def excess_risk(
         bound, bias = np.inf, np.inf
     # The excess risk is at most the risk, which leaving out one row at a time measures.
     risk, fourth = seen.sums.held_out / n
-    ceiling = risk + (ndtri(confidence) + 1) * np.sqrt(max(fourth - risk**2, 0) / n)
+    ceiling = (risk + (ndtri(confidence) + 1) * np.sqrt(max(fourth - risk**2, 2 * risk**2) / n)) * (1 + 4 / n)
     return float(min(bound, max(ceiling, risk))), float(min(nu.sum() + bias, risk))
 
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from robreg.arrays import Array
 from robreg.model.fitted import Fitted, Roles
-from robreg.model.summary import SCHEMA_VERSION, Failure, Summary
+from robreg.model.summary import Failure, Groups, Summary
 from robreg.tables.rows import Column, Rows
 from robreg.tables.writing import replacing
 
@@ -41,8 +41,9 @@ class Model(Struct, frozen=True, kw_only=True, dict=True):
         """What `robreg fit --json` prints."""
         summary: Any = self.fits[0].summary
         if self.by:
-            head = {"schema_version": SCHEMA_VERSION, "method": summary.method, "target": summary.target, "by": self.by}
-            summary = head | {"groups": self.outcomes, "notes": self.notes}
+            summary = Groups(
+                method=summary.method, target=summary.target, by=self.by, groups=self.outcomes, notes=self.notes
+            )
         described: dict[str, Any] = msgspec.json.decode(encode(summary))
         return described
 

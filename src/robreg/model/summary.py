@@ -1,9 +1,9 @@
 """What a fit reports. These are the fields of the JSON output, and docs/schema.json is made from them."""
 
 from math import isfinite
-from typing import Literal
+from typing import Any, Literal
 
-from msgspec import UNSET, Struct, UnsetType, field
+from msgspec import UNSET, Struct, UnsetType, field, json
 
 from robreg.inference.theory import Bounds
 
@@ -86,3 +86,21 @@ class Failure(Struct, kw_only=True):
     status: Literal["failed"] = "failed"
     n: int
     reason: str
+
+
+class Groups(Struct, kw_only=True):
+    """One fit for each group."""
+
+    schema_version: int = SCHEMA_VERSION
+    method: str
+    target: str
+    by: list[str]
+    groups: list[Any]  # each a Summary or a Failure
+    notes: list[str]
+
+
+def schema() -> dict[str, Any]:
+    """The JSON Schema of `robreg fit --json`."""
+    (one, failure, groups), parts = json.schema_components([Summary, Failure, Groups])
+    parts["Groups"]["properties"]["groups"]["items"] = {"anyOf": [one, failure]}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", "anyOf": [one, groups], "$defs": parts}

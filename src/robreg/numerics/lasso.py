@@ -15,7 +15,7 @@ def minimise_l1(h: Array, b: Array, cost: Array, start: Array) -> Array:
     """
     theta, half = start.copy(), cost / 2
     signs = np.sign(theta)
-    slack = 1e-10 * (half + np.abs(b))
+    slack, seen = 1e-10 * (half + np.abs(b)), set()
     for _ in range(200 + 50 * len(b)):
         active = np.flatnonzero((signs != 0) | (cost == 0))
         goal = solve(h[active[:, None], active], b[active] - half[active] * signs[active])
@@ -31,8 +31,9 @@ def minimise_l1(h: Array, b: Array, cost: Array, start: Array) -> Array:
         pull = b - h @ theta
         excess = np.abs(pull) - half - slack
         excess[active] = 0
-        if excess.max() <= 0:
+        if excess.max() <= 0 or signs.tobytes() in seen:  # only rounding can bring the same signs back
             return theta
+        seen.add(signs.tobytes())
         entering = np.argsort(-excess)[: min((excess > 0).sum(), 8 + len(active) // 4)]
         signs[entering] = np.sign(pull[entering])
     raise FitError("The l1-penalised fit did not converge. Try a larger --lambda.")

@@ -133,23 +133,22 @@ class Region:
                     blocks.append((t.sum(0, keepdims=True), np.ones(1), clarabel.NonnegativeConeT))
                 else:
                     linear += t.sum(0)
-        settings = clarabel.DefaultSettings()
-        settings.verbose = False
-        settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-12
-        solution = clarabel.DefaultSolver(
+        problem = (
             sparse.csc_matrix(np.triu(np.pad(p, (0, width - len(q))))),
             linear,
             sparse.csc_matrix(np.vstack([rows for rows, _, _ in blocks])),
             np.concatenate([limits for _, limits, _ in blocks]),
             [cone(len(limits)) for _, limits, cone in blocks if len(limits)],
-            settings,
-        ).solve()
-        status = str(solution.status)
+        )
+        settings = clarabel.DefaultSettings()
+        settings.verbose = False
+        for tolerance in (1e-12, 1e-8, 1e-6):  # a region with no interior allows fewer digits
+            settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = tolerance
+            solution = clarabel.DefaultSolver(*problem, settings).solve()
+            status = str(solution.status)
+            if "Solved" in status or "DualInfeasible" in status:
+                return np.array(solution.x[: len(q)]) if "Solved" in status else None
         if "PrimalInfeasible" in status:
             labels = dict.fromkeys(c.label for c in self.constraints)
             raise UsageError(f"No coefficients satisfy {listing(labels)} together: the constraint set is empty.")
-        if "DualInfeasible" in status:
-            return None
-        if "Solved" not in status and not max(solution.r_prim, solution.r_dual) < 1e-6:
-            raise FitError(f"The constrained fit did not converge ({status}).")
-        return np.array(solution.x[: len(q)])
+        raise FitError(f"The constrained fit did not converge ({status}).")

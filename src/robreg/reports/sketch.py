@@ -36,7 +36,7 @@ def sketch(model: Model, table: Table, width: int) -> str:
     x, y = (points["x"], points["actual"]) if found.predictor else (points["prediction"], points["residual"])
     odd = points["outlier"] > 0
     (left, right), (bottom, top) = window(x, ~odd), window(y, ~odd)
-    across, up = np.clip((x - left) / (right - left), 0, 0.999), np.clip((y - bottom) / (top - bottom), 0, 0.999)
+    across, up = np.clip((x - left) / (right - left), 0, 0.985), np.clip((y - bottom) / (top - bottom), 0, 0.985)
     canvas = plotille.Canvas(max(width - MARGIN - 1, 20), HEIGHT, xmin=0, ymin=0, xmax=1, ymax=1)
     order = np.argsort(across)
     line = ((points["prediction"] if found.predictor else 0 * y)[order] - bottom) / (top - bottom)
@@ -44,7 +44,8 @@ def sketch(model: Model, table: Table, width: int) -> str:
     path = list(zip(across[order][inside].tolist(), line[inside].tolist(), strict=True))
     for start, end in pairwise(path):
         canvas.line(*start, *end)
-    for a, b, outlier, aside in zip(across.tolist(), up.tolist(), odd, points["set_aside"], strict=True):
+    # A mark is drawn last, or a dot in the same cell would erase it.
+    for outlier, aside, a, b in sorted(zip(odd, points["set_aside"], across.tolist(), up.tolist(), strict=True)):
         canvas.point(a, b, marker="x" if aside else "o" if outlier else None)
 
     labels = {0: number(top, 3), HEIGHT // 2: number((top + bottom) / 2, 3), HEIGHT - 1: number(bottom, 3)}

@@ -40,7 +40,7 @@ def blend(rows: Design, anchor: Anchor, screen: Screen, start: Array, scale: flo
 
     r = sample.residuals(start)
     plain = np.clip(r, -anchor.clip, anchor.clip) / scale
-    chosen = plan(z - np.outer(z @ level, level), sample.w, r / (scale * spread), spread, plain)
+    chosen = plan(z - np.outer(z @ level, level), sample.w, r / (scale * spread), spread, plain, bool(screen.masses))
     steady = Descent(start, scale, q)
     for part, tolerance in rows.stages(0.05, 0.2):
         steady = descend(_levelled(part, screen), chosen.loss, steady.theta, scale, tolerance=tolerance)
@@ -73,7 +73,8 @@ def blend(rows: Design, anchor: Anchor, screen: Screen, start: Array, scale: flo
     shares: list[float] = []
     for a in directions:
         square, variance = (a @ gap) ** 2, a @ noise @ a + 1e-300
-        share = 1.0 if keep_all and not shares else _share(square / variance, skew * (z @ a), sample.w, k)
+        sure = bool(screen.masses) or (keep_all and not shares)
+        share = 1.0 if sure else _share(square / variance, skew * (z @ a), sample.w, k)
         shares.append(share)
         shrink, rest = shrink + share * np.outer(a, a), rest - np.outer(a, a)
         slack += (1 - share) * max(square - variance * (1 - uneven * shares[0]), 0) * np.outer(a, a)
@@ -85,7 +86,8 @@ def blend(rows: Design, anchor: Anchor, screen: Screen, start: Array, scale: flo
         from_left, square = rest @ (from_anchor - from_blend), float(gap @ rest @ gap)
         variance = float(np.sum(from_left @ meat * from_left)) + 1e-300
         least_noisy = min(max(-float(np.sum(from_blend @ meat * from_left)) / variance, 0), 1)
-        james_stein = max(0, 1 - (1.2 + 2 / others) * variance / (square + 1e-300))
+        margin = 1.2 + 2 / others + 0.7 * (1 - shares[0])  # without skew, a gap here is most likely chance
+        james_stein = max(0, 1 - margin * variance / (square + 1e-300))
         share = least_noisy + (1 - least_noisy) * james_stein
         shrink, from_blend = shrink + share * rest, from_blend + share * from_left
         hidden = max(square - variance, 0) + shares[0] * min(square, variance) * (

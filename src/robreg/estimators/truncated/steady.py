@@ -23,7 +23,7 @@ def ramp(evidence: float, low: float, high: float) -> float:
     return min(max((evidence - low) / (high - low), 0.0), 1.0)
 
 
-def plan(z: Array, counts: Array, u: Array, spread: Array | float, plain: Array) -> Plan:
+def plan(z: Array, counts: Array, u: Array, spread: Array | float, plain: Array, massive: bool) -> Plan:
     """From whitened predictors z without the constant, the residuals u in units of scale·spread, and the anchor's
     scores in units of the scale.
 
@@ -37,7 +37,8 @@ def plan(z: Array, counts: Array, u: Array, spread: Array | float, plain: Array)
     sizes -= (sizes @ w)[:, None]
     slope = (w * sizes[-1]) @ z
     ratio = slope @ slope / (leverage @ np.square(sizes[-1] - z @ slope) / freedom + 1e-300)
-    trend = ramp((ratio - 1) * np.sqrt((k - 1) / 2), 2.5, 5.5)
+    # Beside a point mass, a slope in the mean is also one in the size.
+    trend = float(k > 1) if massive else ramp((ratio - 1) * np.sqrt((k - 1) / 2), 2.5, 5.5)
 
     slopes = np.array([loss.slope(u) for loss in LOSSES])
     gain = np.maximum(slopes @ w, 0.02)[:, None]

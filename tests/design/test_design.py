@@ -1,0 +1,133 @@
+import os
+import signal
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+from helpers import LINEAR_METHODS, column, fit, heavy, problem, table_of
+
+import robreg
+from robreg import progress
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.design.local import LocalStore
+
+METHODS = [*LINEAR_METHODS, "projection", "kernel-ridge"]
+
+
+def design_of(block, pieces, budget=np.inf):
+    parts = [block.take(index) for index in np.array_split(np.arange(len(block.y)), pieces)]
+    return Design(LocalStore(parts, budget), len(block.y), block.x.shape[1], True, 1e-12)
+
+
+@pytest.mark.parametrize(("pieces", "budget"), [(1, np.inf), (13, np.inf), (40, 0)])
+def test_the_three_operations_do_not_depend_on_the_blocks(pieces, budget):
+    x, y = problem(50_000)
+    rare = np.isin(np.arange(50_000), [7, 49_999])
+    block = Block.of(np.c_[np.ones(50_000), x, rare], y.round(1))
+    design = design_of(block, pieces, budget)
+    assert np.allclose(design.gram, block.x.T @ block.x / 50_000)
+    assert list(design.collect(lambda b: b.y > 15).row) == list(np.flatnonzero(block.y > 15) + 1)
+    assert list(design.sample().row) == list(design_of(block, 2).sample().row)
+    assert design.sample(1000).x[:, -1].sum() == 2
+    for rank in (1, 25_000, 49_990):
+        assert design.ranked(lambda b: b.y, rank) == [np.sort(block.y)[rank - 1]]
+
+
+@pytest.fixture(scope="module")
+def parts(tmp_path_factory):
+    """Sorted by a predictor, with all the gross errors in one file, and a level that only the last rows have."""
+    x, y = problem(16_000, 2, noise=heavy)
+    order = np.argsort(x[:, 0])
+    x, y = x[order], y[order]
+    y[4000:4800] += 80
+    level = np.where(np.arange(16_000) >= 15_990, "late", np.where(np.arange(16_000) % 2, "a", "b"))
+    table, folder = pl.DataFrame(table_of(x, y + 5 * (level == "late"), g=level)), tmp_path_factory.mktemp("parts")
+    table[:4000].write_csv(folder / "1.csv")
+    table[4000:9000].write_csv(folder / "2.csv")
+    table[9000:].write_parquet(folder / "3.parquet", row_group_size=2000)
+    return table, folder
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+        yield cluster
+
+
+@pytest.mark.xdist_group("dask")
+@pytest.mark.parametrize("method", METHODS)
+def test_memory_stream_and_cluster_agree(parts, cluster, method):
+    table, folder = parts
+    options = {"method": method} | {"projection": {"input_law": table}, "kernel-ridge": {"bandwidth": 9}}.get(
+        method, {}
+    )
+    want = fit(table, **options)
+    for place in ({"memory_limit": "2MB"}, {"scheduler": cluster.scheduler_address}):
+        got = fit(folder, **options, **place)
+        assert np.abs((column(got) - column(want)) / np.nan_to_num(column(want, "std_error"), nan=1)).max() < 0.01
+        assert got["bounds"]["excess_risk"] == pytest.approx(want["bounds"]["excess_risk"], rel=0.01)
+        assert got["outliers"]["rows"][:50] == want["outliers"]["rows"][:50]
+
+
+@pytest.mark.xdist_group("dask")
+def test_the_other_commands_agree_too(parts, cluster):
+    table, folder = parts
+    model, methods = robreg.fit(table), "truncated,ols"
+    for place in ({"memory_limit": "2MB"}, {"scheduler": cluster.scheduler_address}):
+        assert robreg.score(model, folder, **place)["risk"] == pytest.approx(robreg.score(model, table)["risk"])
+        assert robreg.outliers(model, folder, 1, **place)["rows"][0] == pytest.approx(
+            robreg.outliers(model, table, 1)["rows"][0]
+        )
+        got, want = robreg.compare(folder, methods, 2, **place), robreg.compare(table, methods, 2)
+        assert [row["risk"] for row in got["methods"]] == pytest.approx(
+            [row["risk"] for row in want["methods"]], rel=1e-4
+        )
+        got, want = (fit(data, by="g", method="huber", **more) for data, more in ((folder, place), (table, {})))
+        assert np.allclose([column(g) for g in got["groups"]], [column(g) for g in want["groups"]])
+
+
+@pytest.mark.xdist_group("dask")
+def test_a_fit_survives_a_killed_worker(parts, cluster):
+    address = cluster.scheduler_address
+    want, passes = fit(parts[1], scheduler=address), []
+
+    def kill_partway(activity, done, total):
+        passes.extend([activity] * (done == 1))
+        if len(passes) == 4 and done == 1:
+            os.kill(cluster.workers[0].pid, signal.SIGKILL)
+
+    token = progress.listener.set(kill_partway)
+    try:
+        got = fit(parts[1], scheduler=address)
+    finally:
+        progress.listener.reset(token)
+    assert len(passes) > 4 and got == want
+
+
+def test_without_dask_the_error_says_what_to_install(monkeypatch, parts):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(robreg.UsageError, match=r"\[dask\]"):
+        fit(parts[1], scheduler="local")
+
+
+def test_an_absent_scheduler_is_a_clear_error(monkeypatch, parts):
+    import socket
+
+    monkeypatch.setattr("robreg.design.cluster.PATIENCE", 0.3)
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))  # bound, but not listening
+        with pytest.raises(robreg.UsageError, match="No Dask scheduler"):
+            fit(parts[1], scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
+
+
+def test_streaming_spills_and_leaves_nothing_behind(monkeypatch, tmp_path, parts):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    fit(parts[1], memory_limit="2MB", method="ols")
+    assert not list(tmp_path.iterdir())
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    with pytest.raises(robreg.DataError, match="TMPDIR"):
+        fit(parts[1], memory_limit="2MB", method="ols")

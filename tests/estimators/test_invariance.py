@@ -1,0 +1,117 @@
+"""What must hold for every method."""
+
+import numpy as np
+import pytest
+from helpers import LINEAR_METHODS, column, fit, heavy, problem, skewed, table_of, theta
+
+import robreg
+
+ROBUST = ("truncated", "huber", "mm", "lts", "quantile")
+
+
+def fixed(method):
+    """Options under which the folds play no part."""
+    return {"method": method} | ({"lam": 0.1} if method in ("ridge", "lasso") else {})
+
+
+@pytest.mark.parametrize("method", [*LINEAR_METHODS, "kernel-ridge"])
+@pytest.mark.parametrize("seed", range(3))
+def test_units_and_offsets(method, seed):
+    x, y = problem(121, seed=seed, errors=0.05, noise=(heavy, skewed)[seed % 2])
+    rng = np.random.default_rng(seed)
+    units, unit = 10.0 ** rng.uniform(-8, 8, 3), 10.0 ** rng.uniform(-8, 8)
+    tables = table_of(x, y), table_of((x + rng.uniform(-1e4, 1e4, 3)) * units, (y + 1e4) * unit)
+    plain, moved = (robreg.fit(table, method=method) for table in tables)
+    assert np.allclose(moved.predict(tables[1]) / unit - 1e4, plain.predict(tables[0]), atol=1e-4)
+    assert moved.to_dict()["bounds"]["excess_risk"] / unit**2 == pytest.approx(
+        plain.to_dict()["bounds"]["excess_risk"], rel=0.01
+    )
+
+
+@pytest.mark.parametrize("method", LINEAR_METHODS)
+@pytest.mark.parametrize(("n", "share"), [(151, 1e-4), (20_001, 0.5)])
+def test_row_order(method, n, share):
+    x, y = problem(n, errors=0.1, noise=heavy)
+    order, result = np.random.default_rng(0).permutation(n), fit(table_of(x, y), **fixed(method))
+    assert (
+        np.abs((theta(x[order], y[order], **fixed(method)) - column(result)) / column(result, "std_error")).max()
+        < share
+    )
+
+
+@pytest.mark.parametrize("method", LINEAR_METHODS)
+def test_counts_give_the_answer_of_the_repeated_rows(method):
+    x, y = problem(61, errors=0.1)
+    counts = np.random.default_rng(0).integers(0, 5, 61)
+    counted = fit(table_of(x, y, k=counts), counts="k", **fixed(method))
+    repeated = fit(table_of(np.repeat(x, counts, 0), np.repeat(y, counts)), **fixed(method))
+    assert counted["n"] == repeated["n"] and counted["empirical_risk"] == pytest.approx(
+        repeated["empirical_risk"], rel=1e-3
+    )
+    assert np.allclose(column(counted), column(repeated), atol=1e-3)
+    assert np.allclose(column(counted, "std_error"), column(repeated, "std_error"), rtol=0.01)
+
+
+@pytest.mark.parametrize("method", ["ols", "huber", "mm", "quantile"])
+def test_weights_are_inverse_variances(method):
+    x, y = problem(101, errors=0.05)
+    root = np.random.default_rng(0).uniform(0.3, 3, 101)
+    scaled = theta(np.c_[root, x * root[:, None]], y * root, method=method, intercept=False)
+    assert np.allclose(column(fit(table_of(x, y, w=7 * root**2), weights="w", method=method)), scaled, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", LINEAR_METHODS)
+def test_weights_make_every_method_more_precise(method):
+    sd = np.random.default_rng(0).choice([0.01, 3], 300)
+    x, y = problem(300, noise=lambda rng, n: sd * rng.standard_normal(n))
+    assert np.allclose(column(fit(table_of(x, y, w=sd**-2), weights="w", method=method)), [1, 1, 2, 3], atol=0.01)
+
+
+@pytest.mark.parametrize("method", ROBUST)
+@pytest.mark.parametrize("n", [40, 15_000])
+def test_an_exact_fit_is_an_outcome_of_its_own(method, n):
+    x, y = problem(n, 1, errors=0.1, noise=lambda rng, n: 0)
+    result = fit(table_of(x, y), method=method)
+    assert result["status"] == "exact_fit" and np.allclose(column(result), [1, 1], atol=1e-7)
+    assert result["outliers"]["count"] == n // 10 and np.isnan(column(result, "std_error")).all()
+
+
+@pytest.mark.parametrize("method", LINEAR_METHODS)
+def test_clean_data_gets_no_warning_and_the_same_answer_twice(method):
+    for seed in range(8):
+        table = table_of(*problem(40 + 30 * seed, seed=seed))
+        result = fit(table, method=method)
+        assert result["warnings"] == [] and result == fit(table, method=method)
+
+
+@pytest.mark.parametrize("method", ["truncated", "huber", "quantile"])
+@pytest.mark.parametrize("n", [40, 200])
+def test_gross_errors_do_not_sway_the_choice_of_lambda(method, n):
+    rng = np.random.default_rng(1)
+    x = rng.standard_normal((n, 50))
+    y = 3 * x[:, 0] - 2 * x[:, 1] + rng.normal(0, 0.5, n) + 500 * (np.arange(n) < n // 12)
+    assert np.sum((theta(x, y, method=method, lam="auto", penalty="l1")[1:] - np.r_[3, -2, np.zeros(48)]) ** 2) < 30 / n
+
+
+@pytest.mark.parametrize("method", [*LINEAR_METHODS, "kernel-ridge"])
+def test_odd_little_tables_give_a_result_or_a_clean_error(method):
+    rng, fitted = np.random.default_rng(2), 0
+    kinds = [
+        lambda n: rng.standard_normal(n),
+        lambda n: rng.integers(3, size=n),
+        lambda n: rng.random(n) < 0.1,
+        lambda n: rng.standard_cauchy(n) ** 3,
+        lambda n: np.where(rng.random(n) < 0.1, 1e30, rng.random(n)),
+        lambda n: np.arange(n),
+    ]
+    for _ in range(50):
+        n, p = rng.choice([2, 3, 5, 8, 20, 60]), rng.integers(1, 4)
+        *x, y = (1.0 * kinds[k](n) for k in rng.integers(len(kinds), size=p + 1))
+        try:
+            model = robreg.fit(table := table_of(np.transpose(x), y), method=method, bounds=True)
+        except robreg.RobregError as error:
+            assert isinstance(error, robreg.DataError) or method in ("huber", "lts")  # whose scales may not settle
+            continue
+        fitted += 1
+        assert np.isfinite(model.predict(table)).all()
+    assert fitted > 20
