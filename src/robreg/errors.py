@@ -1,7 +1,8 @@
 """The failures that a user can act on, each with the command line's exit code, and the wording of messages."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -52,3 +53,14 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     known = {choice.casefold(): choice for choice in choices}
     near = get_close_matches(word.casefold()[:200], known, n=1)
     return f"Did you mean '{known[near[0]]}'?" if near else f"Choose from: {listing(known.values(), 12)}."
+
+
+def keywords(given: Mapping[str, Any], known: Sequence[str]) -> dict[str, Any]:
+    """Those that have a value, with no_header=True read as header=False. An unknown one is an error."""
+    found = {}
+    for name, value in given.items():
+        if name.removeprefix("no_") not in known:
+            raise UsageError(f"There is no option '{name}'. {suggestion(name, known)}")
+        if value is not None:
+            found[name.removeprefix("no_")] = not value if name.startswith("no_") else value
+    return found

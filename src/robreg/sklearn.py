@@ -72,7 +72,7 @@ class RobustRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             warnings.warn("Too few rows: the fit passes through them all, with the least norm. Set lam.", stacklevel=2)
             options |= dict.fromkeys(("penalty", "alpha", "tau"), None) | {
                 "method": "ridge",
-                "lam": 1e-6,
+                "lam": 1e-4,
                 "keep_all": False,
             }
         self.model_ = fit(table | {"(target)": y.astype(float)}, "(target)", **options)

@@ -1,5 +1,6 @@
 """The command line: a thin layer on the Python API. It imports that only once a command runs."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -39,6 +40,9 @@ def _robreg(version: Annotated[bool, typer.Option("--version", help="Print the v
 
 def main() -> None:
     """The one place where failures become messages and exit codes."""
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would only spin: see design/threads.py
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own holds on to 50 MB
     debug = "--debug" in sys.argv
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -47,6 +51,7 @@ def main() -> None:
             app(args=[argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="robreg")
         finally:
             sys.stdout.flush()
+            gc.freeze()  # nor is there a point in collecting on the way out
     except KeyboardInterrupt:
         _leave(130)
     except SystemExit as stop:

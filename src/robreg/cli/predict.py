@@ -36,16 +36,16 @@ def predict(
     robreg predict model.json batches/ --interval 0.9 -o scored.parquet
     """
     from robreg.design.loading import Resources
-    from robreg.fitting.options import sorted_out
     from robreg.model.batch import BLOCK_BYTES, Batch
     from robreg.model.file import load
+    from robreg.tables.chunk import Reading
     from robreg.tables.writing import output_format, replacing, write_table
 
     output = None if str(output) == "-" else output
     check_outputs([output], [model, *data])
     encoding = output_format(output, kind)
     block_bytes = Resources(memory_limit).block_bytes([], BLOCK_BYTES)
-    batch = Batch(load(model), sorted_out(reading)[1], interval, strict, block_bytes)
+    batch = Batch(load(model), Reading.of(reading), interval, strict, block_bytes)
     on_screen = output is None and sys.stdout.isatty()
     with progress_bar(quiet or on_screen), replacing(output) if output else nullcontext(sys.stdout.buffer) as file:
         write_table(batch.frames(data, name), file, *encoding)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.numerics.linalg import gram
+from robreg.numerics.linalg import gram, total
 
 
 class Block(NamedTuple):
@@ -35,8 +35,10 @@ class Block(NamedTuple):
     def nbytes(self) -> int:
         return sum(column.nbytes for column in self)
 
-    def take(self, rows: Array) -> "Block":
+    def take(self, rows: Array | slice) -> "Block":
         """The rows with these positions, or where this mask is true."""
+        if isinstance(rows, slice):
+            return Block(*(column[rows] for column in self))
         index = np.flatnonzero(rows) if rows.dtype == bool else rows
         return Block(self.x.T.take(index, axis=1).T, *(column.take(index) for column in self[1:]))
 
@@ -50,7 +52,7 @@ class Block(NamedTuple):
 
     def moments(self) -> tuple[Array, Array]:
         """Σ w x xᵀ and Σ w y x."""
-        return gram(self.x, self.w), (self.w * self.y) @ self.x
+        return gram(self.x, self.w), total(self.x, self.w * self.y)
 
 
 def draws(row: Array, seed: int, purpose: int) -> Array:

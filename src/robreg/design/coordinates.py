@@ -63,7 +63,7 @@ def conditioned(design: Design, coordinates: Coordinates) -> tuple[Coordinates, 
     def tamed(block: Block) -> Block:
         return block._replace(w=(block.w > 0) / np.maximum(row_norms(block.x) / limit, 1))
 
-    sample = design.sample()
+    sample = design.sample(2000)
     limit = 100 * float(np.median(row_norms(sample.x))) or 1.0
     if condition(tamed(sample).moments()[0]) < SAFE_CONDITION:
         return coordinates, {}

@@ -19,6 +19,7 @@ R = TypeVar("R")
 SAMPLE = 10_000
 ROWS_PER_COLUMN = 30  # in a sample, at the least
 ROWS_PER_RARE_LEVEL = 10
+THIN = 0.25  # a row with more leverage in a sample has a direction almost to itself
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ class Design:
     tiny: float  # a residual this small is rounding error
     seed: int = 0
     count: float | None = None  # `n`, if it is known beforehand
-    inherited: Callable[[], Block] | None = None  # a view's sample is its parent's, changed alike
+    parent: tuple["Design", Callable[[Block], Block]] | None = (
+        None  # of a view, whose samples are the parent's, changed
+    )
 
     @classmethod
     def of(cls, block: Block, intercept: bool = True, tiny: float = 1e-12, seed: int = 0) -> "Design":
@@ -48,21 +51,19 @@ class Design:
 
     def sample(self, size: int = SAMPLE) -> Block:
         """About `size` rows (more if there are many columns), or all of a small table, in an order of their own."""
-        sample = self._sample
-        size = max(size, min(ROWS_PER_COLUMN, size // 100) * self.p)
-        return sample if len(sample.y) <= 1.2 * size else self.holding(sample)._draw(size)
+        size = SAMPLE if 1.2 * self._enlarged(size) >= self.rows else size
+        if size not in self._samples:
+            self._samples[size] = self._new_sample(size)
+        return self._samples[size]
 
     def own_sample(self) -> Block:
         """A sample drawn afresh, for a view that keeps so few rows that its parent's would hold hardly any."""
-        return replace(self, rows=max(round(self.reduce(lambda b: np.count_nonzero(b.w))), 1), inherited=None)._sample
+        rows = self.reduce(lambda block: np.count_nonzero(block.w))
+        return replace(self, rows=max(int(rows), 1), parent=None).sample()
 
-    def view(self, change: Callable[[Block], Block], p: int | None = None) -> "Design":
+    def view(self, change: Callable[[Block], Block]) -> "Design":
         """The same rows, changed on the fly."""
-
-        def sample() -> Block:
-            return change(self._sample)
-
-        return replace(self, blocks=self.blocks.view(change), p=p or self.p, count=None, inherited=sample)
+        return replace(self, blocks=self.blocks.view(change), count=None, parent=(self, change))
 
     def holding(self, block: Block) -> "Design":
         """A design like this one, of other rows."""
@@ -75,7 +76,7 @@ class Design:
     @property
     def is_small(self) -> bool:
         """Whether the sample is the whole table."""
-        return self.rows <= 1.2 * max(SAMPLE, ROWS_PER_COLUMN * self.p)
+        return self.rows <= 1.2 * self._enlarged(SAMPLE)
 
     @cached_property
     def n(self) -> float:
@@ -99,7 +100,7 @@ class Design:
 
     def ranked(self, values: Callable[[Block], Array], *ranks: float) -> list[float]:
         """The exact order statistics of a value of each row: a bracket from the sample, then one collect."""
-        sample = self._sample
+        sample = self.sample()
         known = values(sample)
         if self.is_small:
             return [float(ranked(known, sample.w, rank)) for rank in ranks]
@@ -114,29 +115,47 @@ class Design:
             margin *= 4
 
     @cached_property
-    def _sample(self) -> Block:
-        if self.inherited:
-            sample = self.inherited()
+    def _samples(self) -> dict[int, Block]:
+        return {}
+
+    def _enlarged(self, size: int) -> int:
+        return max(size, min(ROWS_PER_COLUMN, size // 100) * self.p)
+
+    def _new_sample(self, size: int) -> Block:
+        if self.parent:
+            sample = self.parent[1](self.parent[0].sample(size))
             return sample if sample.w.all() else sample.take(sample.w > 0)
-        sample = self.collect(lambda block: block.w > 0) if self.is_small else self._draw(SAMPLE)
+        if size < SAMPLE:
+            sample = self.sample()
+            return _drawn(sample, min(self._enlarged(size) / len(sample.y), 1), self._sample_leverage, self.seed, size)
+        sample = self.collect(lambda block: block.w > 0) if self.is_small else self._large_sample(size)
         return sample.take(np.argsort(sample.y, kind="stable"))  # so that random starts ignore the rows' order
 
-    def _draw(self, size: int) -> Block:
-        """Each row with the same chance. If that leaves a direction with hardly a row, as a rare level does, the
-        chances grow with leverage, and the rows so favoured count for less."""
-        seed, rate = self.seed, max(size, min(ROWS_PER_COLUMN, size // 100) * self.p) / self.rows
+    @cached_property
+    def _sample_leverage(self) -> Array:
+        return _leverage(self.sample(), whitener(self.sample().moments()[0]))
+
+    def _large_sample(self, size: int) -> Block:
+        """A plain one, unless that leaves a direction with hardly a row, as a rare level does."""
+        seed, rate = self.seed, self._enlarged(size) / self.rows
         plain = self.collect(lambda block: draws(block.row, seed, size) < rate)
         white = whitener(plain.moments()[0])
-        if white.shape[1] == self.p and (plain.w * row_norms(transformed(plain.x, white))).max(initial=1e-9) < 0.3:
+        if white.shape[1] == self.p and (leverage := _leverage(plain, white)).max(initial=1e-9) < THIN:
+            self.__dict__["_sample_leverage"] = leverage[np.argsort(plain.y, kind="stable")]
             return plain
         white = whitener(self.gram * self.n)
+        return Block.join(self.reduce(lambda block: [_drawn(block, rate, _leverage(block, white), seed, size)]))
 
-        def favoured(block: Block) -> list[Block]:
-            leverage = block.w * row_norms(transformed(block.x, white))
-            chance = np.clip(ROWS_PER_RARE_LEVEL * leverage, rate, 1)
-            return [block.weighted(rate / chance).take((draws(block.row, seed, size) < chance) & (block.w > 0))]
 
-        return Block.join(self.reduce(favoured))
+def _leverage(block: Block, white: Array) -> Array:
+    return block.w * row_norms(transformed(block.x, white))
+
+
+def _drawn(block: Block, rate: float, leverage: Array, seed: int, purpose: int) -> Block:
+    """Each row with the chance `rate`. One that would then have a direction almost to itself has a better chance,
+    and counts for less."""
+    chance = np.where(leverage > THIN * rate, np.clip(ROWS_PER_RARE_LEVEL * leverage, rate, 1), rate)
+    return block.weighted(rate / chance).take((draws(block.row, seed, purpose) < chance) & (block.w > 0))
 
 
 def _bracketed(

@@ -21,7 +21,7 @@ from robreg.tables.sources import Piece, pieces_of, split_row_groups
 from robreg.tables.survey import Evidence, Survey, examine
 
 CHUNK_ROWS = 2**16
-OVERHEAD = 350e6  # bytes that the libraries and the blocks under way take
+OVERHEAD = 400e6  # bytes that the libraries and the blocks under way take
 UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
 

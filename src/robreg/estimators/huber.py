@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
@@ -35,8 +36,11 @@ def huber(design: Design, settings: Settings) -> Estimate:
 def median_scale(design: Design) -> Callable[[Array, float], float]:
     """median |r| / 0.6745 as a function of θ. With an even count, the median is the mean of the middle two."""
 
-    def scale(theta: Array, _: float) -> float:
+    calls = count()
+
+    def scale(theta: Array, last: float) -> float:
         middle = design.ranked(lambda block: np.abs(block.residuals(theta)), design.n / 2, design.n / 2 + 0.25)
-        return sum(middle) / 2 / GAUSSIAN_MAD
+        goal = sum(middle) / 2 / GAUSSIAN_MAD
+        return goal if next(calls) < 40 or goal < last / 2 else (3 * last + goal) / 4  # θ and s can chase each other
 
     return scale

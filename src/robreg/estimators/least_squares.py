@@ -9,11 +9,8 @@ from robreg.numerics.linalg import condition
 
 
 def least_squares(design: Design, settings: Settings) -> Estimate:
+    regulariser, path = choose_lambda(design, settings)
     q, xy = design.moments
-    regulariser, path = settings.regulariser(design), None
-    if settings.lam is None:
-        lam, path = choose_lambda(design, regulariser)
-        regulariser = regulariser.at(lam)
     theta = first = regulariser.step(q, xy, np.zeros(design.p))
     if not regulariser and (design.is_small or condition(q) > 10):
         # One refinement against the rows themselves wins back the digits that the Gram matrix lost.

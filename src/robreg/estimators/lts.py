@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtri
 
 from robreg.arrays import Array
 from robreg.design.block import Block
@@ -15,6 +14,7 @@ from robreg.estimators.starts import SEARCH_ROWS, search, trimmed_criterion
 from robreg.estimators.weighting import Weighting
 from robreg.numerics.linalg import solve
 from robreg.numerics.losses import Trim
+from robreg.numerics.scales import gaussian_quantile
 
 CUT = 2.241402727604947  # the Gaussian's 98.75% point
 
@@ -51,7 +51,7 @@ def _trimmed_fit(design: Design, share: float) -> tuple[Array, float]:
 
         def rescale(theta: Array, _: float, rows: Design = rows) -> float:
             edge = rows.ranked(lambda block: np.abs(block.residuals(theta)), share * rows.n * (1 - 1e-12))[0]
-            return edge * (1 + 1e-12)
+            return edge * (1 + 1e-9)
 
         if (edge := rescale(theta, edge)) > design.tiny:
             theta, edge, _ = descend(rows, Trim(), theta, edge, rescale=rescale, tolerance=tolerance)
@@ -79,7 +79,7 @@ def _scores(sample: Block, raw: Array, edge: float, cut: float) -> Callable[[Blo
 
 def _kept_variance(share: float) -> float:
     """The variance of the middle `share` of a standard Gaussian."""
-    z = ndtri((1 + share) / 2) if share < 1 else 0.0
+    z = gaussian_quantile((1 + share) / 2) if share < 1 else 0.0
     return float(1 - 2 * z * np.exp(-z * z / 2) / np.sqrt(2 * np.pi) / share)
 
 

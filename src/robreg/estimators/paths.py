@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,9 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block, folds
 from robreg.design.design import Design
+from robreg.estimators.estimate import Settings
 from robreg.estimators.reweighting import descend
+from robreg.numerics.lasso import minimise_l1
 from robreg.numerics.linalg import gram, solve
 from robreg.numerics.losses import Loss
 from robreg.numerics.region import Region
@@ -19,25 +22,38 @@ from robreg.numerics.scales import quantile, typical_size
 Path = tuple[Array, Array]  # each λ tried, and its held-out loss
 
 
-def choose_lambda(design: Design, regulariser: Regulariser) -> tuple[float, Path]:
-    """For least squares. One pass gives each fold's Gram matrix, and every fit and score follows from those."""
-    count, seed = 10 if design.rows * design.p < 10**5 else 5, design.seed
+def choose_lambda(design: Design, settings: Settings) -> tuple[Regulariser, Path | None]:
+    """The regulariser for least squares, with the path tried if λ was to be chosen. One pass gives each fold's
+    Gram matrix, and every fit and score follows from those."""
+    if settings.lam is not None:
+        return settings.regulariser(design), None
+    count, seed, p = 10 if design.rows * design.p < 10**5 else 5, design.seed, design.p
+    run = design.rows // 200 if design.rows > 50_000 else 0  # a large table is dealt out in runs, which need no copy
 
     def by_fold(block: Block) -> tuple[Array, Array, Array, Array]:
-        fold = folds(block.row, seed, count)
-        parts = [block.take(fold == k) for k in range(count)]
-        sums = zip(*((*part.moments(), part.w @ np.square(part.y), part.w.sum()) for part in parts), strict=True)
-        xx, xy, yy, n = map(np.array, sums)
+        xx, xy, yy, n = np.zeros((count, p, p)), np.zeros((count, p)), np.zeros(count), np.zeros(count)
+        fold = folds(block.row // max(run, 1), seed, count)
+        if not run:
+            block, fold = block.take(order := np.argsort(fold, kind="stable")), fold[order]
+        for start, end in pairwise([*np.flatnonzero(np.diff(fold, prepend=-1)), len(fold)]):
+            part, k = block.take(slice(start, end)), fold[start]
+            weighted = part.w * part.y
+            xx[k] += gram(part.x, part.w)
+            xy[k] += weighted @ part.x
+            yy[k] += weighted @ part.y
+            n[k] += part.w.sum()
         return xx, xy, yy, n
 
     xx, xy, yy, n = design.reduce(by_fold)
+    design.remember((xx.sum(0), xy.sum(0)), n.sum())
+    regulariser = settings.regulariser(design)
     lams = _grid(xx.sum(0) / n.sum(), xy.sum(0) / n.sum(), regulariser, n.sum(), 40 if regulariser.l1 else 100)
     losses = np.zeros(len(lams))
     for k in np.flatnonzero((n > 0) & (n < n.sum())):
         h, b = (xx.sum(0) - xx[k]) / (n.sum() - n[k]), (xy.sum(0) - xy[k]) / (n.sum() - n[k])
         fits = (_lasso_path if regulariser.l1 else _ridge_path)(h, b, regulariser.sizes, lams)
         losses += yy[k] - 2 * fits @ xy[k] + (fits @ xx[k] * fits).sum(1)
-    return float(lams[losses.argmin()]), (lams, losses / n.sum())
+    return regulariser.at(float(lams[losses.argmin()])), (lams, losses / n.sum())
 
 
 def profiled(h: Array, b: Array, sizes: Array) -> tuple[Array, Array, Callable[[Array], Array]]:
@@ -73,10 +89,19 @@ def _ridge_path(h: Array, b: Array, sizes: Array, lams: Array) -> Array:
 
 
 def _lasso_path(h: Array, b: Array, sizes: Array, lams: Array) -> Array:
-    fits = [np.zeros(len(b))]
-    for lam in lams:
-        fits.append(Regulariser(sizes, lam, l1=True).step(h, b - h @ fits[-1], fits[-1]))
-    return np.array(fits[1:])
+    """While the signs stay as they are, the fit is a straight line in λ, so only a change of sign needs a solve."""
+    fits, theta, done = np.zeros((len(lams), len(b))), np.zeros(len(b)), 0
+    while done < len(lams):
+        theta = minimise_l1(h, b, lams[done] * sizes, theta)
+        active, signs = np.flatnonzero((theta != 0) | (sizes == 0)), np.sign(theta) * (sizes > 0)
+        slope = np.zeros(len(b))
+        slope[active] = solve(h[active[:, None], active], (signs * sizes / 2)[active])
+        fits[done:] = line = theta + (lams[done] - lams[done:, None]) * slope
+        pulled = np.abs(b - line @ h) > lams[done:, None] * sizes / 2
+        pulled[:, active] = line[:, active] * signs[active] < 0
+        done += 1 + int(np.append(pulled[1:].any(1), True).argmax())
+        theta = fits[done - 1].copy()
+    return fits
 
 
 class RobustChoice(NamedTuple):

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtri
 
 from robreg.arrays import Array
 from robreg.design.block import Block, draws
@@ -18,7 +17,7 @@ from robreg.numerics.interior import minimise_check_loss
 from robreg.numerics.linalg import gram, solve
 from robreg.numerics.losses import Huber, check_loss
 from robreg.numerics.regulariser import Regulariser
-from robreg.numerics.scales import quantiles, typical_size
+from robreg.numerics.scales import gaussian_quantile, quantiles, typical_size
 
 MOST_CELLS = 4 * 10**6  # in a band; only heavy ties fill more
 
@@ -115,7 +114,7 @@ def _crossings(
 
 def _described(design: Design, tau: float, regulariser: Regulariser, theta: Array) -> Estimate:
     """The curvature is Powell's kernel estimate of the density at the fit, with Hall and Sheather's bandwidth."""
-    sample, n, z, tiny = design.sample(), design.n, ndtri(tau), 100 * design.tiny
+    sample, n, z, tiny = design.sample(), design.n, gaussian_quantile(tau), 100 * design.tiny
     r = sample.residuals(theta)
     share = (1.96**2 * 1.5 * np.exp(-z * z) / (2 * np.pi) / (2 * z * z + 1) / n) ** (1 / 3)
     # The fit passes through at least p rows, which say nothing of the density.

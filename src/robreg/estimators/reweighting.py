@@ -9,7 +9,7 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.errors import FitError
-from robreg.numerics.linalg import gram, is_positive
+from robreg.numerics.linalg import gram, is_positive, total
 from robreg.numerics.losses import Loss
 from robreg.numerics.regulariser import Regulariser
 
@@ -65,10 +65,9 @@ def descend(
         safe = fresh and caution == 1
         last, last_scale, theta = theta, scale, regulariser.step(hessian, sums.pull / n, theta)
         if rescale:
-            goal = rescale(theta, scale)
-            if goal <= design.tiny:
-                return Descent(theta, goal, hessian)
-            scale = goal if passes < 40 or goal < scale / 2 else (3 * scale + goal) / 4  # θ and s can chase each other
+            scale = rescale(theta, scale)
+            if scale <= design.tiny:
+                return Descent(theta, scale, hessian)
         length = np.sqrt(abs((theta - last) @ hessian @ (theta - last)) + (scale - last_scale) ** 2)
         shrinkage = min(length / stride, 0.9) if stride < np.inf else 0.5
         if stalls > 5 or length * shrinkage / (1 - shrinkage) <= max(
@@ -94,6 +93,8 @@ def _summing(
         u = r / scale
         weight = loss.weight(u)
         curvature = None if caution is None else block.w * (caution * weight + (1 - caution) * loss.slope(u))
-        return _Sums(gain, (block.w * weight * r) @ block.x, None if curvature is None else gram(block.x, curvature))
+        return _Sums(
+            gain, total(block.x, block.w * weight * r), None if curvature is None else gram(block.x, curvature)
+        )
 
     return summarise

@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from robreg.design.loading import Resources
-from robreg.errors import UsageError, listing, suggestion
+from robreg.errors import UsageError, keywords, listing, suggestion
 from robreg.fitting.methods import METHODS
 from robreg.tables.chunk import Reading
 
@@ -20,7 +20,6 @@ CHOICES = {
     "kernel": ("rbf", "matern", "polynomial"),
 }
 OPEN_RANGES = {"alpha": (0, inf), "sigma": (0, inf), "bandwidth": (0, inf), "tau": (0, 1), "confidence": (0, 1)}
-NEGATED = {"no_intercept": "intercept", "no_standardize": "standardize", "no_header": "header"}
 
 
 @dataclass
@@ -131,13 +130,10 @@ def flag(name: str) -> str:
 
 def sorted_out(given: Mapping[str, Any], allowed: Sequence[str] | None = None) -> tuple[Options, Reading, Resources]:
     """Keywords as users give them, by whom they are for. `allowed` narrows those of the fit."""
-    given = {NEGATED.get(name, name): not value if name in NEGATED else value for name, value in given.items()}
     names = [[option.name for option in fields(kind)] for kind in (Options, Reading, Resources)]
     names[0] = names[0] if allowed is None else list(allowed)
-    known = [name for group in names for name in group]
-    for name in given.keys() - known:
-        raise UsageError(f"There is no option '{name}'. {suggestion(name, known)}")
-    fit, reading, resources = ({name: given[name] for name in group if given.get(name) is not None} for group in names)
+    found = keywords(given, [name for group in names for name in group])
+    fit, reading, resources = ({name: found[name] for name in group if name in found} for group in names)
     return Options(**fit), Reading(**reading), Resources(**resources)
 
 

@@ -79,7 +79,7 @@ def _unlabelled(law: Store[Rows], encoder: Encoder, like: Design) -> Design:
     blocks = law.derive(lambda rows: rows.complete().slices(encoder.block_rows)).view(block)
     if not (rows := blocks.reduce(lambda found: len(found.y))):
         raise DataError("--input-law has no complete row.")
-    return replace(like, blocks=blocks, rows=rows, count=None, inherited=None)
+    return replace(like, blocks=blocks, rows=rows, count=None, parent=None)
 
 
 def _compact(fitted: Fitted, estimate: Estimate) -> Fitted:

@@ -1,12 +1,12 @@
 """Bounds on the excess risk R(f̂) − R(f*): our headline estimate, and the papers' formulas."""
 
 import numpy as np
-from scipy.special import ndtri
 
 from robreg.arrays import Array
 from robreg.estimators.estimate import Estimate
 from robreg.inference.inspection import Inspection
 from robreg.numerics.linalg import whitener
+from robreg.numerics.scales import gaussian_quantile
 
 
 def laurent_massart(nu: Array, confidence: float) -> float:
@@ -56,7 +56,9 @@ def excess_risk(
         bound, bias = np.inf, np.inf
     # The excess risk is at most the risk, which leaving out one row at a time measures.
     risk, fourth = seen.sums.held_out / n
-    ceiling = (risk + (ndtri(confidence) + 1) * np.sqrt(max(fourth - risk**2, 2 * risk**2) / n)) * (1 + 4 / n)
+    ceiling = (risk + (gaussian_quantile(confidence) + 1) * np.sqrt(max(fourth - risk**2, 2 * risk**2) / n)) * (
+        1 + 4 / n
+    )
     return float(min(bound, max(ceiling, risk))), float(min(nu.sum() + bias, risk))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.estimators.estimate import Estimate, Influence
-from robreg.numerics.linalg import gram, whitener
+from robreg.numerics.linalg import gram, total, whitener
 from robreg.numerics.summaries import Totals
 
 Kind = Literal["robust", "classical", "hc1", "hc3", "cluster"]
@@ -21,7 +21,7 @@ class ScoreSums(NamedTuple):
 
 def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, pooled: Array) -> ScoreSums:
     """`pooled` is the typical size of each score."""
-    pull = ((scores * block.w) @ block.x).ravel()
+    pull = total(block.x, scores * block.w).ravel()
     if kind == "classical":
         return ScoreSums(gram(scores.T, block.w), pull)
     if kind in ("robust", "hc3"):
@@ -33,7 +33,7 @@ def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, pooled:
         scores = np.where(np.abs(scores[0]) < floor[0], floor, scores)
     factor = block.w if kind == "cluster" else np.sqrt(block.w)
     rows = ((scores * factor)[:, None] * block.x.T).reshape(len(pull), len(block.y))
-    return ScoreSums(Totals.of(block.cluster, rows.T) if kind == "cluster" else rows @ rows.T, pull)
+    return ScoreSums(Totals.of(block.cluster, rows.T) if kind == "cluster" else np.dot(rows, rows.T), pull)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The one pass after a fit, which gathers all that its report needs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -78,11 +79,13 @@ def inspect(design: Design, estimate: Estimate, kind: Kind, level: float) -> Ins
     pooled = np.array([typical_size(g, sample.w) or float(np.abs(g).mean()) for g in scores])
     glaring = max(GLARING * typical, 100 * design.tiny) if estimate.weighting is None else None
 
+    leverage_of = _leverages(white, dimension / n, exact=kind == "hc3" or design.is_small)
+
     def summarise(block: Block) -> Sums:
         r, kept = block.residuals(theta), weighting.keeps(block)
         weight = weighting.of(block, r) if glaring is None else None
         counted = block if kept.all() else block.weighted(kept)
-        leverage = row_norms(transformed(block.x, white))
+        leverage = leverage_of(block)
         leverage = np.minimum(leverage * (weight if robustly else kept), 1)
         y, miss = block.y / block.root + level, r / block.root
         held_out = np.square(np.where(kept, r, 0) / np.maximum(1 - leverage, 1e-3))
@@ -104,6 +107,21 @@ def inspect(design: Design, estimate: Estimate, kind: Kind, level: float) -> Ins
         sums = sums._replace(outliers=sums.set_aside)
     found = covariance(estimate, sums.scores, kind, dimension)
     return Inspection(sums, found, dimension, white, typical, _wobble(estimate, sample, scores, white))
+
+
+def _leverages(white: Array, mean: float, exact: bool) -> Callable[[Block], Array]:
+    """In a large table, a row whose leverage is surely below 1% may be given the mean: it is a fraction of the work."""
+    if exact or mean > 0.005:
+        return lambda block: row_norms(transformed(block.x, white))
+    greatest = np.linalg.eigvalsh(white.T @ white).max(initial=0)  # ‖x·white‖² is at most this times ‖x‖²
+
+    def leverages(block: Block) -> Array:
+        found = np.full(len(block.y), mean)
+        if (doubtful := np.flatnonzero(greatest * row_norms(block.x) > 0.01)).size:
+            found[doubtful] = row_norms(block.x[doubtful] @ white)
+        return found
+
+    return leverages
 
 
 def _wobble(estimate: Estimate, sample: Block, scores: Array, white: Array) -> float:

@@ -1,7 +1,7 @@
 """Predicting a stream of rows. A bad row gets no prediction, and is counted."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,13 +22,6 @@ from robreg.tables.sources import pieces_of
 from robreg.tables.survey import Findings, Survey, examine
 
 BLOCK_BYTES = 2**23
-
-
-def reading_from(options: Mapping[str, Any]) -> Reading:
-    known = [option.name for option in fields(Reading)]
-    for name in options.keys() - known:
-        raise UsageError(f"There is no option '{name}'. {suggestion(name, known)}")
-    return Reading(**options)
 
 
 @dataclass

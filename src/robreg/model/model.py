@@ -15,6 +15,7 @@ from msgspec import Struct
 from robreg.arrays import Array
 from robreg.model.fitted import Fitted, Roles
 from robreg.model.summary import Failure, Groups, Summary
+from robreg.tables.chunk import Reading
 from robreg.tables.rows import Column, Rows
 from robreg.tables.writing import replacing
 
@@ -52,9 +53,9 @@ class Model(Struct, frozen=True, kw_only=True, dict=True):
 
         The other keywords say how to read a file, as in `robreg.fit`.
         """
-        from robreg.model.batch import Batch, reading_from
+        from robreg.model.batch import Batch
 
-        batch = Batch(self, reading_from(reading), interval)
+        batch = Batch(self, Reading.of(reading), interval)
         found = np.hstack([predictions for _, predictions in batch.run(data)])
         for warning in batch.warnings():
             warnings.warn(warning, stacklevel=2)

@@ -1,5 +1,6 @@
 """Gram matrices and their factorisations."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,15 +13,24 @@ SAFE_CONDITION = 1e3  # of the rows; their Gram matrix then keeps ten digits
 
 
 def gram(x: Array, w: Array) -> Array:
-    """Σ w x xᵀ over the rows of x (n, p). The weights may be negative."""
+    """Σ w x xᵀ over the rows of x (n, p). The weights may be negative.
+
+    Here and in `total`, np.dot lets the other threads run, which @ does only when its result is large.
+    """
     lightest = w.min(initial=1)
     if lightest < 0:
-        signed: Array = x.T @ (x * w[:, None])
+        signed: Array = np.dot(x.T, x * w[:, None])
         return signed
     if lightest != 1 or w.max(initial=1) != 1:
         x = x * np.sqrt(w)[:, None]
-    symmetric: Array = x.T @ x
+    symmetric: Array = np.dot(x.T, x)
     return symmetric
+
+
+def total(x: Array, w: Array) -> Array:
+    """Σ w x over the rows of x (n, p), for weights (n,) or (k, n)."""
+    summed: Array = np.dot(w, x)
+    return summed
 
 
 def row_norms(x: Array) -> Array:
@@ -70,6 +80,10 @@ def equilibrated_spectrum(h: Array) -> tuple[Array, Array]:
 
 def whitener(h: Array) -> Array:
     """W (p, rank) with Wᵀ h W = I, so that ‖xW‖² is a leverage."""
+    with suppress(np.linalg.LinAlgError):
+        lower = np.linalg.cholesky(h)
+        if (lower.diagonal() ** 2 > 1e-8 * h.diagonal()).all():
+            return np.linalg.inv(lower).T
     values, vectors = equilibrated_spectrum(h)
     kept = values > 1e-12 * values.max(initial=0)
     white: Array = vectors[:, kept] / np.sqrt(values[kept])

@@ -1,6 +1,7 @@
 """Quantiles and robust scales of arrays whose entries have counts."""
 
 from collections.abc import Callable
+from statistics import NormalDist
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from robreg.arrays import Array
 from robreg.numerics.losses import BREAKDOWN
 
 GAUSSIAN_MAD = 0.6745
+gaussian_quantile = NormalDist().inv_cdf
 
 
 def ranked(values: Array, w: Array, rank: float) -> Array:

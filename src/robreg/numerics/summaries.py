@@ -63,7 +63,7 @@ class Moments:
 
 @dataclass(frozen=True)
 class Top:
-    """The `most` records with the greatest keys, greatest first. Ties go by the records' first column."""
+    """The `most` records with the greatest keys, greatest first. Ties go to the earlier."""
 
     most: int
     keys: Array
@@ -74,11 +74,11 @@ class Top:
         if len(keys) > most:
             near = np.flatnonzero(keys >= np.partition(keys, -most)[-most])
             keys, columns = keys[near], tuple(column[near] for column in columns)
-        order = np.lexsort((columns[0], -keys))[:most]
+        order = np.argsort(-keys, kind="stable")[:most]
         return cls(most, keys[order], np.array([column[order] for column in columns]))
 
     def __add__(self, other: "Top") -> "Top":
-        if not len(other.keys):
+        if not len(other.keys) or (len(self.keys) == self.most and other.keys[0] < self.keys[-1]):
             return self
         return Top.of(self.most, np.concatenate([self.keys, other.keys]), *np.hstack([self.records, other.records]))
 

@@ -3,15 +3,16 @@
 import codecs
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from robreg import limits
 from robreg.arrays import Array
-from robreg.errors import DataError, UsageError
+from robreg.errors import DataError, UsageError, keywords
 
 MISSING_MARKS = ("", "na", "n/a", "nan", "null", "#n/a", ".", "?")
 
@@ -50,6 +51,11 @@ class Reading:
         except LookupError:
             raise UsageError(f"Unknown --encoding '{self.encoding}'. Try cp1252, latin-1 or utf-16.") from None
 
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Reading":
+        """From keywords as users give them."""
+        return cls(**keywords(options, [option.name for option in fields(cls)]))
+
     @property
     def missing_marks(self) -> list[str]:
         return [*MISSING_MARKS, *(mark.strip().lower() for mark in self.na)]
@@ -62,7 +68,7 @@ class Purpose:
     verbatim: bool = False  # keep every row and cell as it is, to write them out again
     columns: frozenset[str] | None = None  # only these, by `folded` name
     text: frozenset[str] = frozenset()  # these hold labels, even if they look like numbers
-    block_bytes: int = 2**24
+    block_bytes: int = 2**23
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,14 @@ class Chunk:
     @property
     def nbytes(self) -> float:
         return self.frame.estimated_size() + self.places.nbytes
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain numbers travel as NumPy arrays, which pickle can write out without a copy."""
+        columns = {s.name: s.to_numpy() if s.dtype == pl.Float64 and not s.null_count() else s for s in self.frame}
+        return self.__dict__ | {"frame": columns}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, frame=pl.DataFrame(state["frame"]))
 
     def place(self, position: int) -> str:
         return f"{self.source}, {self.unit} {self.places[position]}"

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import IO
+from itertools import chain
+from typing import IO, TypeVar
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,8 @@ from robreg.errors import DataError
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
 from robreg.tables.layout import HEAD_ROWS, Layout, cells_of, find_layout, without_empty_rows, without_totals
 from robreg.tables.numbers import is_plain, plain_numbers
+
+T = TypeVar("T")
 
 HEAD_BYTES = 2**16
 LONE_CR = re.compile(rb"\r(?!\n)")
@@ -52,7 +55,7 @@ def _until_quote_closes(stream: IO[bytes]) -> bytes:
 
 
 def read_delimited(stream: IO[bytes], source: str, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:
-    blocks = line_blocks(stream, source, purpose.block_bytes)
+    blocks = _ahead(line_blocks(stream, source, purpose.block_bytes))
     data = next(blocks, b"").removeprefix(b"\xef\xbb\xbf")
     end = HEAD_BYTES
     while end < len(data) and data.count(b"\n", 0, end) < 5:
@@ -62,23 +65,31 @@ def read_delimited(stream: IO[bytes], source: str, reading: Reading, purpose: Pu
     *above, head = head.split("\n", layout.lines) if head.count("\n") >= layout.lines else (head, "")
     data = data[len("\n".join([*above, ""]).encode()) :]
     plain = [] if purpose.verbatim else _plain_columns(head, layout, reading, purpose)
+    parsed = ((block, _parse_quickly(block, layout, plain)) for block in chain([data], blocks))
     line, held = layout.lines, None
-    with ThreadPoolExecutor(1) as reader:  # fetches the next block while this one is parsed
-        while True:
-            following = reader.submit(next, blocks, None)
-            chunk, count = _parse(data, source, line, layout, plain, reading)
-            line += count
-            if purpose.verbatim:
-                yield chunk
-            elif (chunk := without_empty_rows(chunk)).frame.height or held is None:
-                if held:
-                    yield held
-                held = chunk
-            if (block := following.result()) is None:
-                break
-            data = block
+    for block, frame in _ahead(parsed):
+        chunk, count = _chunk_of(block, frame, source, line, layout, plain)
+        line += count
+        if purpose.verbatim:
+            yield chunk
+        elif (chunk := without_empty_rows(chunk)).frame.height or held is None:
+            if held:
+                yield held
+            held = chunk
     if held:
         yield without_totals(held)
+
+
+def _ahead(items: Iterator[T]) -> Iterator[T]:
+    """The same items, each made on another thread while the one before is in use."""
+    maker = ThreadPoolExecutor(1)
+    try:
+        following = maker.submit(next, items, None)
+        while (item := following.result()) is not None:
+            following = maker.submit(next, items, None)
+            yield item
+    finally:
+        maker.shutdown(wait=False)
 
 
 def _text(data: bytes, source: str, line: int) -> str:
@@ -107,14 +118,10 @@ def _plain_columns(head: str, layout: Layout, reading: Reading, purpose: Purpose
     ]
 
 
-def _parse(
-    data: bytes, source: str, line: int, layout: Layout, plain: list[str], reading: Reading
+def _chunk_of(
+    data: bytes, frame: pl.DataFrame | None, source: str, line: int, layout: Layout, plain: list[str]
 ) -> tuple[Chunk, int]:
-    """The rows of a block that starts after `line`, and the number of its lines."""
-    text = dict.fromkeys(layout.names, pl.String())
-    frame = _parse_quickly(data, layout, text | dict.fromkeys(plain, pl.Float64()))
-    if frame is None and plain:
-        frame = _parse_quickly(data, layout, dict(text))
+    """The rows of a block that starts after `line`, and the number of its lines. `frame` is its quick parse."""
     if frame is None:
         chunk, count = _parse_carefully(_text(data, source, line), source, line, layout)
     else:
@@ -128,14 +135,17 @@ def _parse(
     return replace(chunk, frame=frame, unit="line", separator=layout.separator, header=layout.names), count
 
 
-def _parse_quickly(data: bytes, layout: Layout, schema: dict[str, pl.DataType]) -> pl.DataFrame | None:
+def _parse_quickly(data: bytes, layout: Layout, plain: list[str]) -> pl.DataFrame | None:
     """None unless every line is regular: polars would pad a short row, and make a row of a blank line."""
-    if (b"\r" in data and LONE_CR.search(data)) or (b' "' in data and f'{layout.separator} "'.encode() in data):
+    if b"\r" in data and data.count(b"\r") != data.count(b"\r\n"):
         return None
+    if b'"' in data and f'{layout.separator} "'.encode() in data:
+        return None
+    schema = dict.fromkeys(layout.names, pl.String) | dict.fromkeys(plain, pl.Float64)
     try:
         frame = pl.read_csv(data, has_header=False, separator=layout.separator, schema=schema)
     except pl.exceptions.PolarsError:
-        return None
+        return _parse_quickly(data, layout, []) if plain else None
     last = frame.to_series(-1)
     if last.null_count() and frame.width > 1:
         inside = sum(s.str.count_matches(layout.separator, literal=True).sum() for s in frame if s.dtype == pl.String)

@@ -158,7 +158,9 @@ def _numbers(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) ->
     values = numbers.to_numpy()
     if codes := [float(mark) for mark in survey.reading.na if mark.lstrip("-").replace(".", "", 1).isdecimal()]:
         values = np.where(np.isin(values, codes), np.nan, values)
-    if not -limits.MAGNITUDE <= values.min(initial=0) <= values.max(initial=0) <= limits.MAGNITUDE:
+    with np.errstate(all="ignore"):
+        ordinary = np.dot(values, values) <= limits.MAGNITUDE**2  # one quick pass finds NaN too
+    if not ordinary:
         if (huge := np.abs(values) > limits.MAGNITUDE).any():
             faults.append(Fault(name, f"infinite, or beyond {limits.MAGNITUDE:g}", np.flatnonzero(huge)))
         absent = np.isnan(values)

@@ -176,7 +176,7 @@ def _read_parquet(stream: IO[bytes], source: str, purpose: Purpose, groups: rang
     import pyarrow.parquet as pq
 
     file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=2**18)
-    header = Chunk.of(pl.DataFrame(file.schema_arrow.empty_table()), source)
+    header = Chunk.of(pl.DataFrame(schema=dict.fromkeys(file.schema_arrow.names, pl.Null)), source)
     names = [name for name in file.schema_arrow.names if purpose.columns is None or folded(name) in purpose.columns]
     first = 1 + sum(file.metadata.row_group(i).num_rows for i in range(groups.start if groups else 0))
     rows = max(1, purpose.block_bytes // (8 * max(len(names), 1)))
@@ -199,7 +199,7 @@ def _read_arrow(stream: IO[bytes], source: str) -> Iterator[Chunk]:
         yield Chunk.of(pl.DataFrame(batch), source, first)
         first += len(batch)
     if first == 1:
-        yield Chunk.of(pl.DataFrame(reader.schema.empty_table()), source)
+        yield Chunk.of(pl.DataFrame(schema=dict.fromkeys(reader.schema.names, pl.Null)), source)
 
 
 def _read_json_lines(stream: IO[bytes], source: str, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:

@@ -47,7 +47,7 @@ def _evidence(chunk: Chunk, series: pl.Series, reading: Reading) -> Evidence:
     dtype, present = series.dtype, len(series) - series.null_count()
     if dtype.is_numeric():
         signs = Counter(number=present)
-        if dtype.is_float() and series.head(1).is_nan().any():
+        if dtype.is_float() and present and series[0] != series[0]:  # it may hold nothing but NaN
             signs["number"] -= int(series.is_nan().sum())
         if chunk.separator not in (None, ",") and (series.head(100) % 1 != 0).any():
             signs["point"] = present

@@ -1,6 +1,5 @@
 """The min-max truncated estimator: the paper's game at a given α, or our default, which needs no α."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -77,10 +76,7 @@ def _default(design: Design, settings: Settings) -> Estimate:
         weighting = Weighting(scale, loss, toward_mean, anchor.clip, screen)
 
     # The risk is a constant plus ‖· − θ‖² in the norm of Q, so penalties and constraints come down to one step.
-    regulariser, path = settings.regulariser(rows), None
-    if settings.lam is None:
-        lam, path = choose_lambda(rows.view(_as_least_squares(theta, weighting)), regulariser)
-        regulariser = regulariser.at(lam)
+    regulariser, path = choose_lambda(rows if settings.lam is not None else _tamed(rows, theta, weighting), settings)
     goals = np.array([theta, anchor.theta, anchor.unclipped, screen.theta])
     goals = regulariser.step(q, np.zeros_like(goals), goals) if regulariser else goals
     variance = anchor.variance + (goals[1] - anchor.theta) @ q @ (goals[1] - anchor.theta)
@@ -89,7 +85,7 @@ def _default(design: Design, settings: Settings) -> Estimate:
     return replace(found, game_value=value, exact=scale == 0 and np.allclose(theta, anchor.theta))
 
 
-def _as_least_squares(theta: Array, weighting: Weighting) -> Callable[[Block], Block]:
+def _tamed(rows: Design, theta: Array, weighting: Weighting) -> Design:
     """Rows whose least-squares fit is about as noisy as θ, so that cross-validation shrinks θ by the right amount."""
     steady = Weighting(weighting.scale, weighting.loss, screen=weighting.screen)
 
@@ -97,7 +93,7 @@ def _as_least_squares(theta: Array, weighting: Weighting) -> Callable[[Block], B
         r = block.residuals(theta)
         return block._replace(y=block.y - r + 1.3 * r * steady.of(block, r))
 
-    return change
+    return rows.view(change)
 
 
 def _game(rows: Design, anchor: Anchor, alpha: float, regulariser: Regulariser) -> Game:
@@ -136,10 +132,8 @@ def _wide(design: Design, settings: Settings) -> Estimate:
         r = block.residuals(screen.theta)
         return block._replace(y=block.y - r + np.clip(r, -clip, clip))
 
-    tamed, regulariser, path = rows.view(clipped), settings.regulariser(rows), None
-    if settings.lam is None:
-        lam, path = choose_lambda(tamed, regulariser)
-        regulariser = regulariser.at(lam)
+    tamed = rows.view(clipped)
+    regulariser, path = choose_lambda(tamed, settings)
     q, xy = tamed.moments
     theta, alpha = regulariser.step(q, xy, np.zeros(design.p)), ALPHA / pilot.scale**2
     value = Game(rows, rows.n, q, alpha, regulariser).value(theta, regulariser.step(q, 0 * xy, screen.theta)[None])

@@ -47,6 +47,14 @@ class Anchor:
         variance = squares / n - (theta - start) @ q @ (theta - start)
         return cls(theta, start, clip, max(variance, 1e-6 * squares / n, rows.tiny**2), unclipped, tail)
 
+    def standing_for(self, rows: Design) -> Block:
+        """The tail, and the rest of the sample weighted up: enough to tell a variance without a pass."""
+        sample = rows.sample()
+        if rows.is_small:
+            return sample
+        bulk = sample.take(~np.isin(sample.row, self.tail.row))
+        return Block.join([self.tail, bulk.weighted((rows.n - self.tail.w.sum()) / (bulk.w.sum() or 1))])
+
     def scores(self, block: Block) -> Array:
         """The residuals of the clipped responses."""
         r, fitted = np.array([self.start, self.theta - self.start]) @ block.x.T

@@ -18,7 +18,7 @@ from robreg.estimators.reweighting import Descent, descend
 from robreg.estimators.truncated.anchor import Anchor
 from robreg.estimators.truncated.steady import Plan, plan, ramp
 from robreg.estimators.weighting import Screen
-from robreg.numerics.linalg import gram, invert, whitener
+from robreg.numerics.linalg import gram, invert, total, whitener
 from robreg.numerics.losses import Huber, Loss
 
 MIDDLE = Huber(3)  # sees the skew of the bulk, and is deaf to a few huge rows
@@ -48,19 +48,18 @@ def blend(rows: Design, anchor: Anchor, screen: Screen, start: Array, scale: flo
     rough_size = white @ ((w * scale * spread * np.minimum(np.abs(u), chosen.cap)) @ z)
     scores = _scores(chosen, steady.theta, scale, screen, anchor, rough_size)
 
-    def summarise(block: Block) -> tuple[Array, Array]:
-        g = scores(block, block.y)
-        return gram((g[:, None] * block.x.T).reshape(-1, len(block.y)).T, block.w), (block.w * g[-1]) @ block.x
-
-    meat, size = rows.reduce(summarise)
-    meat /= n * max(n - k, 1)
+    standing = anchor.standing_for(rows)
+    stacked = (scores(standing, standing.y)[:, None] * standing.x.T).reshape(-1, len(standing.y))
+    meat = gram(stacked.T, standing.w) / (n * max(n - k, 1))
     # Each fit is a linear map of the mean scores: the steady fit, the anchor, and the fitted size of the noise.
     slots = np.eye(len(meat)).reshape(-1, rows.p, len(meat))
     from_steady, from_anchor = back @ invert(steady.hessian) @ slots[0], white.T @ slots[1]
     from_gap, gap = from_anchor - from_steady, back @ (anchor.theta - steady.theta)
     noise = from_gap @ meat @ from_gap.T
 
-    directions, size = [level], back @ rough_size + white.T @ size / n
+    directions, size = [level], back @ rough_size
+    if chosen.trend:
+        size += white.T @ rows.reduce(lambda block: total(block.x, block.w * scores(block, block.y)[2])) / n
     trend = size - (size @ level) * level
     if chosen.trend:
         # The cap flattens the trend a little, which the 1.2 undoes.

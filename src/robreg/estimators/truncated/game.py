@@ -55,19 +55,25 @@ class Game:
         """
         best = self._seeds(theta, rivals, effort)
         score, pull, ours = self.scores(theta, best)
-        stride = np.ones((len(best), 1))
-        for _ in range(4 * effort):
-            goal = self.regulariser.step(self.gram, pull, best)
-            if self.regulariser.region:
-                stride = np.minimum(stride, 1)  # a longer one could leave Θ
-            tried = best + stride * (goal - best)
+        stride, rising = np.ones((len(best), 1)), np.arange(len(best))
+        for left in reversed(range(4 * effort)):
+            goal = self.regulariser.step(self.gram, pull[rising], best[rising])
+            tried = best[rising] + stride[rising] * (goal - best[rising])
             new_score, new_pull, new_ours = self.scores(theta, tried)
-            gain = new_score - score
-            better = gain > 0
-            best[better], score[better] = tried[better], new_score[better]
-            pull[better], ours[better] = new_pull[better], new_ours[better]
-            stride *= np.where(better, 1.4, 0.3)[:, None]
-            if np.abs(gain).max() < 0.01 / effort * (score.max() + 0.1 / (self.alpha * self.n)):
+            gain = new_score - score[rising]
+            better, moved = gain > 0, rising[gain > 0]
+            best[moved], score[moved], pull[moved], ours[moved] = (
+                v[better] for v in (tried, new_score, new_pull, new_ours)
+            )
+            stride[rising] *= np.where(better, 1.4, 0.3)[:, None]
+            stride = np.minimum(stride, 1) if self.regulariser.region else stride  # a longer one could leave Θ
+            # Go on with those that still move, and could yet matter.
+            size = score.max() + 0.1 / (self.alpha * self.n)
+            rising = rising[
+                (np.abs(gain) > 0.005 / effort * size)
+                & (score[rising] + 2 * left * np.abs(gain) > score.max() - size / 2)
+            ]
+            if not len(rising):
                 break
         order = np.argsort(-score, kind="stable")
         return score[order], best[order], ours[order]
@@ -116,9 +122,15 @@ class Game:
         step = tried - theta
         return tried, float(linear.max() + step @ h @ step + penalty(tried) - penalty(theta))
 
+    def _distinct(self, points: Array, theta: Array) -> Array:
+        """Without those that lie close to an earlier one, as seen from θ."""
+        inner = (points - theta) @ self.gram @ (points - theta).T
+        close = inner.diagonal() + inner.diagonal()[:, None] - 2 * inner < 0.05 * inner.diagonal()
+        return points.compress(np.triu(close, 1).sum(0) == 0, axis=0)
+
     def _seeds(self, theta: Array, rivals: Array, effort: int) -> Array:
         """The most promising step in each of the most promising directions."""
-        sample = self.rows.sample(3000)
+        sample = self.rows.sample(3000 if effort == 1 else 1500)
         white = whitener(self.gram)
         z, r = sample.x @ white, sample.residuals(theta)
         extreme = np.argsort(-np.abs(r) * np.sqrt(row_norms(z)), kind="stable")[:effort]
@@ -142,8 +154,8 @@ class Game:
         scores = np.concatenate([judge.scores(theta, batch)[0] for batch in batches]).reshape(len(steps), -1)
         chosen = np.argsort(-scores.max(1), kind="stable")[: 3 * effort]
         seeds: Array = theta + steps[chosen, scores[chosen].argmax(1)]
-        if judge is not self:
-            seeds = np.vstack([seeds[:effort], rivals[: 2 * effort]])
+        if judge is not self:  # passes are dear
+            seeds = self._distinct(np.vstack([rivals[:effort], seeds[:effort]]), theta)
         if self.regulariser.region:
             seeds = self.regulariser.at(0).step(self.gram, np.zeros_like(seeds), seeds)
         return seeds

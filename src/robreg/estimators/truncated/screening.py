@@ -90,10 +90,10 @@ def closed(design: Design, screen: Screen, residuals: Sequence[Array] = ()) -> S
 
 def _with_level_scales(design: Design, screen: Screen) -> Screen:
     """A level that is noisier than the others is no cluster of errors: measure its rows on a scale of its own."""
-    sample = design.sample()
+    sample = design.sample(4000)
     x = sample.x / sample.root[:, None]
-    low, high = x.min(0), x.max(0)
-    dummies = np.flatnonzero((np.minimum(x - low, high - x).max(0) <= 1e-9 * (high - low)) & (high > low))
+    low, high, some = x.min(0), x.max(0), x[:: len(x) // 200 + 1]
+    dummies = np.flatnonzero((np.minimum(some - low, high - some).max(0) <= 1e-9 * (high - low)) & (high > low))
     if not len(dummies) or not design.intercept or screen.scale <= design.tiny:
         return screen
     sizes = np.log(np.maximum(np.abs(screen.scaled(sample)), 0.2))
