@@ -29,7 +29,6 @@ class RobustRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         *,
         lam: float | str | None = None,
         penalty: str | None = None,
-        alpha: float | None = None,
         keep_all: bool = False,
         tau: float | None = None,
         constraint: str | list[str] | None = None,
@@ -42,7 +41,6 @@ class RobustRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.method = method
         self.lam = lam
         self.penalty = penalty
-        self.alpha = alpha
         self.keep_all = keep_all
         self.tau = tau
         self.constraint = constraint
@@ -70,7 +68,7 @@ class RobustRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             and self.method not in ("ridge", "lasso", "kernel-ridge")
         ):
             warnings.warn("Too few rows: the fit passes through them all, with the least norm. Set lam.", stacklevel=2)
-            options |= dict.fromkeys(("penalty", "alpha", "tau"), None) | {
+            options |= dict.fromkeys(("penalty", "tau"), None) | {
                 "method": "ridge",
                 "lam": 1e-4,
                 "keep_all": False,

@@ -8,7 +8,7 @@ import robreg
 from robreg.estimators.truncated.anchor import catoni_level
 from robreg.estimators.truncated.valley import cut, histogram
 
-GRID = np.array([[r * np.cos(a), r * np.sin(a)] for r in np.geomspace(1e-3, 20, 50) for a in np.arange(0, 6.28, 0.07)])
+GRID = np.array([[r * np.cos(a), r * np.sin(a)] for r in np.geomspace(1e-3, 20, 90) for a in np.arange(0, 6.28, 0.05)])
 
 
 def brute_value(t, x, y, alpha, lam=0, lowest_slope=-np.inf):
@@ -63,7 +63,7 @@ def test_the_default_nearly_solves_the_game_and_reports_its_value(n, noise):
     ],
 )
 def test_the_default_is_close_to_the_best_specialist(scenario, most):
-    samples = [draw(scenario, 600, 5, repetition) for repetition in range(15)]
+    samples = [draw(scenario, 600, 5, repetition) for repetition in range(40)]
     ours, *others = (
         np.mean([excess_risk(scenario, 5, theta(x, y, method=method)) for x, y in samples])
         for method in ("truncated", "ols", "huber", "mm")

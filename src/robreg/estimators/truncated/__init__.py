@@ -39,7 +39,7 @@ def _played(design: Design, alpha: float, regulariser: Regulariser, guide: Estim
     shares = np.array([0, 0.03, 0.15, 0.4, 0.7, 0.9, 1])[:, None]
     candidates = np.vstack([guide.theta + shares * (plain - guide.theta), rough])
     scale = max(guide.scale or 0, design.tiny)
-    for rows, precision in design.stages(0.01, 0.1):
+    for rows, precision in design.stages(0.02, 1):
         noise = min(scale**2, 1 / alpha) * design.p / rows.n
         game, tolerance = Game(rows, rows.n, rows.gram, alpha, regulariser), max(precision * noise, design.tiny**2)
         theta, value = game.minimise(candidates, tolerance, starts=len(candidates) if rows.rows <= 500 else 1)

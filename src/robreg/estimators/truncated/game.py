@@ -69,10 +69,8 @@ class Game:
             stride = np.minimum(stride, 1) if self.regulariser.region else stride  # a longer one could leave Θ
             # Go on with those that still move, and could yet matter.
             size = score.max() + 0.1 / (self.alpha * self.n)
-            rising = rising[
-                (np.abs(gain) > 0.005 / effort * size)
-                & (score[rising] + 2 * left * np.abs(gain) > score.max() - size / 2)
-            ]
+            hopeful = score[rising] + 2 * left * np.abs(gain) > score.max() - size / 2
+            rising = rising[(np.abs(gain) > 0.005 / effort**2 * size) & (hopeful | (self.rows.rows <= 500))]
             if not len(rising):
                 break
         order = np.argsort(-score, kind="stable")
@@ -90,19 +88,19 @@ class Game:
     def _descend(self, theta: Array, candidates: Array, tolerance: float) -> tuple[Array, float]:
         """Each step lowers the linearised scores of all the leading challengers at once, within a trust region."""
         score, challengers, pulls = self.challenge(theta, candidates, 4)
-        stiffness = 1.0
-        for _ in range(300):
+        stiffness, history = 1.0, [np.inf] * 12
+        for _ in range(500):
             tried, promised = self._balanced_step(theta, score, pulls, stiffness)
-            if (score[0] - promised < tolerance / stiffness and stiffness > 0.1) or score[0] < tolerance:
+            history.append(score[0])
+            flat = (score[0] - promised) * stiffness < tolerance / 30  # V can slope gently for a long way
+            if flat or score[0] < tolerance or abs(history[-12] - score[0]) < tolerance or stiffness > 1e4:
                 return theta, max(0.0, float(score[0]))
             played = self.challenge(tried, np.vstack([challengers, candidates]), 4)
             if played[0][0] < score[0]:
-                theta, (score, challengers, pulls), stiffness = tried, played, max(stiffness / 2, 0.11)
-            elif (stiffness := 3 * stiffness) < 1e4:
-                # The challengers that beat the step become known at θ too.
+                theta, (score, challengers, pulls), stiffness = tried, played, max(stiffness / 2, 0.02)
+            else:  # the challengers that beat the step become known at θ too
                 score, challengers, pulls = self.challenge(theta, np.vstack([challengers, played[1]]), 4)
-            else:
-                return theta, max(0.0, float(score[0]))
+                stiffness *= 3
         raise FitError("The game did not converge. Try a smaller --alpha, or leave it to the default.")
 
     def _balanced_step(self, theta: Array, score: Array, pulls: Array, stiffness: float) -> tuple[Array, float]:
@@ -125,11 +123,11 @@ class Game:
     def _distinct(self, points: Array, theta: Array) -> Array:
         """Without those that lie close to an earlier one, as seen from θ."""
         inner = (points - theta) @ self.gram @ (points - theta).T
-        close = inner.diagonal() + inner.diagonal()[:, None] - 2 * inner < 0.05 * inner.diagonal()
+        close = inner.diagonal() + inner.diagonal()[:, None] - 2 * inner <= 0.05 * inner.diagonal()
         return points.compress(np.triu(close, 1).sum(0) == 0, axis=0)
 
     def _seeds(self, theta: Array, rivals: Array, effort: int) -> Array:
-        """The most promising step in each of the most promising directions."""
+        """The most promising challengers along some rays from θ."""
         sample = self.rows.sample(3000 if effort == 1 else 1500)
         white = whitener(self.gram)
         z, r = sample.x @ white, sample.residuals(theta)
@@ -152,9 +150,13 @@ class Game:
         tried = theta + steps.reshape(-1, len(theta))
         batches = np.array_split(tried, len(tried) * len(sample.y) // 2**15 + 1)  # each within the cache
         scores = np.concatenate([judge.scores(theta, batch)[0] for batch in batches]).reshape(len(steps), -1)
-        chosen = np.argsort(-scores.max(1), kind="stable")[: 3 * effort]
-        seeds: Array = theta + steps[chosen, scores[chosen].argmax(1)]
-        if judge is not self:  # passes are dear
+        # Every peak along a ray is a seed, since the best of them may not have the best ascent.
+        padded = np.pad(scores, ((0, 0), (1, 1)), constant_values=-np.inf)
+        peaks = np.flatnonzero((scores >= padded[:, :-2]) & (scores >= padded[:, 2:]))
+        seeds: Array = tried[peaks[np.argsort(-scores.ravel()[peaks], kind="stable")]]
+        if judge is self:
+            seeds = self._distinct(seeds[: 30 * effort], theta)[: effort * (effort + 2)]
+        else:  # passes are dear
             seeds = self._distinct(np.vstack([rivals[:effort], seeds[:effort]]), theta)
         if self.regulariser.region:
             seeds = self.regulariser.at(0).step(self.gram, np.zeros_like(seeds), seeds)
