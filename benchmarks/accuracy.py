@@ -63,26 +63,23 @@ def geometric(values):
 
 
 def summarise(cells):
-    print(
-        "\n| Family | Cells | Ratio, typical | worst | Bound holds, mean | least | Slack | Intervals hold, mean | least |"
-    )
+    print("\n| Family | Cells | Ratio | Worst | Bound holds | Least | Slack | Intervals hold | Least |")
     print("| --- " * 9 + "|")
     for kind in dict.fromkeys(family(name) for name, _ in cells):
-        ratio, bound, slack, intervals = np.array(
-            [figures(k[0], r) for k, r in cells.items() if family(k[0]) == kind]
-        ).T
+        found = [figures(name, results) for (name, _), results in cells.items() if family(name) == kind]
+        ratio, bound, slack, intervals = np.array(found).T
         print(
-            f"| {kind} | {len(ratio)} | {geometric(ratio):.2f} | {ratio.max():.2f} | {bound.mean():.0%} | {bound.min():.0%} "
-            f"| {geometric(slack):.1f} | {intervals.mean():.0%} | {intervals.min():.0%} |"
+            f"| {kind} | {len(ratio)} | {geometric(ratio):.2f} | {ratio.max():.2f} | {bound.mean():.0%} "
+            f"| {bound.min():.0%} | {geometric(slack):.1f} | {intervals.mean():.0%} | {intervals.min():.0%} |"
         )
-    print()
-    for method in ("ols", *PENALISED):
-        found = [figures(k[0], r, method) for k, r in cells.items() if method in r and family(k[0]) != "corrupted"]
-        if found:
-            _, bound, slack, _ = np.array(found).T
-            print(
-                f"{method}, uncorrupted: bound holds {bound.mean():.0%}, least {bound.min():.0%}; slack {geometric(slack):.1f}"
-            )
+    uncorrupted = {name: results for (name, n), results in cells.items() if n == 1000 and not spoilt(name)}
+    for method in ("ols", *PENALISED) if uncorrupted else ():
+        _, bound, slack, _ = np.array([figures(name, results, method) for name, results in uncorrupted.items()]).T
+        print(f"{method}: bound holds {bound.mean():.0%}, least {bound.min():.0%}; slack {geometric(slack):.1f}")
+
+
+def spoilt(name):
+    return name in SCENARIOS and SCENARIOS[name].spoil is not None
 
 
 def plot(cells, path, n=1000):

@@ -51,7 +51,7 @@ def stream(folder, rows):
 
 
 def passes(folder, rows):
-    """Counts the sweeps over stored parts, and the bytes that a cluster would send back if the table were one partition."""
+    """Counts the sweeps over the stored parts, and the bytes that one partition on a cluster would send back."""
     log, sweep = [], LocalStore._map
 
     def logged(store, function):

@@ -1,4 +1,4 @@
-import time
+import contextlib
 
 import numpy as np
 import pytest
@@ -156,8 +156,6 @@ def test_random_formulas_give_a_result_or_a_clean_error():
         words = [word for _ in range(rng.integers(1, 4)) for word in (rng.choice([*"++*:-"]), rng.choice(atoms))][1:]
         for _ in range(rng.choice([0, 0, 1, 3])):
             words.insert(rng.integers(len(words) + 1), rng.choice(scraps))
-        try:
+        with contextlib.suppress(robreg.RobregError):
             fitted += fit(TABLE, formula="y ~ " + " ".join(words), method="ols")["n"] == 400
-        except robreg.RobregError:
-            pass
     assert fitted > 100

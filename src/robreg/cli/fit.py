@@ -69,6 +69,7 @@ def fit(
         option(
             "--constraint",
             help="nonneg, simplex, 'l2<=R', 'l1<=R', 'sup<=H', 'TERM>=a' or 'TERM<=b'. Repeatable.",
+            metavar="TEXT",
             panel=TUNING,
         ),
     ] = None,
@@ -128,7 +129,7 @@ def fit(
     }
     with (
         progress_bar(quiet),
-        fitting(data, **options, **shared, bounds=bounds or bool(report)) as (model, table, settled),
+        fitting(data, **options, **shared, bounds=bounds or bool(report and not by)) as (model, table, settled),
     ):
         picture = html = None
         if plot:

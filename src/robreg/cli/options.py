@@ -10,7 +10,7 @@ import typer
 F = TypeVar("F", bound=Callable[..., None])
 
 
-def option(*names: str, help: str, metavar: str | None = None, panel: str | None = None, **more: Any) -> Any:
+def option(*names: str, help: str, metavar: str = " ", panel: str | None = None, **more: Any) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel, show_default=False, **more)
 
 
@@ -39,7 +39,8 @@ def _columns(
     ] = None,
     exclude: Annotated[list[str] | None, option("--exclude", help="Columns to leave out.", metavar="COLS")] = None,
     formula: Annotated[
-        str | None, option("-f", "--formula", help="Such as 'y ~ a + log(b) + poly(c, 3) + cat(zip) + a:b'.")
+        str | None,
+        option("-f", "--formula", help="Such as 'y ~ a + log(b) + poly(c, 3) + cat(zip) + a:b'.", metavar="TEXT"),
     ] = None,
     no_intercept: Annotated[bool, option("--no-intercept", help="Fit through the origin.")] = False,
     weights: Annotated[str | None, option("--weights", help="A column of inverse variances.", metavar="COL")] = None,

@@ -27,7 +27,7 @@ def choose_lambda(design: Design, settings: Settings) -> tuple[Regulariser, Path
     Gram matrix, and every fit and score follows from those."""
     if settings.lam is not None:
         return settings.regulariser(design), None
-    count, seed, p = 10 if design.rows * design.p < 10**5 else 5, design.seed, design.p
+    count, seed, p = 10 if design.rows * design.p < 10**5 and design.p < 200 else 5, design.seed, design.p
     run = design.rows // 200 if design.rows > 50_000 else 0  # a large table is dealt out in runs, which need no copy
 
     def by_fold(block: Block) -> tuple[Array, Array, Array, Array]:

@@ -46,7 +46,7 @@ def descend(
     regulariser = regulariser or Regulariser.none(design.p)
     n, caution, fresh, safe, stalls, hessian = design.n, 0.02, True, False, 0, np.eye(design.p)
     start, last, last_scale, stride = theta, None, scale, np.inf  # where the last step began, and how long it was
-    for passes in range(MAX_PASSES):
+    for _ in range(MAX_PASSES):
         sums = design.reduce(_summing(loss, theta, scale, last, last_scale, caution if fresh else None))
         if last is not None:
             gain = sums.gain + n * float(regulariser.penalty(last) - regulariser.penalty(theta))

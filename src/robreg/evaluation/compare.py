@@ -92,7 +92,8 @@ def _held_out(rows: Rows, fold: Array, judge: Fitted, fits: Sequence[Sequence[Fi
     for k, by_method in enumerate(zip(*fits, strict=True)):
         part = rows.take(fold == k)
         found[3:, fold == k] = found[2, fold == k] - np.vstack([fit.predict(part) for fit in by_method])
-    return found.compress(np.isfinite(found.sum(0)), axis=1)
+    scored: Array = found[:, np.isfinite(found.sum(0))]
+    return scored
 
 
 def _ranked(held_out: Store[Array], names: list[str]) -> tuple[list[dict[str, Any]], float]:

@@ -1,6 +1,7 @@
 """--by: one fit for each group. A group that cannot be fitted stops no other."""
 
-from collections.abc import Iterable, Iterator
+import signal
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -73,14 +74,19 @@ def _members(rows: Rows, by: list[str], groups: frozenset[Group]) -> Rows:
 
 def _fit_all(
     parts: list[tuple[Group, Rows]], selection: Selection, options: Options
-) -> Iterable[tuple[Group, Fitted | Failure]]:
+) -> Iterator[tuple[Group, Fitted | Failure]]:
     """A small fit is mostly Python, so it takes processes, not threads, to use every core."""
     if len(parts) < MANY or CORES == 1:
-        return (outcome for part in parts for outcome in _fit_some([part], selection, options))
-    from joblib import Parallel, delayed
+        yield from (outcome for part in parts for outcome in _fit_some([part], selection, options))
+        return
+    from loky import ProcessPoolExecutor  # unlike the standard one, it needs no __main__ guard in users' scripts
 
-    tasks = (delayed(_fit_some)(parts[k : k + 25], selection, options) for k in range(0, len(parts), 25))
-    return (outcome for some in Parallel(CORES, return_as="generator", max_nbytes=None)(tasks) for outcome in some)
+    pool = ProcessPoolExecutor(CORES, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
+    try:
+        tasks = [pool.submit(_fit_some, parts[k : k + 25], selection, options) for k in range(0, len(parts), 25)]
+        yield from (outcome for task in tasks for outcome in task.result())
+    finally:
+        pool.shutdown(kill_workers=True)
 
 
 def _fit_some(

@@ -92,7 +92,7 @@ def _coefficients(
 
 
 def _identified(prepared: Prepared, estimate: Estimate) -> Array:
-    """False for a coefficient that the rows with any weight leave open, such as a level's when all its rows are errors."""
+    """False for a coefficient that no row with any weight bears on: a level's, when all its rows are errors."""
     matrix, white = prepared.to_user[0], whitener(estimate.gram)
     if white.shape[1] == len(white) or estimate.regulariser:
         return np.ones(len(matrix), bool)
@@ -129,7 +129,8 @@ def _warnings(
         yield f"No row with any weight bears on {listing(open_)}, so the estimate there is a guess."
     if slopes and np.abs(estimate.theta[design.intercept :]).max() <= 100 * design.tiny:
         cause = "the penalty is that strong" if regulariser.lam else "the response is mostly one value"
-        yield f"Every slope is zero, so the fit predicts a constant: {'a constraint holds them' if regulariser.region else cause}."
+        cause = "a constraint holds them" if regulariser.region else cause
+        yield f"Every slope is zero, so the fit predicts a constant: {cause}."
     if options.tau in (None, 0.5):
         yield from cautions.missed_total(seen, design.n, target, method)
     if estimate.weighting is None:

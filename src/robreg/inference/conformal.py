@@ -73,7 +73,7 @@ def _ends(ratio: Array, w: Array, tails: Array) -> Array:
     order = np.argsort(ratio)
     chance = np.cumsum(w[order]) - w[order] / 2
     chance = (chance * len(w) / w.sum() + 0.5) / (len(w) + 1)
-    return np.interp(np.array([tails, 1 - tails]), chance, ratio[order])
+    return np.asarray(np.interp(np.array([tails, 1 - tails]), chance, ratio[order]))
 
 
 def _log_spread(x: Array, w: Array, r: Array, tiny: float) -> Array:

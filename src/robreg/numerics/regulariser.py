@@ -32,7 +32,8 @@ class Regulariser:
     @property
     def curvature(self) -> Array:
         """The diagonal that an l2 penalty adds to a Gram matrix."""
-        return self.sizes * self.sizes * (0.0 if self.l1 else self.lam)
+        diagonal: Array = np.square(self.sizes) * (0.0 if self.l1 else self.lam)
+        return diagonal
 
     @property
     def cost(self) -> Array:

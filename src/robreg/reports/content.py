@@ -77,13 +77,8 @@ def coefficients(summary: Summary) -> Grid:
 def facts(summary: Summary) -> Iterator[tuple[str, str]]:
     bounds, truncation = summary.bounds, summary.truncation
     aside = truncation.set_aside_count if truncation else 0
-    if aside:
-        yield (
-            "Risk",
-            f"{number(summary.kept_risk)} (mean squared residual); {number(summary.empirical_risk)} with the rows set aside",
-        )
-    else:
-        yield "Risk", f"{number(summary.empirical_risk)} (mean squared residual)"
+    risk = f"{number(summary.kept_risk if aside else summary.empirical_risk)} (mean squared residual)"
+    yield "Risk", risk + f"; {number(summary.empirical_risk)} with the rows set aside" * bool(aside)
     yield "Noise", f"typical size {number(summary.scale, 3)}; {summary.standard_errors} standard errors"
     if summary.status == "exact_fit":
         yield "Exact fit", "the rows kept lie on the fit, with no noise"
@@ -93,7 +88,8 @@ def facts(summary: Summary) -> Iterator[tuple[str, str]]:
             aim = f"what {summary.method} aims at, which need not be the mean"
         yield (
             "Bound",
-            f"with {100 * bounds.confidence:g}% confidence, the excess risk is at most {number(bounds.excess_risk, 3)}: "
+            f"with {100 * bounds.confidence:g}% confidence, the excess risk is at most "
+            f"{number(bounds.excess_risk, 3)}: "
             f"predictions are within {number(sqrt(max(bounds.excess_risk, 0)), 3)} (root mean square) of {aim}",
         )
     if summary.lam:
@@ -148,7 +144,8 @@ def theory(bounds: Bounds) -> Iterator[Part]:
         rows.append(
             (
                 "Theorem 1",
-                f"{number(theorem.value)} in expectation, for ridge: {terms}, with {inputs}. {assuming(theorem.assumptions)}",
+                f"{number(theorem.value)} in expectation, for ridge: {terms}, with {inputs}. "
+                + assuming(theorem.assumptions),
             )
         )
         rows.append(("Lemma 2", f"E Tr[(Σ̂ + λ)⁻¹Σ] lies between {number(lemma.low)} and {number(lemma.high)}"))
@@ -191,7 +188,8 @@ def _of_groups(model: Model) -> Iterator[Part]:
     more += [counted(len(every) - len(terms), "more term")] * (len(every) > len(terms))
     yield f"--json has {', '.join([*more, 'the standard errors'])} and the bounds."
     if aside := [t.set_aside_count for fit in model.fits if (t := fit.summary.truncation) and t.set_aside_count]:
-        yield f"Set aside {counted(sum(aside), 'row')} in {counted(len(aside), 'group')}. If they are genuine, pass --keep-all."
+        where = f"{counted(sum(aside), 'row')} in {counted(len(aside), 'group')}"
+        yield f"Set aside {where}; --json gives their share of each total. If they are genuine, pass --keep-all."
 
 
 def label(outcome: Summary | Failure) -> str:

@@ -15,12 +15,13 @@ from robreg.reports import content
 from robreg.reports.content import Facts, Grid, Heading, Part, number
 from robreg.reports.figures import figures
 
+POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 60rem; margin: 2rem auto;
+body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 68rem; margin: 2rem auto;
        padding: 0 1rem; overflow-wrap: anywhere }
 h1 { font-size: 1.5rem } h2 { font-size: 1.1rem; margin-top: 2.2rem }
 .scroll { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .25rem .8rem; text-align: right; border-bottom: 1px solid #e3e3e3; white-space: nowrap }
+th, td { padding: .25rem .6rem; text-align: right; border-bottom: 1px solid #e3e3e3; white-space: nowrap }
 th:first-child, td:first-child { text-align: left; padding-left: 0 }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: .3rem 1.2rem } dt { font-weight: 600 } dd { margin: 0 }
 .warning { background: #fff6e0; border-left: 3px solid #d98200; padding: .5rem .8rem }
@@ -50,7 +51,7 @@ def page(model: Model, table: Table, options: Options) -> str:
         [
             '<!doctype html><html lang="en"><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">""",
+            f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">',
             f"<title>{_text(heading.text)}</title><style>{STYLE}</style><h1>{_text(heading.text)}</h1>",
             *(f'<p class="warning">{_text(text)}</p>' for text in content.beyond_the_facts(warnings)),
             *map(_html, [*body, *notes, Heading("Residuals")]),
@@ -95,8 +96,8 @@ def _in_words(summary: Summary) -> Iterator[str]:
     slopes = [c for c in summary.coefficients if c.term != "intercept" and c.std_error]
     clear = [c for c in slopes if (c.ci_low or 0) * (c.ci_high or 0) > 0]
     effects = [
-        f"{c.term if '=' in c.term else 'each unit more of ' + c.term} goes with {number(abs(c.estimate), 3)} "
-        f"{'more' if c.estimate > 0 else 'less'} {summary.target}{' than the reference level' * ('=' in c.term)}"
+        f"{summary.target} is {number(abs(c.estimate), 3)} {'higher' if c.estimate > 0 else 'lower'} "
+        + (f"for {c.term} than for the reference level" if "=" in c.term else f"for each unit of {c.term}")
         for c in sorted(clear, key=lambda c: -abs(c.estimate) / (c.std_error or 1))[:3]
         if not set(c.term) & set("^[:")
     ]

@@ -176,6 +176,12 @@ def _unread(text: pl.Series, numbers: pl.Series, column: Column, survey: Survey)
     positions = (numbers.is_null() & text.is_not_null()).arg_true()
     cells = text.gather(positions).str.strip_chars().str.to_lowercase()
     stray = ~cells.is_in(survey.reading.missing_marks)
+    if (
+        column.kind == "number"
+        and numbers.null_count() == len(numbers)
+        and cells.filter(stray).is_in(["true", "false"]).all()
+    ):
+        return numbers.scatter(positions.filter(stray), (cells.filter(stray) == "true").cast(pl.Float64)), []
     dash = stray & cells.str.contains(r"^\p{Sc}?\s*[-–—]\s*\p{Sc}?$") & (column.kind == "number")
     faults = []
     if (stray & ~dash).any():
