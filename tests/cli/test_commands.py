@@ -173,3 +173,31 @@ def test_long_work_shows_progress_only_on_a_terminal():
     ]
     assert "over the data" in on_a_terminal(*eager)
     assert subprocess.run(eager, capture_output=True).stderr == b""
+
+
+def test_a_folder_of_differing_files_is_scored_whole(model, write, tmp_path):
+    write("id,plan,x\n008,a,1.5\n009,a,40%\n010,a,2\n", "in/1.csv")
+    write("X;PLAN;note\n2;b;hello\n", "in/2.csv")
+    write("", "in/3.csv")
+    write('{"plan":"a","x":3,"note":{"k":1}}\n{"plan":"a","x\n{"Plan":"a","x":4}\n', "in/4.jsonl")
+    write("plan,x\na,1\n", "in/5.dat")
+    pl.DataFrame({"id": [7], "plan": ["a"], "x": [5]}).write_parquet(tmp_path / "in/0.parquet")
+    pl.DataFrame({"id": [11.0], "plan": ["a"], "x": [6]}).write_excel(tmp_path / "in/6.xlsx")
+    done = cli("predict", model, tmp_path / "in", "-o", tmp_path / "out.parquet")
+    found = pl.read_parquet(tmp_path / "out.parquet")
+    assert found["prediction"].round().to_list() == [10, 3, None, 4, 14, 6, None, 8, 12]
+    assert found["id"].drop_nulls().to_list() == ["7", "008", "009", "010", "11"]
+    assert found["note"].drop_nulls().to_list() == ["hello", '{"k": 1}']
+    assert all(words in done.stderr for words in ("3.csv", "5.dat", "4.jsonl, line 2", "'40%'"))
+
+
+def test_among_many_groups_the_broken_one_stands_out(tmp_path):
+    rng, sensor = np.random.default_rng(0), np.arange(2400) // 40
+    x = rng.uniform(0, 100, 2400)
+    y = x + rng.normal(0, np.where(sensor == 55, 30, 0.3))
+    x[2399] = -999
+    pl.DataFrame({"sensor": sensor, "x": x, "y": y}).write_csv(data := tmp_path / "data.csv")
+    done = cli("fit", data, "--by", "sensor", "-o", saved := tmp_path / "model.json")
+    assert done.stdout.splitlines()[6].startswith("55 ") and "usual group: 55" in done.stderr
+    assert robreg.outliers(robreg.load(saved), data, 1)["rows"][0]["group"] == {"sensor": "59"}
+    assert "far outside" in cli("predict", saved, data).stderr

@@ -115,3 +115,22 @@ def test_odd_little_tables_give_a_result_or_a_clean_error(method):
         fitted += 1
         assert np.isfinite(model.predict(table)).all()
     assert fitted > 20
+
+
+@pytest.mark.parametrize("method", ["truncated", "mm", "lts"])
+@pytest.mark.parametrize("others", [0, 20_000])
+def test_an_error_does_not_take_over_its_small_level(method, others):
+    level = np.r_[np.arange(125) % 25, np.full(others, 25)]
+    for seed in range(2 if others else 8):
+        x, y = problem(len(level), 1, seed)
+        truth = 1 + x[:, 0] + 5 * np.cos(level)
+        table = table_of(x, y + 5 * np.cos(level) + 1000 * (np.arange(len(y)) < 8), g=level)
+        model = robreg.fit(table, formula="y ~ x0 + cat(g)", method=method)
+        assert np.abs(model.predict(table) - truth).max() < 4
+
+
+def test_the_choice_of_lambda_does_not_depend_on_a_sort_by_the_response():
+    x, y = problem(100_000, 1)
+    y = np.exp(0.3 * y) * (np.arange(100_000) % 100 == 0)
+    order = np.argsort(y)
+    assert theta(x[order], y[order], method="ridge")[1] == pytest.approx(theta(x, y, method="ols")[1], rel=0.1)

@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 
 import robreg
 from robreg.estimators.truncated.anchor import catoni_level
-from robreg.estimators.truncated.valley import cut, histogram
+from robreg.estimators.truncated.valley import cuts, histogram
 
 GRID = np.array([[r * np.cos(a), r * np.sin(a)] for r in np.geomspace(1e-3, 20, 90) for a in np.arange(0, 6.28, 0.05)])
 
@@ -100,12 +100,43 @@ def test_real_skewed_tables_keep_their_total(name):
 def test_a_genuine_tail_has_no_valley_and_a_cluster_has(law):
     size = np.abs(getattr(np.random.default_rng(0), law)(*{"lognormal": (0, 2)}.get(law, (2,)), size=100_000)) * 1.0
     step = float(law == "poisson")
-    assert cut(histogram(size, np.ones(100_000)), 1e5, step) is None
+    assert cuts(histogram(size, np.ones(100_000)), 1e5, step) == []
     top, size[:500] = np.sort(size)[-10], 1e6
-    assert top < cut(histogram(size, np.ones(100_000)), 1e5, step) < 1e6
+    assert top < cuts(histogram(size, np.ones(100_000)), 1e5, step)[0] < 1e6
 
 
 def test_catoni_level_solves_its_equation():
     r = np.random.default_rng(0).standard_cauchy(200)
     tau = catoni_level(r, np.ones(200), r @ r, 4)
     assert np.minimum(r * r, tau * tau).sum() == pytest.approx(4 * tau * tau)
+
+
+RNG = np.random.default_rng(5)
+X, NOISE, UNIFORM = RNG.standard_normal(30_000), RNG.standard_normal(30_000), RNG.random(30_000)
+RARE = np.r_[1 + np.arange(200) // 10, np.zeros(29_800, int)]
+SPARSE = RNG.lognormal(size=30_000) * (UNIFORM < 0.1)
+GENUINE = {
+    "noisy rare levels": ({"x": X, "g": RARE.astype(str) + "th level", "y": X + NOISE * np.where(RARE, 30, 1)}, {}),
+    "a bend": ({"x": UNIFORM, "y": 100 * np.maximum(UNIFORM - 0.8, 0) + NOISE}, {}),
+    "a mostly zero predictor": ({"x": SPARSE, "y": 100 * SPARSE * RNG.gamma(4, 0.25, 30_000) + NOISE}, {}),
+    "weights that are sizes": ({"x": X, "w": np.where(UNIFORM < 0.1, 1000, 1), "y": X + NOISE}, {"weights": "w"}),
+}
+
+
+@pytest.mark.parametrize("name", GENUINE)
+@pytest.mark.parametrize("n", [2000, 30_000])
+def test_what_the_predictors_explain_is_no_error(name, n):
+    table, options = {column: values[:n] for column, values in GENUINE[name][0].items()}, GENUINE[name][1]
+    ours, plain = fit(table, **options), fit(table, method="ols", **options)
+    assert ours["truncation"]["set_aside_count"] <= 5
+    assert np.abs((column(ours) - column(plain)) / column(plain, "std_error")).max() < 3
+    assert np.median(column(ours, "std_error") / column(plain, "std_error")) > 0.6
+
+
+def test_with_few_rows_for_each_column_zeros_keep_their_mean_and_wild_predictors_are_screened():
+    x, y = problem(150, 70)
+    claims = table_of(x, np.exp(4 + NOISE[:150]) * (UNIFORM[:150] < 0.3))
+    assert robreg.fit(claims, lam="auto").predict(claims).sum() == pytest.approx(claims["y"].sum(), rel=0.1)
+    y, x[:3, 0] = 3 * x[:, 0] + NOISE[:150], 999
+    result = fit(table_of(x, y), lam="auto", penalty="l1")
+    assert sorted(result["truncation"]["set_aside"]) == [1, 2, 3] and column(result)[1] == pytest.approx(3, abs=0.5)

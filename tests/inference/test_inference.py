@@ -183,3 +183,13 @@ def test_a_fit_that_may_mislead_says_so(method, fault, word):
     )
     x[:12, 0] += 999 * (fault == "wild x")
     assert word in " ".join(fit(table_of(x, y), method=method)["warnings"])
+
+
+@pytest.mark.parametrize("method", ["truncated", "huber", "quantile"])
+def test_standard_errors_follow_a_noisy_group(method):
+    group, results = np.arange(1500) < 200, []
+    for seed in range(40):
+        x, noise = np.random.default_rng(seed).standard_normal((2, 1500))
+        results.append(fit({"g": group * 1.0, "x": x, "y": noise * np.where(group, 20, 1)}, method=method))
+    held = [abs(column(result)[1]) < 2 * column(result, "std_error")[1] for result in results]
+    assert np.mean(held) >= 0.85

@@ -87,7 +87,6 @@ SAME = {
     "twelve hours": text(date=lambda d: f"{d} 12:00 AM"),
     "decomposed accents": text(label=lambda s: unicodedata.normalize("NFD", s)),
     "row names": "\n".join(f"{k or ''},{line}" for k, line in enumerate(text().splitlines())),
-    "row names with no header": "\n".join(f"{k},{line}" if k else line for k, line in enumerate(text().splitlines())),
 }
 
 
@@ -172,7 +171,9 @@ REFUSED = {
     "no such day": (inserted("2024-02-30,EU,5,6"), "line 21, column 'day'.*not a date"),
     "open quote": (inserted('2024-01-01,"EU,5,6'), "line 21: a quoted cell"),
     "units row": (inserted("date,name,EUR,kg", 1), "line 2"),
-    "mixed currencies": ("x,y\n$1,2\n€2,3\n$4,4\n", "mixes units"),
+    "mixed currencies": ("x,y\n$1,2\n€2,3\n$4,4\n", "line 3, column 'x': '€2' is in another unit"),
+    "unquoted decimal commas": ("id,y\n1,12,5\n2,40,7\n", "line 2: 3 cells"),
+    "a JSON array": ('[{"x": 1, "y": 2}]', "JSON array"),
     "1.234": ("x;y\n1.234;2,5\n987;3,5\n2.500;4,25\n", r"line 2, column 'x': '1.234'.*--decimal"),
     "01/02": ("d,y\n01/02/2024,1\n03/04/2024,2\n05/06/2024,4\n", "line 2, column 'd'.*--date-order"),
     "numbers with units": ("x,y\n" + "".join(f"{k % 15}.5 kg,{k}\n" for k in range(90)), "not a number"),
@@ -189,7 +190,11 @@ REFUSED = {
 def test_what_cannot_be_read_is_named(write, form, options):
     content, message = REFUSED[form]
     with pytest.raises(robreg.DataError, match=message):
-        fit(write(content), method="ols", **options if content.startswith(HEADER) else {})
+        fit(
+            write(content, "data" if form == "a JSON array" else "data.csv"),
+            method="ols",
+            **options if content.startswith(HEADER) else {},
+        )
 
 
 def test_options_settle_what_is_ambiguous(write):

@@ -35,10 +35,8 @@ class Block(NamedTuple):
     def nbytes(self) -> int:
         return sum(column.nbytes for column in self)
 
-    def take(self, rows: Array | slice) -> "Block":
+    def take(self, rows: Array) -> "Block":
         """The rows with these positions, or where this mask is true."""
-        if isinstance(rows, slice):
-            return Block(*(column[rows] for column in self))
         index = np.flatnonzero(rows) if rows.dtype == bool else rows
         return Block(self.x.T.take(index, axis=1).T, *(column.take(index) for column in self[1:]))
 

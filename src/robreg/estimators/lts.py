@@ -10,7 +10,7 @@ from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.estimate import Estimate, Influence, Settings
 from robreg.estimators.reweighting import descend
-from robreg.estimators.starts import SEARCH_ROWS, search, trimmed_criterion
+from robreg.estimators.starts import SEARCH_ROWS, recentred, search, trimmed_criterion
 from robreg.estimators.weighting import Weighting
 from robreg.numerics.linalg import solve
 from robreg.numerics.losses import Trim
@@ -27,6 +27,7 @@ def lts(design: Design, settings: Settings) -> Estimate:
     objective = max(squares - (n - h) * edge**2, 0)
     scale = np.sqrt(objective / h / _kept_variance(h / n)) / _small_sample_factor(n, p, design.intercept)
     cut = max(CUT * scale, 100 * design.tiny)
+    raw = recentred(design, raw, cut / CUT)
 
     rows = design.view(lambda block: block.weighted(np.abs(block.residuals(raw)) <= cut))
     q, xy = rows.moments

@@ -8,7 +8,7 @@ from robreg.arrays import Array
 from robreg.design.design import Design
 from robreg.estimators.estimate import Estimate, Settings
 from robreg.estimators.reweighting import Descent, descend
-from robreg.estimators.starts import s_criterion, search
+from robreg.estimators.starts import recentred, s_criterion, search
 from robreg.numerics.losses import BREAKDOWN, Bisquare
 from robreg.numerics.scales import m_scale, m_scale_sums
 
@@ -16,6 +16,7 @@ from robreg.numerics.scales import m_scale, m_scale_sums
 def mm(design: Design, settings: Settings) -> Estimate:
     theta, scale, _ = s_estimate(design)
     if scale > design.tiny:
+        theta = recentred(design, theta, scale)
         theta = descend(design, Bisquare(), theta, scale, tolerance=1e-5 if design.is_small else 0.01).theta
     return Estimate.of_loss(design, Bisquare(), theta, scale, settings.regulariser(design))
 

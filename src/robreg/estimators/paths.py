@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -27,21 +26,13 @@ def choose_lambda(design: Design, settings: Settings) -> tuple[Regulariser, Path
     Gram matrix, and every fit and score follows from those."""
     if settings.lam is not None:
         return settings.regulariser(design), None
-    count, seed, p = 10 if design.rows * design.p < 10**5 and design.p < 200 else 5, design.seed, design.p
-    run = design.rows // 200 if design.rows > 50_000 else 0  # a large table is dealt out in runs, which need no copy
+    count, seed = 10 if design.rows * design.p < 10**5 and design.p < 200 else 5, design.seed
 
     def by_fold(block: Block) -> tuple[Array, Array, Array, Array]:
-        xx, xy, yy, n = np.zeros((count, p, p)), np.zeros((count, p)), np.zeros(count), np.zeros(count)
-        fold = folds(block.row // max(run, 1), seed, count)
-        if not run:
-            block, fold = block.take(order := np.argsort(fold, kind="stable")), fold[order]
-        for start, end in pairwise([*np.flatnonzero(np.diff(fold, prepend=-1)), len(fold)]):
-            part, k = block.take(slice(start, end)), fold[start]
-            weighted = part.w * part.y
-            xx[k] += gram(part.x, part.w)
-            xy[k] += weighted @ part.x
-            yy[k] += weighted @ part.y
-            n[k] += part.w.sum()
+        fold = folds(block.row, seed, count)
+        parts = (block.take(fold == k) for k in range(count))
+        sums = zip(*((*part.moments(), part.w @ np.square(part.y), part.w.sum()) for part in parts), strict=True)
+        xx, xy, yy, n = map(np.array, sums)
         return xx, xy, yy, n
 
     xx, xy, yy, n = design.reduce(by_fold)

@@ -14,10 +14,10 @@ from robreg.estimators.paths import robust_path
 from robreg.estimators.reweighting import descend
 from robreg.estimators.weighting import Weighting
 from robreg.numerics.interior import minimise_check_loss
-from robreg.numerics.linalg import gram, solve
+from robreg.numerics.linalg import gram
 from robreg.numerics.losses import Huber, check_loss
 from robreg.numerics.regulariser import Regulariser
-from robreg.numerics.scales import gaussian_quantile, quantiles, typical_size
+from robreg.numerics.scales import gaussian_quantile, log_spread_slopes, quantiles, typical_size
 
 MOST_CELLS = 4 * 10**6  # in a band; only heavy ties fill more
 
@@ -113,24 +113,33 @@ def _crossings(
 
 
 def _described(design: Design, tau: float, regulariser: Regulariser, theta: Array) -> Estimate:
-    """The curvature is Powell's kernel estimate of the density at the fit, with Hall and Sheather's bandwidth."""
+    """The curvature is Powell's kernel estimate of the density at the fit, with Hall and Sheather's bandwidth. The
+    kernel is wider where the noise is, and leans on an even density as far as its rows are few."""
     sample, n, z, tiny = design.sample(), design.n, gaussian_quantile(tau), 100 * design.tiny
     r = sample.residuals(theta)
-    share = (1.96**2 * 1.5 * np.exp(-z * z) / (2 * np.pi) / (2 * z * z + 1) / n) ** (1 / 3)
-    # The fit passes through at least p rows, which say nothing of the density.
-    share, through = min(share, tau, 1 - tau), sample.w @ (np.abs(r) <= tiny) / sample.w.sum()
-    through = min(through, 0.5)
-    width = max(_half_width(sample, theta, share + through / 2), tiny)
+    off = np.abs(r) > tiny  # the fit passes through at least p rows, which say nothing of the density
+    rest = sample.take(off | (off.sum() < len(r) / 2))
+    gamma = log_spread_slopes(rest.x, rest.w, rest.residuals(theta), tiny)
+    low, high = np.quantile(rest.x @ gamma, [0, 1])
+
+    def spread(block: Block) -> Array:
+        factor: Array = np.exp(np.clip(block.x @ gamma, low, high) - low)
+        return factor
+
+    share = min((1.96**2 * 1.5 * np.exp(-z * z) / (2 * np.pi) / (2 * z * z + 1) / n) ** (1 / 3), tau, 1 - tau)
+    share = min(max(2 * share, 5 / n), 1)
+    width = max(float(quantiles(np.abs(rest.residuals(theta)) / spread(rest), rest.w, np.array([share]))[0]), tiny)
+    even = 5 * design.p / (5 * design.p + share * n)
 
     def summarise(block: Block) -> tuple[Array, Array, Array]:
-        r = block.residuals(theta)
-        near = block.take(np.abs(r) <= width * (1 + 1e-9))
-        return gram(near.x, near.w), block.w @ check_loss(r, tau), block.w @ (np.abs(r) <= tiny)
+        r, widths = block.residuals(theta), width * spread(block)
+        on = np.abs(r) <= tiny
+        near = np.where(on, share, np.abs(r) <= widths * (1 + 1e-9))
+        density = (even * share + (1 - even) * near) / (2 * widths)
+        return gram(block.x, block.w * density), block.w @ check_loss(r, tau), block.w @ on
 
-    near, objective, on_fit = design.reduce(summarise)
-    # Take the rows that it passes through as spread evenly, and lean a little on an even density for rare levels.
-    even = np.trace(solve(design.gram, near / n)) / design.p * design.gram
-    hessian = (0.85 * near / n + 0.15 * even) * share / (share + through / 2) / (2 * width)
+    hessian, objective, on_fit = design.reduce(summarise)
+    hessian = hessian / n
 
     def scores(_: Block, r: Array) -> Array:
         return np.where(np.abs(r) <= tiny, np.sqrt(tau * (1 - tau)), tau - (r < 0))[None] / 2

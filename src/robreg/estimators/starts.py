@@ -7,8 +7,9 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
+from robreg.estimators.reweighting import descend
 from robreg.numerics.linalg import gram, jittered, row_norms, solve, whitener
-from robreg.numerics.losses import BREAKDOWN
+from robreg.numerics.losses import BREAKDOWN, Bisquare, Huber
 from robreg.numerics.scales import GAUSSIAN_MAD, m_scale, m_scale_sums, quantile, ranked
 
 SEARCH_ROWS = 1000
@@ -111,3 +112,36 @@ def _elemental_fits(sample: Block, base: Array, count: int, seed: int) -> Array:
     xt = x.transpose(0, 2, 1)
     fits: Array = base + solve(xt @ x + 1e-9 * gram(sample.x, sample.w) / chances[-1], xt @ r)[:, :, 0]
     return fits
+
+
+def dummy_columns(x: Array) -> Array:
+    """The positions of the columns that take two values."""
+    low, high, some = x.min(0), x.max(0), x[:: len(x) // 200 + 1]
+    likely = np.flatnonzero((np.minimum(some - low, high - some).max(0) <= 1e-9 * (high - low)) & (high > low))
+    gaps = np.minimum(x[:, likely] - low[likely], high[likely] - x[:, likely]).max(0)
+    dummies: Array = likely[gaps <= 1e-9 * (high - low)[likely]]
+    return dummies
+
+
+def recentred(design: Design, theta: Array, scale: float) -> Array:
+    """θ, with any small level that it left stranded, or sitting on an error, moved to the middle of its rows.
+
+    A robust scale barely notices one lost level. Dummies have no bad leverage, so a convex fit of them is safe.
+    """
+    sample = design.sample()
+    if not len(dummies := dummy_columns(sample.x / sample.root[:, None])):
+        return theta
+    columns, loss = np.r_[np.arange(design.intercept), dummies], Bisquare()
+    r, w = sample.residuals(theta), np.maximum(sample.w, 1)  # a rare level's rows count for little in a sample
+    rejected = (np.abs(r) > loss.k * scale) * w
+    marks = sample.x[:, dummies] / sample.root[:, None] > (sample.x[:, dummies] / sample.root[:, None]).mean(0)
+    levels = np.c_[marks, ~marks, ~marks.any(1)]
+    if not (rejected @ levels > 0.3 * (w @ levels)).any():
+        return theta
+    rows = design.holding(Block.of(sample.x[:, columns], r, w))
+    shift = descend(rows, Huber(), np.zeros(len(columns)), scale, tolerance=0.1).theta
+    moved = theta.copy()
+    moved[columns] += descend(rows, loss, shift, scale, tolerance=0.1).theta
+    stayed = descend(rows, loss, 0 * shift, scale, tolerance=0.1).theta
+    before, after = (w @ loss.rho(e / scale) for e in (r - sample.x[:, columns] @ stayed, sample.residuals(moved)))
+    return moved if after < before - 1 else theta

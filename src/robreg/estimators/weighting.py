@@ -39,6 +39,22 @@ class Box(Struct, frozen=True):
         return reach
 
 
+class Noise(Struct, frozen=True):
+    """How many times noisier than usual a row is, judged only by traits that a gross error does not change: its
+    levels, whether a mostly constant column departs from its usual value, and its weight."""
+
+    by_level: Array  # the logarithm is x·by_level, with zeros for the other columns
+    sparse: list[tuple[int, float, float]]  # a column, its usual value, and what a departure adds
+    by_weight: float
+
+    def of(self, block: Block) -> Array:
+        log = block.x @ self.by_level / block.root
+        for j, usual, effect in self.sparse:
+            log += effect * ~np.isclose(block.x[:, j] / block.root, usual, rtol=1e-9, atol=1e-12)
+        factor: Array = np.exp(np.clip(log + self.by_weight * np.log(block.root) if self.by_weight else log, 0, 30))
+        return factor
+
+
 class Screen(Struct, frozen=True):
     """Keeps the rows whose residuals from the fit θ lie between `low` and `high` scales."""
 
@@ -46,13 +62,12 @@ class Screen(Struct, frozen=True):
     scale: float
     low: float | None = None
     high: float | None = None
-    log_spread: Array | None = None  # a level's scale is `scale` times max(1, exp(x·log_spread))
+    noise: Noise | None = None
     masses: tuple[float, ...] = ()  # values of y so common that they are never errors
     box: Box | None = None
 
     def spread(self, block: Block) -> Array | float:
-        """How many times noisier than usual each row's level is."""
-        return 1.0 if self.log_spread is None else np.exp(np.clip(block.x @ self.log_spread / block.root, 0, 30))
+        return 1.0 if self.noise is None else self.noise.of(block)
 
     def scaled(self, block: Block) -> Array:
         return block.residuals(self.theta) / (self.scale * self.spread(block))

@@ -69,6 +69,7 @@ def compare(data: Any, methods: Names = None, folds: int = 5, **given: Any) -> d
         held_out = store.derive(lambda rows: [_held_out(rows, fold(rows), judge, survivors)])
         ranking, n = _ranked(held_out, list(fits))
     aside = judge.summary.truncation.set_aside_count if judge.summary.truncation else 0
+    unscored = round(judge.summary.n - aside - n) * (not roles.counts)
     best, advice = _recommendation(ranking, aside)
     return {
         "schema_version": SCHEMA_VERSION,
@@ -79,13 +80,14 @@ def compare(data: Any, methods: Names = None, folds: int = 5, **given: Any) -> d
         "methods": ranking + [{"method": name, "status": "failed", "reason": why} for name, why in failed.items()],
         "recommended": best,
         "recommendation": advice,
-        "notes": selection.notes,
+        "notes": selection.notes
+        + [f"Not scored, for a level that the other folds lack: {counted(unscored, 'row')}."] * (unscored > 0),
     }
 
 
 def _held_out(rows: Rows, fold: Array, judge: Fitted, fits: Sequence[Sequence[Fitted]]) -> Array:
     """For the rows that can be scored: their counts, roots of weights and responses, then each method's residuals."""
-    found = np.full((3 + len(fits), len(rows)), np.nan)
+    found: Array = np.full((3 + len(fits), len(rows)), np.nan)
     for at, block in judge.blocks(rows):
         found[:2, at] = np.where(judge.weighting.keeps(block), block.w, np.nan), block.root
     found[2] = judge.encoder.roles.target.values(rows)
@@ -99,8 +101,9 @@ def _held_out(rows: Rows, fold: Array, judge: Fitted, fits: Sequence[Sequence[Fi
 def _ranked(held_out: Store[Array], names: list[str]) -> tuple[list[dict[str, Any]], float]:
     def differences(part: Array) -> Array:
         """Of each method's loss from the first's."""
-        losses: Array = np.square(part[3:] * part[1])
-        return losses - losses[0]
+        losses = np.square(part[3:] * part[1])
+        gaps: Array = losses - losses[0]
+        return gaps
 
     def sizes(part: Array) -> tuple[Any, ...]:
         w, d = part[0], differences(part)

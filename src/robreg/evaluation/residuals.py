@@ -19,8 +19,10 @@ from robreg.numerics.linalg import row_norms, whitener
 from robreg.numerics.summaries import Top
 from robreg.tables.rows import Rows
 
-FIELDS = ("row", "actual", "prediction", "residual", "weight", "leverage", "outlier", "set_aside", "x")
-Points = dict[str, Array]  # by the names in FIELDS; x is the only predictor, if there is just one
+FIELDS = ("row", "actual", "prediction", "residual", "weight", "leverage", "outlier", "set_aside", "x", "fit")
+Points = dict[
+    str, Array
+]  # by the names in FIELDS; x is the only predictor, if there is just one, and fit is a position
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,13 @@ def residuals(model: Model, table: Table, worst: int, sample: int = 0) -> Residu
 
     white = {group: whitener(gram) for group, gram in store.reduce(grams).items()}
 
+    positions = {fit.group: k for k, fit in enumerate(model.fits)}
+
     def summarise(rows: Rows) -> tuple[Top, list[Array], int, int]:
         found = [np.zeros((len(FIELDS) + 1, 0))]
         for fit, index, block in blocks(rows):
             x = rows.numbers[only][index] if only else np.zeros(len(index))
-            found.append(np.array([*_judged(fit, block, white[fit.group]), x]))
+            found.append(np.array([*_judged(fit, block, white[fit.group]), x, 0 * x + positions[fit.group]]))
         badness, *points = np.hstack(found)
         drawn = draws(points[0], 0, 4) < rate
         return (
@@ -70,7 +74,7 @@ def residuals(model: Model, table: Table, worst: int, sample: int = 0) -> Residu
 
 
 def _judged(fit: Fitted, block: Block, white: Array) -> list[Array]:
-    """Each row's badness, then FIELDS but for x."""
+    """Each row's badness, then FIELDS but for the last two."""
     r, kept, weighting = block.residuals(fit.theta), fit.weighting.keeps(block), fit.weighting
     weight, actual = weighting.of(block, r) * kept, block.y / block.root + fit.encoder.coordinates.level
     size = np.abs(r) / max(weighting.scale, 1e-300)
@@ -86,11 +90,13 @@ def outliers(model: Model, data: Any, top: int | None = None, **reading: Any) ->
         raise UsageError("--top must be 1 or more.")
     with opened_for([model], data, reading) as table:
         found = residuals(model, table, top or LISTED)
-    rows = listed(found.worst, top or max(20, found.outliers))
+    rows = listed(model, found.worst, top or max(20, found.outliers))
     return {"schema_version": SCHEMA_VERSION, "n": found.rows, "count": found.outliers, "rows": rows}
 
 
-def listed(points: Points, most: int) -> list[dict[str, Any]]:
+def listed(model: Model, points: Points, most: int) -> list[dict[str, Any]]:
     kinds: dict[str, Any] = {"row": int, "outlier": bool, "set_aside": bool}
     count = min(most, len(points["row"]))
-    return [{name: kinds.get(name, finite)(points[name][i]) for name in FIELDS[:-1]} for i in range(count)]
+    rows = [{name: kinds.get(name, finite)(points[name][i]) for name in FIELDS[:-2]} for i in range(count)]
+    groups = (model.fits[int(k)].summary.group for k in points["fit"])
+    return [row | {"group": group} for row, group in zip(rows, groups, strict=False)] if model.by else rows

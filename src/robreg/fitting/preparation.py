@@ -30,6 +30,7 @@ class Prepared:
     design: Design
     encoder: Encoder
     census: Census
+    profile: Profile
     warnings: list[str]
 
     @property
@@ -80,16 +81,16 @@ def prepare(store: Store[Rows], height: int, selection: Selection, options: Opti
     warnings = look_alikes(profile)
     if options.method == "kernel-ridge":
         encoder = _with_kernel(encoder, design_of(encoder, keep=False), profile, options)
-        return Prepared(design_of(encoder, keep=census.rows <= 20_000), encoder, census, warnings)
+        return Prepared(design_of(encoder, keep=census.rows <= 20_000), encoder, census, profile, warnings)
     design = design_of(encoder, keep=True)
     if penalised:
-        return Prepared(design, encoder, census, warnings)
+        return Prepared(design, encoder, census, profile, warnings)
 
     coordinates, collinear = conditioned(design, coordinates)
     if len(coordinates.kept) <= features.intercept and formula.terms:
         raise DataError(f"No feature varies: {listing(features.names[features.intercept :])}.")
     if collinear and options.constraint:  # leaving a column out would change Θ
-        return Prepared(design, encoder, census, warnings)
+        return Prepared(design, encoder, census, profile, warnings)
     if coordinates is not encoder.coordinates:
         design = design_of(encoder := structs.replace(encoder, coordinates=coordinates), keep=True)
     if not METHODS[options.method].high_breakdown and condition(design.gram) > SAFE_CONDITION:
@@ -97,7 +98,7 @@ def prepare(store: Store[Rows], height: int, selection: Selection, options: Opti
         rotation = straightener(triangle(design), design.n, design.intercept)
         encoder = structs.replace(encoder, coordinates=coordinates.rotated(rotation))
         design = replace(design.view(lambda b: b._replace(x=transformed(b.x, rotation))), count=census.n)
-    return Prepared(design, encoder, census, warnings + _left_out(collinear, features.names))
+    return Prepared(design, encoder, census, profile, warnings + _left_out(collinear, features.names))
 
 
 def _check_size(census: Census, p: int, penalised: bool, target: str) -> None:

@@ -15,7 +15,7 @@ from robreg.features.variable import Profile, Variable
 from robreg.model.fitted import Roles
 from robreg.model.model import natural
 from robreg.numerics.summaries import Extent
-from robreg.tables.rows import Rows
+from robreg.tables.rows import Labels, Rows
 
 SAMPLE = 5000
 
@@ -26,7 +26,7 @@ class Census(NamedTuple):
     n: float  # rows, each as often as it counts
     weight: float  # the sum of their inverse variances
     extents: dict[str, Extent]
-    levels: dict[str, dict[str, None]]
+    levels: dict[str, dict[str, int]]  # the rows of each
     gaps: dict[str, int]  # missing cells, by column
     sample: list[Rows]
 
@@ -66,10 +66,7 @@ def take_census(store: Store[Rows], height: int, formula: Formula, roles: Roles,
             counts.sum(),
             float(counts @ rows.numbers[roles.weights]) if roles.weights else counts.sum(),
             {x.name: _extent(x, rows) for x in variables if x.column in rows.numbers},
-            {
-                name: _levels(name, [names[code] for code in np.flatnonzero(np.bincount(codes)).tolist()])
-                for name, (codes, names) in labels.items()
-            },
+            {name: _levels(name, column) for name, column in labels.items()},
             gaps,
             [rows if rate >= 1 else rows.take(draws(rows.row, seed, 3) < rate)],
         )
@@ -84,8 +81,9 @@ def take_census(store: Store[Rows], height: int, formula: Formula, roles: Roles,
 
 def profile_of(census: Census, seed: int) -> Profile:
     ranges = {name: (extent.low, extent.high) for name, extent in census.extents.items()}
-    levels = {name: list(_levels(name, list(seen))) for name, seen in census.levels.items()}
-    for seen in levels.values():
+    levels = {name: list(seen) for name, seen in census.levels.items()}
+    for name, seen in levels.items():
+        _check_levels(name, len(seen))
         seen.sort(key=natural if all(natural(level)[0] < np.inf for level in seen) else None)
     return Profile(Rows.join(census.sample), ranges, levels, seed)
 
@@ -121,7 +119,12 @@ def _extent(x: Variable, rows: Rows) -> Extent:
     return Extent.of(values)
 
 
-def _levels(name: str, levels: list[str]) -> dict[str, None]:
-    if len(levels) > limits.LEVELS:
+def _levels(name: str, labels: Labels) -> dict[str, int]:
+    counts = np.bincount(labels.codes)
+    _check_levels(name, np.count_nonzero(counts))
+    return {labels.names[code]: int(counts[code]) for code in np.flatnonzero(counts).tolist()}
+
+
+def _check_levels(name: str, count: int | np.integer) -> None:
+    if count > limits.LEVELS:
         raise DataError(f"{name} has more than {limits.LEVELS:,} levels, which is the limit. Use --exclude or --by.")
-    return dict.fromkeys(levels)

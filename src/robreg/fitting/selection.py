@@ -86,7 +86,7 @@ def select(table: Table, options: Options) -> Selection:
     _check_target(table, formula.target.column)
     roles = Roles(formula.target, weights, counts, cluster)
     percent = [
-        c.name for c in (*inputs, *role_columns(roles)) if c.kind == "number" and "%" in table.evidence[c.name].units
+        c.name for c in (*inputs, *role_columns(roles)) if c.kind == "number" and table.evidence[c.name].units["%"]
     ]
     notes += [f"Percentages in {listing(percent)} are read as fractions: 5% is 0.05."] * bool(percent)
     return Selection(formula, roles, by, inputs, list(dict.fromkeys(notes)))

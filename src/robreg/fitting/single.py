@@ -19,7 +19,7 @@ from robreg.fitting.preparation import Prepared, prepare
 from robreg.fitting.selection import Selection
 from robreg.fitting.summarising import summarise
 from robreg.inference.conformal import Calibration
-from robreg.inference.inspection import inspect
+from robreg.inference.inspection import SLIGHT, inspect
 from robreg.model.fitted import Encoder, Fitted
 from robreg.tables.rows import Rows
 
@@ -55,7 +55,24 @@ def fit_rows(
         calibration,
         summary,
     )
-    return _compact(fitted, estimate) if encoder.features.kernel else fitted
+    if encoder.features.kernel:
+        return _compact(fitted, estimate)
+    return (
+        _with_honest_ranges(fitted, prepared.profile.sample, prepared.census.rows) if summary.outliers.count else fitted
+    )
+
+
+def _with_honest_ranges(fitted: Fitted, sample: Rows, rows: int) -> Fitted:
+    """An outlier's −999 is no part of the range that the fit knows."""
+    features, block = fitted.encoder.features, fitted.encoder.block(sample)
+    heeded = (fitted.weighting.of(block, block.residuals(fitted.theta)) >= SLIGHT) & fitted.weighting.keeps(block)
+    ranges = dict(features.ranges)
+    for x in features.variables() if heeded.any() else ():
+        values, (low, high) = x.values(sample)[heeded], ranges[x.name]
+        unseen = 2 * np.ptp(values) * (len(sample) < rows)
+        ranges[x.name] = max(low, float(values.min() - unseen)), min(high, float(values.max() + unseen))
+    encoder = structs.replace(fitted.encoder, features=structs.replace(features, ranges=ranges))
+    return structs.replace(fitted, encoder=encoder)
 
 
 def _settings(prepared: Prepared, options: Options, law: Store[Rows] | None) -> Settings:

@@ -9,6 +9,7 @@ from robreg.arrays import Array
 from robreg.errors import counted, listing
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.kernel_ridge import EXACT_ROWS
+from robreg.features.bases import Levels
 from robreg.fitting.constraints import Constraints
 from robreg.fitting.methods import METHODS
 from robreg.fitting.options import Options
@@ -27,6 +28,7 @@ def summarise(
 ) -> Summary:
     sums, census, regulariser = seen.sums, prepared.census, estimate.regulariser
     kernel, clusters = prepared.encoder.features.kernel, seen.covariance.clusters
+    terms = [] if kernel else prepared.encoder.features.terms
     coefficients = _coefficients(prepared, constraints, estimate, seen, options.confidence)
     rms = float(np.sqrt(sums.kept_squares / max(estimate.rows.n - seen.dimension, 1)))
     summary = Summary(
@@ -38,6 +40,9 @@ def summarise(
         lam=float(regulariser.lam),
         penalty=("l1" if regulariser.l1 else "l2") if regulariser.lam else None,
         coefficients=coefficients,
+        reference_levels={
+            b.x.name: b.levels[0] for term in terms for f in term if isinstance(b := f.basis, Levels) and f.skip
+        },
         standard_errors=f"clustered ({counted(clusters, 'cluster')})" if clusters else options.se or "robust",
         empirical_risk=float(sums.squares / census.n),
         kept_risk=float(sums.kept_squares / estimate.rows.n),
@@ -49,6 +54,9 @@ def summarise(
         warnings=[*prepared.warnings, *_warnings(prepared, options, estimate, seen, coefficients)],
         notes=[f"Left out {counted(census.dropped, 'row')}{_why(gaps_of(census))}."] * bool(census.dropped),
     )
+    counts = census.levels.items()
+    if lonely := [f"{name}={level}" for name, levels in counts for level, count in levels.items() if count == 1]:
+        summary.notes.append(f"Only one row has {listing(lonely, 5)}, so that row alone sets its coefficient.")
     if estimate.alpha is not None:
         aside, share = sums.set_aside, cautions.share_of_total(seen)
         summary.truncation = Truncation(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from robreg.design.design import Design
-from robreg.errors import counted, listing
+from robreg.errors import counted, listing, number
 from robreg.estimators.weighting import Box
 from robreg.inference.inspection import Inspection, Tally
 
@@ -50,7 +50,8 @@ def missed_total(seen: Inspection, n: float, target: str, method: str) -> Iterat
         cause = "Look at the worst rows with `robreg outliers`" + (
             ", or pass --keep-all." * (method == "truncated") or "."
         )
-    yield f"The fitted values sum to {fitted:,.6g}{share}, against a total of {sums.response:,.6g} in {target}. {cause}"
+    against = f"against a total of {number(sums.response, 5)} in {target}"
+    yield f"The fitted values sum to {number(fitted, 5)}{share}, {against}. {cause}"
 
 
 def dominated(seen: Inspection) -> Iterator[str]:

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.numerics.linalg import row_norms, whitener
-from robreg.numerics.scales import quantiles, typical_size
+from robreg.numerics.linalg import row_norms
+from robreg.numerics.scales import log_spread_slopes, quantiles
 
 TAILS = np.array([0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5])
 ROWS_PER_BAND = 250
@@ -34,7 +34,7 @@ class Calibration(Struct, frozen=True):
         x, w = sample.x / sample.root[:, None], sample.w
         r = sample.residuals(theta) / sample.root
         r /= 1 - leverage[usable] if usable.any() else 1
-        gamma = _log_spread(x, w, r, tiny)
+        gamma = log_spread_slopes(x, w, r, tiny)
         fitted, log_spread = x @ theta, x @ gamma
         ratio = r * np.exp(log_spread.min() - log_spread)
 
@@ -74,16 +74,3 @@ def _ends(ratio: Array, w: Array, tails: Array) -> Array:
     chance = np.cumsum(w[order]) - w[order] / 2
     chance = (chance * len(w) / w.sum() + 0.5) / (len(w) + 1)
     return np.asarray(np.interp(np.array([tails, 1 - tails]), chance, ratio[order]))
-
-
-def _log_spread(x: Array, w: Array, r: Array, tiny: float) -> Array:
-    """Regresses log |r| on x, and shrinks the slopes by James and Stein's factor."""
-    m, size = w.sum(), max(typical_size(r, w), tiny)
-    logs = np.log(np.clip(np.abs(r) / size, 0.1, 100))
-    mean = w @ x / m
-    white = whitener((x.T * w) @ x / m - np.outer(mean, mean) + np.diag(1e-9 * mean**2))
-    logs -= w @ logs / m
-    slopes = (w * logs) @ x @ white / m
-    noise = (w @ np.square(logs) / m - slopes @ slopes) * (len(slopes) + 2) / max(len(w) - len(slopes), 1)
-    gamma: Array = white @ slopes * max(0, 1 - 1.5 * noise / (slopes @ slopes + 1e-300)) * (len(w) > 5 * len(slopes))
-    return gamma

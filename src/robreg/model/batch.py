@@ -15,7 +15,8 @@ from robreg.model.fitted import Fitted
 from robreg.model.model import Model
 from robreg.numerics.summaries import merge
 from robreg.progress import watch
-from robreg.tables.chunk import Chunk, Purpose, Reading, folded, match_name
+from robreg.tables.chunk import Chunk, Purpose, Reading, match_name
+from robreg.tables.merging import common_schema, conformed
 from robreg.tables.numbers import is_plain, plain_numbers
 from robreg.tables.rows import Fault, Rows, refuse, typed
 from robreg.tables.sources import pieces_of
@@ -43,6 +44,7 @@ class Batch:
     _findings: Findings = field(default_factory=dict)
     _complaints: dict[tuple[str | None, str], _Complaint] = field(default_factory=dict)
     _cautions: dict[tuple[str | None, str], _Complaint] = field(default_factory=dict)
+    _notes: list[str] = field(default_factory=list)
     _unbounded: int = 0
 
     def __post_init__(self) -> None:
@@ -56,30 +58,26 @@ class Batch:
         for chunk in watch(chunks, "predicting"):
             with single_threaded_blas():
                 predictions = self._predict(chunk)
+            self._notes += chunk.notes
             yield chunk, predictions
 
     def frames(self, data: Any, name: str) -> Iterator[pl.DataFrame]:
         """The input's rows with the new columns."""
         added = [name, *(("lower", "upper") if name == "prediction" else (f"{name}_lower", f"{name}_upper"))]
-        columns: list[str] = []
+        schema = common_schema(pieces_of(data), self.reading)
         for chunk, predictions in self.run(data):
-            frame, columns = chunk.frame, columns or chunk.frame.columns
-            for taken in {*added[: len(predictions)]} & {*frame.columns}:
-                raise UsageError(f"{chunk.source} already has a column '{taken}'. Choose another name with --name.")
-            if frame.columns != columns:
-                if extra := [column for column in frame.columns if folded(column) not in map(folded, columns)]:
-                    raise DataError(f"{chunk.place(0)} has columns that the rows before it lack: {listing(extra)}.")
-                frame = pl.DataFrame([replace(chunk, sparse=True).column(column).alias(column) for column in columns])
+            schema = schema or dict(chunk.frame.schema)
+            for taken in {*added[: len(predictions)]} & schema.keys():
+                raise UsageError(f"The input already has a column '{taken}'. Choose another name with --name.")
+            frame = conformed(chunk, schema)
             yield frame.with_columns(
                 pl.Series(n, v, nan_to_null=True) for n, v in zip(added, predictions, strict=False)
             )
 
     def warnings(self) -> list[str]:
-        found = [f"{c.example} ({counted(c.count, 'row')} like it)." for c in self._cautions.values()]
+        found = self._notes + [f"{c.example} ({counted(c.count, 'row')} like it)." for c in self._cautions.values()]
         if self._unbounded:
-            found.append(
-                f"{counted(self._unbounded, 'row')} have no interval: the fit had too few rows for that level."
-            )
+            found.append(f"No interval for {counted(self._unbounded, 'row')}: the fit had too few rows for that level.")
         if self.empty:
             causes = (
                 f"{c.example}{f'; {c.count:,} such rows' * (c.count > 1)}"
@@ -173,9 +171,9 @@ def _out_of_range(model: Model, rows: Rows, predicted: Array) -> Iterator[Fault]
     """Values beyond the training range by more than its width; under a local basis, beyond it at all."""
     for fit, index, part in _fits(model, rows):
         features = fit.encoder.features
-        local = {basis.x for basis in features.bases() if isinstance(basis, LOCAL)}
+        local = {basis.x: (basis.low, basis.high) for basis in features.bases() if isinstance(basis, LOCAL)}
         for x in features.variables():
-            (low, high), values = features.ranges[x.name], x.values(part)
+            (low, high), values = local.get(x, features.ranges[x.name]), x.values(part)
             margin = 0 if x in local else high - low
             if len(beyond := index[((values < low - margin) | (values > high + margin)) & predicted[index]]):
                 where = "outside" if x in local else "far outside"

@@ -74,7 +74,10 @@ class Fitted(Struct, frozen=True):
                 parts.append(np.where(np.isfinite(phi.sum(1)), slopes @ phi.T, np.nan))
         fitted, *log_spread = np.hstack(parts)
         offsets = self.calibration.offsets(fitted, log_spread[0], level) if level else ()
-        return np.array([fitted + offset + coordinates.level for offset in (0, *offsets)])
+        found = np.array([fitted + offset + coordinates.level for offset in (0, *offsets)])
+        if level and self.encoder.features.ranges[self.encoder.roles.target.name][0] >= 0:  # a cost is never negative
+            found[1:] = np.maximum(found[1:], np.minimum(found[0], 0))
+        return found
 
     def blocks(self, rows: Rows) -> Iterator[tuple[Array, Block]]:
         """The rows that have a response and a prediction: their positions, and their block."""

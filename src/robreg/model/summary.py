@@ -63,6 +63,7 @@ class Summary(Struct, kw_only=True):
     tau: float | UnsetType = UNSET
     weights: list[float] | UnsetType = UNSET  # of an aggregate's models
     coefficients: list[Coefficient]
+    reference_levels: dict[str, str]
     standard_errors: str
     empirical_risk: float
     kept_risk: float  # the same over the rows not set aside, at their weights

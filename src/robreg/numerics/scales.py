@@ -6,6 +6,7 @@ from statistics import NormalDist
 import numpy as np
 
 from robreg.arrays import Array
+from robreg.numerics.linalg import whitener
 from robreg.numerics.losses import BREAKDOWN
 
 GAUSSIAN_MAD = 0.6745
@@ -60,3 +61,17 @@ def m_scale(sums: Callable[[Array], Array], guess: Array, freedom: float, floor:
         if np.abs(scale / before - 1).max() < tolerance:
             break
     return scale
+
+
+def log_spread_slopes(x: Array, w: Array, r: Array, tiny: float) -> Array:
+    """γ such that the noise's size is about proportional to exp(x·γ): log |r| regressed on x, and shrunk by James
+    and Stein's factor."""
+    m, size = w.sum(), max(typical_size(r, w), tiny)
+    logs = np.log(np.clip(np.abs(r) / size, 0.1, 100))
+    mean = w @ x / m
+    white = whitener((x.T * w) @ x / m - np.outer(mean, mean) + np.diag(1e-9 * mean**2))
+    logs -= w @ logs / m
+    slopes = (w * logs) @ x @ white / m
+    noise = (w @ np.square(logs) / m - slopes @ slopes) * (len(slopes) + 2) / max(m - len(slopes), 1)
+    gamma: Array = white @ slopes * max(0, 1 - 1.5 * noise / (slopes @ slopes + 1e-300)) * (m > 5 * len(slopes))
+    return gamma

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import sqrt
+from math import inf, sqrt
+from statistics import median
 from typing import Any
 
-from robreg.errors import counted, listing
+from robreg.errors import counted, listing, number
 from robreg.inference.theory import Assumption, Bounds
 from robreg.model.model import Model
 from robreg.model.summary import Failure, Summary
-
-MOST_GROUPS = 50
 
 
 @dataclass(frozen=True)
@@ -36,19 +35,13 @@ class Facts:
 Part = Heading | Grid | Facts | str
 
 
-def number(value: float | None, digits: int = 4) -> str:
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e12 else f"{value + 0.0:.{digits}g}"
-
-
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{100 * share:.3g}%" if abs(share) < 9.9 else f"{share:,.0%}"
 
 
-def of_model(model: Model) -> list[Part]:
+def of_model(model: Model, most_groups: int = 50) -> list[Part]:
     if model.by:
-        return list(_of_groups(model))
+        return list(_of_groups(model, most_groups))
     summary = model.fits[0].summary
     parts: list[Part] = [Heading(title(summary))]
     parts += [coefficients(summary)] if summary.coefficients else []
@@ -77,6 +70,8 @@ def coefficients(summary: Summary) -> Grid:
 def facts(summary: Summary) -> Iterator[tuple[str, str]]:
     bounds, truncation = summary.bounds, summary.truncation
     aside = truncation.set_aside_count if truncation else 0
+    if summary.reference_levels:
+        yield "Reference", listing(f"{name}={level}" for name, level in summary.reference_levels.items())
     risk = f"{number(summary.kept_risk if aside else summary.empirical_risk)} (mean squared residual)"
     yield "Risk", risk + f"; {number(summary.empirical_risk)} with the rows set aside" * bool(aside)
     yield "Noise", f"typical size {number(summary.scale, 3)}; {summary.standard_errors} standard errors"
@@ -103,7 +98,7 @@ def facts(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "Constraints", f"active: {listing(summary.active_constraints)}. Standard errors take that as given"
     if truncation and aside:
         share = f", with {percent(truncation.set_aside_share)} of the total of {summary.target}"
-        yield "Set aside", f"{_rows(aside, truncation.set_aside)}{share}. If they are genuine, pass --keep-all"
+        yield "Set aside", f"{_rows(aside, truncation.set_aside)}{share}. If genuine, pass --keep-all"
     elif truncation:
         yield "Set aside", "no rows"
     if summary.outliers.count > aside:
@@ -165,7 +160,7 @@ def theory(bounds: Bounds) -> Iterator[Part]:
     yield Facts(rows)
 
 
-def _of_groups(model: Model) -> Iterator[Part]:
+def _of_groups(model: Model, most: int) -> Iterator[Part]:
     first, outcomes = model.fits[0].summary, model.outcomes
     failed = f", {len(model.failures):,} failed" if model.failures else ""
     yield Heading(
@@ -173,7 +168,10 @@ def _of_groups(model: Model) -> Iterator[Part]:
     )
     every = list(dict.fromkeys(c.term for fit in model.fits for c in fit.summary.coefficients))
     terms, rows = every[:4], []
-    for outcome in outcomes[:MOST_GROUPS]:
+    if len(outcomes) > 50:
+        yield "The noisiest groups come first, after any that failed."
+        outcomes.sort(key=lambda outcome: -getattr(outcome, "scale", inf))
+    for outcome in outcomes[:most]:
         row = [label(outcome), f"{outcome.n:,}", "failed"]
         if isinstance(outcome, Summary):
             estimates = {c.term: c.estimate for c in outcome.coefficients}
@@ -184,7 +182,7 @@ def _of_groups(model: Model) -> Iterator[Part]:
             ]
         rows.append(row)
     yield Grid([", ".join(model.by), "rows", *terms, "noise", "outliers"], rows)
-    more = [counted(len(outcomes) - MOST_GROUPS, "more group")] * (len(outcomes) > MOST_GROUPS)
+    more = [counted(len(outcomes) - most, "more group")] * (len(outcomes) > most)
     more += [counted(len(every) - len(terms), "more term")] * (len(every) > len(terms))
     yield f"--json has {', '.join([*more, 'the standard errors'])} and the bounds."
     if aside := [t.set_aside_count for fit in model.fits if (t := fit.summary.truncation) and t.set_aside_count]:
@@ -202,8 +200,15 @@ def remarks(model: Model) -> tuple[list[str], list[str]]:
         return model.fits[0].summary.notes, model.fits[0].summary.warnings
     dropped = sum(fit.summary.rows_dropped for fit in model.fits)
     warnings = [f"Group {label(failure)} failed. {failure.reason}" for failure in model.failures]
+    usual = median(fit.summary.scale for fit in model.fits)
+    if usual and (noisy := [label(fit.summary) for fit in model.fits if fit.summary.scale > 10 * usual]):
+        warnings.insert(0, f"Over ten times as noisy as the usual group: {listing(noisy)}.")
+    # What follows from the rows set aside is told once, for all the groups.
     warnings += [
-        f"Group {label(fit.summary)}: {text}" for fit in model.fits for text in beyond_the_facts(fit.summary.warnings)
+        f"Group {label(fit.summary)}: {text}"
+        for fit in model.fits
+        for text in fit.summary.warnings
+        if "set aside" not in text.lower()
     ]
     more = [f"--json lists {counted(len(warnings) - 8, 'more warning')}."] * (len(warnings) > 8)
     return model.notes + [f"Left out {counted(dropped, 'incomplete row')}."] * bool(dropped), warnings[:8] + more
@@ -236,9 +241,19 @@ def worst_rows(rows: Sequence[Mapping[str, Any]]) -> Grid:
     def line(row: Mapping[str, Any]) -> list[str]:
         verdict = "set aside" if row["set_aside"] else "outlier" if row["outlier"] else ""
         sizes = (number(row[name]) for name in ("actual", "prediction", "residual"))
-        return [str(row["row"]), *sizes, f"{row['weight']:.2f}", number(row["leverage"], 2), verdict]
+        return [
+            str(row["row"]),
+            *row.get("group", {}).values(),
+            *sizes,
+            f"{row['weight']:.2f}",
+            number(row["leverage"], 2),
+            verdict,
+        ]
 
-    return Grid(["row", "actual", "prediction", "residual", "weight", "leverage", ""], [line(row) for row in rows])
+    return Grid(
+        ["row", *rows[0].get("group", ()), "actual", "prediction", "residual", "weight", "leverage", ""],
+        [line(row) for row in rows],
+    )
 
 
 def of_comparison(found: Mapping[str, Any]) -> list[Part]:

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from html import escape
 
 from robreg.design.loading import Table
-from robreg.errors import RobregError, printable
+from robreg.errors import RobregError, number, printable
 from robreg.evaluation.residuals import listed, residuals
 from robreg.fitting.fit import fit_table
 from robreg.fitting.options import Options
 from robreg.model.model import Model
 from robreg.model.summary import Summary
 from robreg.reports import content
-from robreg.reports.content import Facts, Grid, Heading, Part, number
+from robreg.reports.content import Facts, Grid, Heading, Part
 from robreg.reports.figures import figures
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -34,7 +34,9 @@ def page(model: Model, table: Table, options: Options) -> str:
     """About a model that was just fitted to `table` with `options`."""
     found = residuals(model, table, worst=300, sample=4000)
     summary, (notes, warnings) = model.fits[0].summary, content.remarks(model)
-    heading, *body = content.of_model(model) if model.by else _single(summary, _least_squares(table, options))
+    heading, *body = (
+        content.of_model(model, most_groups=2000) if model.by else _single(summary, _least_squares(table, options))
+    )
     assert isinstance(heading, Heading)
     drawn = "".join(
         f'<figure><img alt="{escape(caption)}" src="data:image/svg+xml;base64,{b64encode(svg).decode()}">'
@@ -45,7 +47,7 @@ def page(model: Model, table: Table, options: Options) -> str:
     ending: list[Part] = [f"The figures show {shown:,} rows drawn at random, and the worst outliers."] * (
         shown < found.rows
     )
-    ending += [Heading("The rows that fit worst"), content.worst_rows(listed(found.worst, 15))]
+    ending += [Heading("The rows that fit worst"), content.worst_rows(listed(model, found.worst, 15))]
     ending += [] if model.by else content.theory(summary.bounds)
     return "\n".join(
         [

@@ -7,10 +7,9 @@ import plotille
 
 from robreg.arrays import Array
 from robreg.design.loading import Table
-from robreg.errors import printable
+from robreg.errors import number, printable
 from robreg.evaluation.residuals import Points, Residuals, residuals
 from robreg.model.model import Model
-from robreg.reports.content import number
 
 HEIGHT, MARGIN = 18, 11
 

@@ -76,11 +76,6 @@ def find_header(rows: Sequence[Sequence[str]], source: str, reading: Reading) ->
             f"Pass --no-header, or --skip-rows {at} if those are the columns' names."
         )
     below = [row for row, count in zip(rows[at + 1 :], filled[at + 1 :], strict=True) if count]
-    longer = len(cells) > 1 and all(len(row) == len(cells) + 1 and row[-1].strip() for row in below)
-    names = [row[0] for row in below]
-    numbered = names == [str(i + 1) for i in range(len(names))]
-    if longer and names and (numbered or (len(set(names)) == len(names) and not any(map(_is_number, names)))):
-        cells.insert(0, "")  # R leaves the row names out of the header
     while len(cells) > 1 and not cells[-1].strip() and all(len(row) < len(cells) for row in below):
         cells.pop()
     return at + 1, column_names(cells, source)

@@ -55,13 +55,18 @@ def dissect(text: pl.Series) -> pl.DataFrame:
     return frame.with_columns(digits.str.contains(_written_with(mark)).alias(mark) for mark in ".,")
 
 
-def to_numbers(text: pl.Series, decimal: str) -> pl.Series:
-    """Null where the text is no number. A percentage is a hundredth, as it is in the spreadsheet that wrote it."""
-    if decimal == ".":
+def to_numbers(text: pl.Series, decimal: str, units: Sequence[str]) -> pl.Series:
+    """Null where the text is no number in these units.
+
+    A percentage is a hundredth, as it is in the spreadsheet that wrote it.
+    """
+    if decimal == "." and "" in units:
         numbers = text.cast(pl.Float64, strict=False)
         if numbers.null_count() == text.null_count():
             return numbers
     parts = dissect(text)
     bare = parts["digits"].str.replace_all("," if decimal == "." else ".", "", literal=True).str.replace(",", ".")
-    value = pl.when(parts[decimal]).then(bare.cast(pl.Float64, strict=False))
+    value = pl.when(parts[decimal] & (parts["unit"].is_in(units) | (bare == "0"))).then(
+        bare.cast(pl.Float64, strict=False)
+    )
     return pl.select(pl.when(parts["unit"] == "%").then(value / 100).otherwise(value)).to_series()

@@ -13,7 +13,7 @@ from robreg.arrays import Array
 from robreg.errors import DataError
 from robreg.tables.chunk import Chunk
 from robreg.tables.dates import to_days
-from robreg.tables.numbers import to_numbers
+from robreg.tables.numbers import dissect, to_numbers
 from robreg.tables.survey import Survey
 
 MISSING = "a missing value"
@@ -108,7 +108,8 @@ class Fault(NamedTuple):
 
 def ragged_rows(chunk: Chunk) -> list[Fault]:
     advice = "Check for an unquoted separator, a note below the table, or a wrong --separator."
-    return [Fault(None, "the wrong number of cells", np.array(list(chunk.ragged)), advice)] if chunk.ragged else []
+    advice = "" if chunk.sparse else advice
+    return [Fault(None, "a malformed row", np.array(list(chunk.ragged)), advice)] if chunk.ragged else []
 
 
 def refuse(faults: Sequence[Fault], chunk: Chunk) -> None:
@@ -152,9 +153,11 @@ def _numbers(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) ->
             days = to_days(distinct, survey.date_order(chunk.source, series.name))
             numbers = text.replace_strict(distinct, days, default=None, return_dtype=pl.Float64)
         else:
-            numbers = to_numbers(text, survey.decimal(chunk.source, series.name))
+            numbers = to_numbers(
+                text, survey.decimal(chunk.source, series.name), survey.units(chunk.source, series.name)
+            )
         if numbers.null_count() > text.null_count():
-            numbers, faults = _unread(text, numbers, column, survey)
+            numbers, faults = _unread(text, numbers, column, survey, survey.units(chunk.source, series.name))
     values = numbers.to_numpy()
     if codes := [float(mark) for mark in survey.reading.na if mark.lstrip("-").replace(".", "", 1).isdecimal()]:
         values = np.where(np.isin(values, codes), np.nan, values)
@@ -171,7 +174,9 @@ def _numbers(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) ->
     return values, faults
 
 
-def _unread(text: pl.Series, numbers: pl.Series, column: Column, survey: Survey) -> tuple[pl.Series, list[Fault]]:
+def _unread(
+    text: pl.Series, numbers: pl.Series, column: Column, survey: Survey, units: list[str]
+) -> tuple[pl.Series, list[Fault]]:
     """Sorts the cells that are no number or date into missing marks, dashes and stray text."""
     positions = (numbers.is_null() & text.is_not_null()).arg_true()
     cells = text.gather(positions).str.strip_chars().str.to_lowercase()
@@ -184,6 +189,10 @@ def _unread(text: pl.Series, numbers: pl.Series, column: Column, survey: Survey)
         return numbers.scatter(positions.filter(stray), (cells.filter(stray) == "true").cast(pl.Float64)), []
     dash = stray & cells.str.contains(r"^\p{Sc}?\s*[-–—]\s*\p{Sc}?$") & (column.kind == "number")
     faults = []
+    parts = dissect(text.gather(positions))
+    if (foreign := stray & (parts["."] | parts[","]) & ~parts["unit"].is_in(units)).any():
+        faults.append(Fault(column.name, "in another unit than the rest", positions.filter(foreign).to_numpy()))
+        stray &= ~foreign
     if (stray & ~dash).any():
         advice = (
             "Mend it, declare it missing with --na VALUE, or read the column as categories with cat() in a formula."

@@ -3,20 +3,21 @@
 import codecs
 import io
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from robreg.errors import DataError, UsageError
+from robreg.errors import DataError, UsageError, listing
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
-from robreg.tables.delimited import line_blocks, read_delimited
-from robreg.tables.layout import HEAD_ROWS, find_header, without_empty_rows, without_totals
+from robreg.tables.delimited import read_delimited
+from robreg.tables.typed_files import read_arrow, read_json_lines, read_parquet, read_sheet
 
 FORMATS = {
     **dict.fromkeys((".csv", ".tsv", ".txt", ".tab", ".psv"), "csv"),
@@ -49,6 +50,7 @@ class Piece:
     path: Path | None = None  # with no frame either, standard input
     frame: pl.DataFrame | None = None
     row_groups: range | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def size(self) -> float:
@@ -61,7 +63,8 @@ class Piece:
         """At least one, so that an empty table still has its columns."""
         try:
             with ExitStack() as stack:
-                for chunk in self._read(stack, reading, purpose):
+                for number, chunk in enumerate(self._read(stack, reading, purpose)):
+                    chunk = chunk if number else replace(chunk, notes=[*self.notes, *chunk.notes])
                     if purpose.columns is not None:
                         wanted = [series for series in chunk.frame if folded(series.name) in purpose.columns]
                         chunk = replace(chunk, frame=pl.DataFrame(wanted))
@@ -85,6 +88,8 @@ class Piece:
             stream = io.BufferedReader(pa.CompressedInputStream(stream, compression))
         if kind is None:
             start = stream.peek(8)
+            if re.match(rb"\[\s*\{", start):
+                raise DataError(f"{self.name} is a JSON array. Make JSON Lines of it, as `jq -c '.[]'` does.")
             kind = next((kind for signature, kind in SIGNATURES.items() if start.startswith(signature)), "csv")
         if kind in ("csv", "jsonl"):
             if codecs.lookup(reading.encoding).name != "utf-8":
@@ -93,14 +98,14 @@ class Piece:
                 stream = io.BufferedReader(
                     pa.transcoding_input_stream(pa.PythonFile(stream), reading.encoding, "utf-8")
                 )
-            read = read_delimited if kind == "csv" else _read_json_lines
+            read = read_delimited if kind == "csv" else read_json_lines
             return read(stream, self.name, reading, purpose)
         stream = stream if stream.seekable() else io.BytesIO(stream.read())
         if kind == "xlsx":
-            return _read_sheet(stream, self.name, reading, purpose)
+            return read_sheet(stream, self.name, reading, purpose)
         if kind == "arrow":
-            return _read_arrow(stream, self.name)
-        return _read_parquet(stream, self.name, purpose, self.row_groups)
+            return read_arrow(stream, self.name)
+        return read_parquet(stream, self.name, purpose, self.row_groups)
 
 
 def pieces_of(data: Any) -> list[Piece]:
@@ -111,7 +116,12 @@ def pieces_of(data: Any) -> list[Piece]:
         return [Piece("the table", frame=_as_frame(data))]
     if not data or not all(isinstance(item, str | os.PathLike) for item in data):
         raise UsageError("The data must be a path, a list of paths, a table, or a dict of arrays.")
-    return [piece for item in data for piece in _pieces_at(item)]
+    notes: list[str] = []
+    pieces = [piece for item in data for piece in _pieces_at(item, notes)]
+    if 0 < len(empty := [piece.name for piece in pieces if not piece.size]) < len(pieces):
+        notes.append(f"Skipped as empty: {listing(empty)}.")
+        pieces = [piece for piece in pieces if piece.size]
+    return [replace(pieces[0], notes=tuple(notes)), *pieces[1:]]
 
 
 def split_row_groups(piece: Piece, size: int) -> list[Piece]:
@@ -128,7 +138,7 @@ def split_row_groups(piece: Piece, size: int) -> list[Piece]:
     return [replace(piece, row_groups=range(i, min(i + step, groups))) for i in range(0, groups, step)] or [piece]
 
 
-def _pieces_at(item: str | os.PathLike[str]) -> list[Piece]:
+def _pieces_at(item: str | os.PathLike[str], notes: list[str]) -> list[Piece]:
     if item == "-":
         return [Piece("standard input")]
     path = Path(item)
@@ -136,16 +146,16 @@ def _pieces_at(item: str | os.PathLike[str]) -> list[Piece]:
         raise DataError(f"{path}: no such file or folder.")
     if not path.is_dir():
         return [Piece(str(path), path.absolute())]
-    files = [
-        file
-        for file in sorted(path.rglob("*"))
-        if file.is_file()
-        and format_of(file)[0]
-        and not any(part.startswith((".", "_", "~$")) for part in file.relative_to(path).parts)
+    found = (file for file in sorted(path.rglob("*")) if file.is_file())
+    visible = [
+        file for file in found if not any(part.startswith((".", "_", "~$")) for part in file.relative_to(path).parts)
     ]
+    files = [file for file in visible if format_of(file)[0]]
     files = [file for file in files if file.suffix.lower() != ".txt"] or files  # notes kept beside the tables
     if not files:
         raise DataError(f"The folder {path} holds no tables.")
+    if skipped := sorted(set(visible) - set(files)):
+        notes.append(f"Skipped, since their names are not those of tables: {listing(skipped)}. Name them to read them.")
     return [Piece(str(file), file.absolute()) for file in files]
 
 
@@ -170,61 +180,3 @@ def _as_series(name: str, values: Any) -> pl.Series:
     if getattr(values, "dtype", None) == np.dtype(object):
         values = [None if str(v) in ("None", "nan", "<NA>", "NaT") and not isinstance(v, str) else v for v in values]
     return pl.Series(name, values, strict=False)
-
-
-def _read_parquet(stream: IO[bytes], source: str, purpose: Purpose, groups: range | None) -> Iterator[Chunk]:
-    import pyarrow.parquet as pq
-
-    file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=2**18)
-    header = Chunk.of(pl.DataFrame(schema=dict.fromkeys(file.schema_arrow.names, pl.Null)), source)
-    names = [name for name in file.schema_arrow.names if purpose.columns is None or folded(name) in purpose.columns]
-    first = 1 + sum(file.metadata.row_group(i).num_rows for i in range(groups.start if groups else 0))
-    rows = max(1, purpose.block_bytes // (8 * max(len(names), 1)))
-    if not file.metadata.num_rows or not names:
-        yield header
-        return
-    for batch in file.iter_batches(rows, row_groups=groups and list(groups), columns=names):
-        yield replace(Chunk.of(pl.DataFrame(batch), source, first), header=header.header)
-        first += len(batch)
-
-
-def _read_arrow(stream: IO[bytes], source: str) -> Iterator[Chunk]:
-    import pyarrow as pa
-
-    is_file = stream.read(6) == b"ARROW1"
-    stream.seek(0)
-    reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
-    first = 1
-    for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
-        yield Chunk.of(pl.DataFrame(batch), source, first)
-        first += len(batch)
-    if first == 1:
-        yield Chunk.of(pl.DataFrame(schema=dict.fromkeys(reader.schema.names, pl.Null)), source)
-
-
-def _read_json_lines(stream: IO[bytes], source: str, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:
-    first = 1
-    for block in line_blocks(stream, source, purpose.block_bytes, quoted=False):
-        if block.strip():
-            frame = pl.read_ndjson(block.removeprefix(b"\xef\xbb\xbf"), infer_schema_length=None)
-            yield replace(Chunk.of(frame, source, first), sparse=True)
-            first += frame.height
-    if first == 1:
-        raise DataError(f"{source} is empty.")
-
-
-def _read_sheet(stream: IO[bytes], source: str, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:
-    import fastexcel
-
-    book = fastexcel.read_excel(stream.read())
-    sheet, skipped = reading.sheet or book.sheet_names[0], reading.skip_rows or 0
-    if sheet not in book.sheet_names:
-        raise UsageError(f"{source} has no sheet '{sheet}'. It has: {', '.join(book.sheet_names)}.")
-    head = book.load_sheet(sheet, header_row=None, skip_rows=skipped, n_rows=HEAD_ROWS, dtypes="string").to_polars()
-    start, names = find_header([[cell or "" for cell in row] for row in head.rows()], source, reading)
-    body = book.load_sheet(sheet, header_row=None, skip_rows=skipped + start, schema_sample_rows=None).to_polars()
-    frame = pl.DataFrame([series.alias(name) for series, name in zip(body, names, strict=False)])
-    chunk = without_empty_rows(Chunk.of(frame, source, skipped + start + 1))
-    if len(book.sheet_names) > 1 and not reading.sheet:
-        chunk = replace(chunk, notes=[f"Read the sheet '{sheet}' of {source}; --sheet picks another."])
-    yield chunk if purpose.verbatim else without_totals(chunk)

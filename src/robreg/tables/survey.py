@@ -9,7 +9,7 @@ from typing import Literal
 import polars as pl
 
 from robreg import limits
-from robreg.errors import DataError, listing
+from robreg.errors import DataError
 from robreg.tables.chunk import Chunk, Reading, match_name
 from robreg.tables.dates import DATE, day_and_month
 from robreg.tables.numbers import dissect
@@ -26,14 +26,14 @@ class Evidence:
     rows: Counter[str] = field(default_factory=Counter)  # how many rows bear each sign
     examples: dict[str, str] = field(default_factory=dict)  # where a sign was first seen, and the value
     distinct: dict[str, frozenset[str]] = field(default_factory=dict)  # of numbers and of text, up to a limit
-    units: frozenset[str] = frozenset()
+    units: Counter[str] = field(default_factory=Counter)  # currencies, % and none, by rows
 
     def __add__(self, other: "Evidence") -> "Evidence":
         distinct = other.distinct | self.distinct
         for sign, values in other.distinct.items():
             if len(distinct[sign]) <= limits.LEVELS:
                 distinct[sign] |= values
-        return Evidence(self.rows + other.rows, other.examples | self.examples, distinct, self.units | other.units)
+        return Evidence(self.rows + other.rows, other.examples | self.examples, distinct, self.units + other.units)
 
 
 Findings = dict[tuple[str, str], Evidence]  # by source and column
@@ -89,7 +89,8 @@ def _text_evidence(chunk: Chunk, series: pl.Series, counts: pl.DataFrame, readin
                 "mdy": second > 12,
                 "01/02": (first != second) & (first <= 12) & (second <= 12),
             }
-        found.units = frozenset(parts["unit"].filter((point | comma) & (digits != "0")).unique())
+        units = pl.DataFrame([parts["unit"], counts["count"]]).filter(point | comma).group_by("unit").sum().sort("unit")
+        found.units = Counter(dict(units.rows()))
     for sign, mask in signs.items():
         if mask.any():
             found.rows[sign] = int(counts["count"].filter(mask).sum())
@@ -124,9 +125,6 @@ class Survey:
     def decimal(self, source: str, name: str) -> str:
         """The decimal mark of a column: the option's, the column's own, or that of the rest of its file."""
         own = self.findings.get((source, name), Evidence())
-        if len(own.units - {""}) > 1 or ("%" in own.units and len(own.units) > 1):
-            units = listing(sorted(unit or "none" for unit in own.units))
-            raise DataError(f"{source}, column '{name}' mixes units ({units}). Convert it to one of them.")
         if self.reading.decimal:
             return self.reading.decimal
         if not (own.rows["comma"] or own.rows["1.234"] or own.rows["1,234"]):
@@ -145,6 +143,11 @@ class Survey:
                 "Say which is the decimal mark with --decimal . or --decimal ,"
             )
         return mark
+
+    def units(self, source: str, name: str) -> list[str]:
+        """Those that a column's numbers may have: % alone, or its commonest currency and none."""
+        found = [unit for unit, _ in self.findings.get((source, name), Evidence()).units.most_common()]
+        return ["%"] if found[:1] == ["%"] else ["", *[unit for unit in found if unit not in ("", "%")][:1]]
 
     def date_order(self, source: str, name: str) -> str:
         own = self.findings.get((source, name), Evidence())

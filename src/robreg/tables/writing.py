@@ -13,6 +13,7 @@ from typing import IO, Any
 import polars as pl
 
 from robreg.errors import DataError, UsageError, printable
+from robreg.tables.merging import as_text
 from robreg.tables.sources import format_of
 
 OUTPUT_FORMATS = ("csv", "tsv", "parquet", "jsonl", "arrow")
@@ -87,23 +88,21 @@ def write_table(frames: Iterable[pl.DataFrame], file: IO[bytes], kind: str, comp
                     writer = stack.enter_context(
                         (pq.ParquetWriter if kind == "parquet" else pa.ipc.new_file)(sink, schema)
                     )
-                try:
-                    writer.write_table(table.cast(schema))
-                except pa.ArrowException as error:
-                    raise DataError(f"The inputs' columns differ in type, so write CSV instead: {error}") from error
+                if table.schema != schema:
+                    raise DataError("Later rows of the input differ in type from the first. Write CSV, or give files.")
+                writer.write_table(table)
             else:
-                sink.write(_as_text(frame, kind, header=number == 0, terminal=file.isatty()))
+                sink.write(_encoded(frame, kind, header=number == 0, terminal=file.isatty()))
 
 
-def _as_text(frame: pl.DataFrame, kind: str, header: bool, terminal: bool) -> bytes | memoryview:
+def _encoded(frame: pl.DataFrame, kind: str, header: bool, terminal: bool) -> bytes | memoryview:
     buffer = io.BytesIO()
-    try:
-        if kind == "jsonl":
-            frame.write_ndjson(buffer)
-        else:
-            frame.write_csv(buffer, include_header=header, separator="\t" if kind == "tsv" else ",")
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise DataError(f"These columns cannot be written as {kind} ({error}). Write Parquet instead.") from error
+    if kind == "jsonl":
+        frame.write_ndjson(buffer)
+    else:
+        awkward = (s for s in frame if s.dtype.is_nested() or s.dtype in (pl.Duration, pl.Binary))
+        frame = frame.with_columns(*map(as_text, awkward))
+        frame.write_csv(buffer, include_header=header, separator="\t" if kind == "tsv" else ",")
     if terminal:
         return re.sub(r"[^\t\n]+", lambda match: printable(match[0]), buffer.getvalue().decode()).encode()
     return buffer.getbuffer()

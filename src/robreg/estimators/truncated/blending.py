@@ -5,8 +5,7 @@ All lengths here are in whitened coordinates, where a squared length is an exces
 """
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,117 +13,123 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.estimate import Influence
-from robreg.estimators.reweighting import Descent, descend
 from robreg.estimators.truncated.anchor import Anchor
-from robreg.estimators.truncated.steady import Plan, plan, ramp
-from robreg.estimators.weighting import Screen
+from robreg.estimators.truncated.steady import Plan, plan, ramp, steady_fit
+from robreg.estimators.weighting import Screen, Weighting
 from robreg.numerics.linalg import gram, invert, total, whitener
 from robreg.numerics.losses import Huber, Loss
+from robreg.numerics.scales import typical_size
 
 MIDDLE = Huber(3)  # sees the skew of the bulk, and is deaf to a few huge rows
 
 
-class Blend(NamedTuple):
-    theta: Array
-    loss: Loss
-    toward_mean: float
-    influence: Influence
+@dataclass
+class _Mixture:
+    """The steady fit, moved some way toward the anchor. Each fit is a linear map of the rows' mean scores."""
+
+    meat: Array  # the covariance of those means
+    gap: Array  # from the steady fit to the anchor
+    of_gap: Array
+    of_anchor: Array
+    of_fit: Array
+    moved: Array  # the fit is the steady one plus moved·gap
+    rest: Array  # projects on the directions not yet decided
+    slack: Array  # the squared bias that may be left
+
+    def covariance(self, first: Array, second: Array) -> float:
+        return float(np.sum(first @ self.meat * second))
+
+    def along(self, a: Array) -> tuple[float, float]:
+        """The squared gap in a direction, and its variance."""
+        return float(a @ self.gap) ** 2, self.covariance(a @ self.of_gap, a @ self.of_gap) + 1e-300
+
+    def move(self, a: Array, share: float, doubt: float) -> None:
+        """With `doubt` from 0 to 1, a gap that is lost in its noise still counts as possible bias."""
+        (square, variance), line = self.along(a), np.outer(a, a)
+        self.of_fit = self.of_fit + share * line @ self.of_gap
+        self.moved, self.rest = self.moved + share * line, self.rest - line
+        self.slack += (1 - share) * max(square - (1 - doubt) * variance, 0) * line
+
+    def move_the_rest(self, margin: float, doubt: Callable[[float], float]) -> None:
+        """By the share that leaves the least noise, and on from there by James and Stein's factor."""
+        of_left, square = self.rest @ (self.of_anchor - self.of_fit), float(self.gap @ self.rest @ self.gap)
+        variance = self.covariance(of_left, of_left) + 1e-300
+        least_noisy = min(max(-self.covariance(self.of_fit, of_left) / variance, 0), 1)
+        share = least_noisy + (1 - least_noisy) * max(0, 1 - margin * variance / (square + 1e-300))
+        self.moved, self.of_fit = self.moved + share * self.rest, self.of_fit + share * of_left
+        hidden = max(square - variance, 0) + doubt(share) * min(square, variance)
+        self.slack += (1 - share) * hidden * (of_left @ self.meat @ of_left.T) / variance
 
 
-def blend(rows: Design, anchor: Anchor, screen: Screen, start: Array, scale: float, keep_all: bool) -> Blend:
-    sample, q, n = rows.sample(), rows.gram, rows.n
+def blend(rows: Design, anchor: Anchor, screen: Screen, keep_all: bool) -> tuple[Array, Influence, Weighting]:
+    sample, q, massive = rows.sample(), rows.gram, bool(screen.masses)
     white = whitener(q)
     back, k = white.T @ q, white.shape[1]
     z, w, spread = sample.x @ white, sample.w / sample.w.sum(), screen.spread(sample)
     level = _unit((w * sample.root) @ z)
 
+    start = anchor.theta if massive else screen.theta
     r = sample.residuals(start)
+    scale = max(screen.scale, typical_size(r, w) if massive else 1e-6 * np.sqrt(anchor.variance))
     plain = np.clip(r, -anchor.clip, anchor.clip) / scale
-    chosen = plan(z - np.outer(z @ level, level), sample.w, r / (scale * spread), spread, plain, bool(screen.masses))
-    steady = Descent(start, scale, q)
-    for part, tolerance in rows.stages(0.05, 0.2):
-        steady = descend(_levelled(part, screen), chosen.loss, steady.theta, scale, tolerance=tolerance)
+    chosen = plan(z - np.outer(z @ level, level), sample.w, r / (scale * spread), spread, plain, massive)
+    steady = steady_fit(rows, screen, chosen.loss, start, scale)
     u = sample.residuals(steady.theta) / (scale * spread)
-    rough_size = white @ ((w * scale * spread * np.minimum(np.abs(u), chosen.cap)) @ z)
-    scores = _scores(chosen, steady.theta, scale, screen, anchor, rough_size)
+    size = (w * scale * spread * np.minimum(np.abs(u), chosen.cap)) @ z
+    scores = _scores(chosen, steady.theta, scale, screen, anchor, white @ size)
 
-    standing = anchor.standing_for(rows)
-    stacked = (scores(standing, standing.y)[:, None] * standing.x.T).reshape(-1, len(standing.y))
-    meat = gram(stacked.T, standing.w) / (n * max(n - k, 1))
-    # Each fit is a linear map of the mean scores: the steady fit, the anchor, and the fitted size of the noise.
+    meat = _covariance(rows, anchor, scores, k)
     slots = np.eye(len(meat)).reshape(-1, rows.p, len(meat))
-    from_steady, from_anchor = back @ invert(steady.hessian) @ slots[0], white.T @ slots[1]
-    from_gap, gap = from_anchor - from_steady, back @ (anchor.theta - steady.theta)
-    noise = from_gap @ meat @ from_gap.T
+    of_steady, of_anchor = back @ invert(steady.hessian) @ slots[0], white.T @ slots[1]
+    gap, nothing = back @ (anchor.theta - steady.theta), np.zeros((k, k))
+    mixture = _Mixture(meat, gap, of_anchor - of_steady, of_anchor, of_steady, nothing, np.eye(k), nothing.copy())
 
-    directions, size = [level], back @ rough_size
+    # The first direction is the noise's fitted size. If that has a trend, the second is the rest of their plane.
+    directions = [level]
     if chosen.trend:
-        size += white.T @ rows.reduce(lambda block: total(block.x, block.w * scores(block, block.y)[2])) / n
-    trend = size - (size @ level) * level
-    if chosen.trend:
-        # The cap flattens the trend a little, which the 1.2 undoes.
-        shape = _unit((size @ level) * level + 1.2 * chosen.trend * trend)
+        size = size + white.T @ rows.reduce(lambda block: total(block.x, block.w * scores(block, block.y)[2])) / rows.n
+        trend = size - (size @ level) * level
+        shape = _unit((size @ level) * level + 1.2 * chosen.trend * trend)  # the cap flattens the trend a little
         directions = [shape, _unit(trend - (trend @ shape) * shape)]
     skew = spread * (_normalised(MIDDLE, u, w) - _normalised(chosen.loss, u, w))
-    shrink, rest, slack = np.zeros((k, k)), np.eye(k), np.zeros((k, k))
-    # Where the noise changes with x, a gap that is lost in its noise may well be bias, and the intervals allow for it.
-    uneven = bool(screen.masses) or chosen.trend > 0
-    shares: list[float] = []
-    for a in directions:
-        square, variance = (a @ gap) ** 2, a @ noise @ a + 1e-300
-        sure = bool(screen.masses) or (keep_all and not shares)
-        share = 1.0 if sure else _share(square / variance, skew * (z @ a), sample.w, k)
-        shares.append(share)
-        shrink, rest = shrink + share * np.outer(a, a), rest - np.outer(a, a)
-        slack += (1 - share) * max(square - variance * (1 - uneven * shares[0]), 0) * np.outer(a, a)
-    from_blend = from_steady + shrink @ from_gap
-    if chosen.trend:
-        from_blend += (shrink @ gap @ trend) / (trend @ trend) * rest @ white.T @ slots[2]
-
+    shares = [1.0 if massive else _share(*mixture.along(a), skew * (z @ a), sample.w, k) for a in directions]
+    skewed = shares[0] = 1.0 if keep_all else shares[0]
+    doubt = skewed * (chosen.trend > 0)  # skew and uneven noise together may bias any direction
+    for a, share in zip(directions, shares, strict=True):
+        mixture.move(a, share, doubt)
+    if chosen.trend:  # the fitted trend brings its own noise along
+        mixture.of_fit += (mixture.moved @ gap @ trend) / (trend @ trend + 1e-300) * mixture.rest @ white.T @ slots[2]
     if others := k - len(directions):
-        from_left, square = rest @ (from_anchor - from_blend), float(gap @ rest @ gap)
-        variance = float(np.sum(from_left @ meat * from_left)) + 1e-300
-        least_noisy = min(max(-float(np.sum(from_blend @ meat * from_left)) / variance, 0), 1)
-        margin = 1.2 + 2 / others + 0.7 * (1 - shares[0])  # without skew, a gap here is most likely chance
-        james_stein = max(0, 1 - margin * variance / (square + 1e-300))
-        share = least_noisy + (1 - least_noisy) * james_stein
-        shrink, from_blend = shrink + share * rest, from_blend + share * from_left
-        hidden = max(square - variance, 0) + shares[0] * min(square, variance) * (
-            1 if screen.masses else uneven * (1 - share) / 2
-        )
-        slack += (1 - share) * hidden * (from_left @ meat @ from_left.T) / variance
-    lost = shrink @ back @ (anchor.unclipped - anchor.theta)
-    slack += np.outer(lost, lost)
+        margin = 1.2 + 2 / others + 0.7 * (1 - skewed)  # without skew, a gap here is most likely chance
+        mixture.move_the_rest(margin, lambda share: 1 if massive else doubt * (1 - share) / 2)
 
-    theta = steady.theta + white @ shrink @ gap
-    influence = Influence(q, scores, back.T @ from_blend, white @ slack @ white.T, theta)
-    return Blend(theta, chosen.loss, shares[0], influence)
+    theta, lost = steady.theta + white @ mixture.moved @ gap, mixture.moved @ back @ (anchor.unclipped - anchor.theta)
+    slack = white @ (mixture.slack + np.outer(lost, lost)) @ white.T
+    weighting = Weighting(float(scale), chosen.loss, float(skewed), anchor.clip, screen)
+    return theta, Influence(q, scores, back.T @ mixture.of_fit, slack, theta), weighting
 
 
-def _share(ratio: float, skew: Array, counts: Array, k: int) -> float:
+def _covariance(rows: Design, anchor: Anchor, scores: Callable[[Block, Array], Array], rank: int) -> Array:
+    """Of the means of the scores times x."""
+    some = anchor.standing_for(rows)
+    stacked = (scores(some, some.y)[:, None] * some.x.T).reshape(-1, len(some.y))
+    return gram(stacked.T, some.w) / (rows.n * max(rows.n - rank, 1))
+
+
+def _share(square: float, variance: float, skew: Array, counts: Array, k: int) -> float:
     """How far to move along a direction: all the way once the gap, or the bulk's skew, stands clear of its noise."""
     m = counts.sum()
     mean = counts @ skew / m
     evidence = mean**2 * (m - k) / (counts @ np.square(skew - mean) / m + 1e-300)
     low = min(6.0, 2 + m / 40)  # in a small table the anchor is not much noisier, so less is at stake
-    return max(ramp(ratio, 4, 10), ramp(evidence, low, 2 * low))
-
-
-def _levelled(rows: Design, screen: Screen) -> Design:
-    """Rows on which a loss with one scale acts as if each level had its own."""
-    if screen.log_spread is None:
-        return rows
-
-    def change(block: Block) -> Block:
-        spread = np.asarray(screen.spread(block))
-        return block._replace(x=block.x / spread[:, None], y=block.y / spread, w=block.w * spread**2)
-
-    return replace(rows.view(change), count=rows.n)
+    return max(ramp(square / variance, 4, 10), ramp(evidence, low, 2 * low))
 
 
 def _scores(
     chosen: Plan, theta: Array, scale: float, screen: Screen, anchor: Anchor, size: Array
 ) -> Callable[[Block, Array], Array]:
+    """Those of the steady fit, of the anchor, and of the fit of the noise's size."""
+
     def scores(block: Block, _: Array) -> Array:
         r, scales = block.residuals(theta), scale * screen.spread(block)
         found = [r * chosen.loss.weight(r / scales), anchor.scores(block)]

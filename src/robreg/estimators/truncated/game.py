@@ -12,6 +12,8 @@ from robreg.numerics.linalg import invert, row_norms, whitener
 from robreg.numerics.losses import truncation, truncation_slope
 from robreg.numerics.regulariser import Regulariser
 
+ALPHA = 0.3  # the default's, times 1/σ²: near 1 the game cuts real tails, and near 0.1 it lets gross errors in
+
 
 @dataclass(frozen=True)
 class Game:
@@ -83,7 +85,15 @@ class Game:
     def minimise(self, candidates: Array, tolerance: float, starts: int = 1) -> tuple[Array, float]:
         """argmin V and its value. V has local minima, so the search may set out from the few best `candidates`."""
         ranked = sorted(candidates, key=lambda candidate: self.value(candidate, candidates, 2))
-        return min((self._descend(theta, candidates, tolerance) for theta in ranked[:starts]), key=lambda end: end[1])
+        ends = [self._descend(theta, candidates, tolerance) for theta in ranked[:starts]]
+        for _ in range(3 * (starts > 1)):  # a search drifts to where a challenger was missed, so look harder there
+            theta, value = ends.pop(int(np.argmin([value for _, value in ends])))
+            scores, challengers, _ = self.challenge(theta, candidates, 10)
+            if scores[0] <= value + tolerance:
+                return theta, max(value, float(scores[0]))
+            candidates = np.vstack([candidates, challengers[:3]])
+            ends.append(self._descend(theta, candidates, tolerance))
+        return min(ends, key=lambda end: end[1])
 
     def _descend(self, theta: Array, candidates: Array, tolerance: float) -> tuple[Array, float]:
         """Each step lowers the linearised scores of all the leading challengers at once, within a trust region."""

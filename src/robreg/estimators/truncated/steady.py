@@ -1,10 +1,15 @@
-"""The choice of the steady fit: the bounded-influence loss whose slopes promise the least noise on these rows."""
+"""The steady fit: under the bounded-influence loss whose slopes promise the least noise on these rows."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.estimators.reweighting import Descent, descend
+from robreg.estimators.weighting import Screen
 from robreg.numerics.linalg import row_norms
 from robreg.numerics.losses import Bisquare, Cauchy, Loss
 
@@ -57,3 +62,22 @@ def plan(z: Array, counts: Array, u: Array, spread: Array | float, plain: Array,
     wobble = np.square(squares / (variance[:, :, None] + 1e-300) - 2 * (slopes / gain)[:, None] + 1) @ w
     best, cap = np.unravel_index(np.argmin(variance * (1 + wobble * k / (2 * m))), variance.shape)
     return Plan(LOSSES[best], CAPS[cap], trend)
+
+
+def steady_fit(rows: Design, screen: Screen, loss: Loss, start: Array, scale: float) -> Descent:
+    fit = Descent(start, scale, rows.gram)
+    for part, tolerance in rows.stages(0.05, 0.2):
+        fit = descend(_levelled(part, screen), loss, fit.theta, scale, tolerance=tolerance)
+    return fit
+
+
+def _levelled(rows: Design, screen: Screen) -> Design:
+    """Rows on which a loss with one scale acts as if each level had its own."""
+    if screen.noise is None:
+        return rows
+
+    def change(block: Block) -> Block:
+        spread = np.asarray(screen.spread(block))
+        return block._replace(x=block.x / spread[:, None], y=block.y / spread, w=block.w * spread**2)
+
+    return replace(rows.view(change), count=rows.n)

@@ -26,12 +26,12 @@ def histogram(size: Array, w: Array) -> Array:
     return counts
 
 
-def cut(counts: Array, n: float, step: float = 0.0, heaped: bool = False) -> float | None:
-    """The size beyond which rows come from another process, if any do. A valley must span two of any `step`
+def cuts(counts: Array, n: float, step: float = 0.0, heaped: bool = False) -> list[float]:
+    """The sizes, least first, beyond which rows come from another process. A valley must span two of any `step`
     that the sizes come in, as counts do, and be wider if they may be `heaped` on round numbers."""
-    found = None
+    found: list[float] = []
     while (edge := _valley(counts, n, step, heaped)) is not None:
-        found, counts = float(EDGES[edge]), counts[:edge]
+        found, counts = [float(EDGES[edge]), *found], counts[:edge]
     return found
 
 
@@ -71,6 +71,7 @@ def _valley(counts: Array, n: float, step: float, heaped: bool) -> int | None:
     even = (d + bump) / (b - a + 2)
     rise = (_deviance(d, even * (b - a)) + _deviance(bump, 2 * even)) * (bump > 2 * even) * (edges[a] < NEAR)
     evidence = np.maximum(evidence, 1.3 * rise)
+    evidence += 2.5 * ((d == 0) & (edges[b] >= 8 * edges[a]))  # a row or two, alone beyond three empty octaves
     best = np.argmax(evidence)
     if evidence[best] < min(EVIDENCE, 3 + 0.6 * np.log(n / 5)):
         return None

@@ -1,0 +1,33 @@
+"""--alpha: the paper's estimator itself, on all rows."""
+
+import numpy as np
+
+from robreg.design.design import Design
+from robreg.estimators.estimate import Estimate, Influence
+from robreg.estimators.truncated.game import Game
+from robreg.estimators.truncated.start import start
+from robreg.estimators.weighting import Weighting
+from robreg.numerics.linalg import whitener
+from robreg.numerics.losses import Cauchy
+from robreg.numerics.regulariser import Regulariser
+
+
+def play(design: Design, alpha: float, regulariser: Regulariser, guide: Estimate) -> Estimate:
+    """The search sets out from between the default's fit, `guide`, and least squares."""
+    q, xy = design.moments
+    plain = regulariser.step(q, xy, np.zeros(design.p))
+    rough = regulariser.step(q, np.zeros(design.p), start(design).theta) if design.n > 2 * design.p else guide.theta
+    shares = np.array([0, 0.03, 0.15, 0.4, 0.7, 0.9, 1])[:, None]
+    candidates = np.vstack([guide.theta + shares * (plain - guide.theta), rough])
+    scale = max(guide.scale or 0, design.tiny)
+    for rows, precision in design.stages(0.02, 1):
+        noise = min(scale**2, 1 / alpha) * design.p / rows.n
+        game, tolerance = Game(rows, rows.n, rows.gram, alpha, regulariser), max(precision * noise, design.tiny**2)
+        theta, value = game.minimise(candidates, tolerance, starts=len(candidates) if rows.rows <= 500 else 1)
+        candidates = np.array([theta, guide.theta, plain])
+    # The challengers stand about √V away, so a residual counts until 2α·r·√V reaches 1.
+    clip = max(1 / (2 * alpha * np.sqrt(value + noise)), scale)
+    slack = value / design.p * (white := whitener(q)) @ white.T
+    influence = Influence(q, lambda _, r: np.clip(r, -clip, clip)[None], slack=slack)
+    weighting = Weighting(max(1 / np.sqrt(alpha), 2 * scale), Cauchy(0.88))  # a tenth where ψ(αr²) is a tenth of αr²
+    return Estimate(theta, design, q, influence, regulariser, weighting, scale, alpha=alpha, game_value=value)

@@ -1,0 +1,44 @@
+"""The default under a penalty, with too few rows for a high-breakdown start."""
+
+import numpy as np
+from msgspec import structs
+
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.estimators.estimate import Estimate, Influence, Settings
+from robreg.estimators.paths import choose_lambda, robust_path
+from robreg.estimators.truncated.anchor import Anchor
+from robreg.estimators.truncated.game import ALPHA, Game
+from robreg.estimators.truncated.masses import masses_in
+from robreg.estimators.truncated.screening import closed, suspect_rows
+from robreg.estimators.weighting import Box, Screen, Weighting
+from robreg.numerics.losses import Huber
+
+
+def wide(design: Design, settings: Settings) -> Estimate:
+    """Screens the predictors, then the residuals of a penalised Huber fit on the scale of its held-out residuals.
+    The fit is the penalised mean of the rows kept, with the largest residuals clipped."""
+    box = None if settings.keep_all else suspect_rows(design, Box.learn(design))[0]
+    inside = design if box is None else design.view(lambda block: block.weighted(box.reach(block) < box.limit))
+    masses = masses_in(inside.sample())
+    if (screen := masses.majority_screen(inside)) is None:
+        pilot = robust_path(inside, Huber(), settings.regulariser(inside))
+        screen = Screen(pilot.theta, max(pilot.scale, masses.least_scale), masses=masses.genuine)
+    screen = screen if settings.keep_all else closed(design, structs.replace(screen, box=box))
+    rows = design.view(screen.apply)
+    clip = max(Anchor.fit(rows, screen.theta, 1.5).clip, 3 * screen.scale)
+
+    def clipped(block: Block) -> Block:
+        r = block.residuals(screen.theta)
+        return block._replace(y=block.y - r + np.clip(r, -clip, clip))
+
+    tamed = rows.view(clipped)
+    regulariser, path = choose_lambda(tamed, settings)
+    q, xy = tamed.moments
+    theta, alpha = regulariser.step(q, xy, np.zeros(design.p)), ALPHA / screen.scale**2
+    value = Game(rows, rows.n, q, alpha, regulariser).value(theta, regulariser.step(q, 0 * xy, screen.theta)[None])
+    influence = Influence(q, lambda _, r: np.clip(r, -clip, clip)[None])
+    weighting = Weighting(clip, Huber(1), screen=screen)
+    return Estimate(
+        theta, rows, q, influence, regulariser, weighting, screen.scale, alpha=alpha, game_value=value, path=path
+    )
