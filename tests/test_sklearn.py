@@ -9,6 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from robreg.sklearn import RobustRegressor
 
 
+@pytest.mark.filterwarnings("ignore:Too few rows")
 @pytest.mark.parametrize("method", ["truncated", "ols", "huber"])
 def test_check_estimator(method):
     results = check_estimator(RobustRegressor(method), on_skip=None)

@@ -93,6 +93,7 @@ def test_gross_errors_do_not_sway_the_choice_of_lambda(method, n):
     assert np.sum((theta(x, y, method=method, lam="auto", penalty="l1")[1:] - np.r_[3, -2, np.zeros(48)]) ** 2) < 30 / n
 
 
+@pytest.mark.filterwarnings("ignore:.*far outside")
 @pytest.mark.parametrize("method", [*LINEAR_METHODS, "kernel-ridge"])
 def test_odd_little_tables_give_a_result_or_a_clean_error(method):
     rng, fitted = np.random.default_rng(2), 0

@@ -140,3 +140,9 @@ def test_with_few_rows_for_each_column_zeros_keep_their_mean_and_wild_predictors
     y, x[:3, 0] = 3 * x[:, 0] + NOISE[:150], 999
     result = fit(table_of(x, y), lam="auto", penalty="l1")
     assert sorted(result["truncation"]["set_aside"]) == [1, 2, 3] and column(result)[1] == pytest.approx(3, abs=0.5)
+
+
+@pytest.mark.parametrize("n", [300, 3000])
+def test_a_very_wide_lognormal_is_not_cut_down(n):
+    tables = (table_of(*problem(n, 2, seed, noise=lambda rng, n: rng.lognormal(0, 2, n))) for seed in range(20))
+    assert np.mean([fit(table)["truncation"]["set_aside_count"] > n / 50 for table in tables]) <= 0.1

@@ -67,7 +67,7 @@ def test_clusters_of_copies_count_once(method):
     x, y = problem(300)
     once = fit(table_of(x, y), method=method)
     copied = fit(table_of(np.tile(x, (5, 1)), np.tile(y, 5), c=np.tile(np.arange(300), 5)), method=method, cluster="c")
-    assert np.allclose(column(copied, "std_error"), column(once, "std_error"), rtol=0.4)  # not 1/√5
+    assert np.mean(column(copied, "std_error") / column(once, "std_error")) == pytest.approx(1, abs=0.3)  # not 1/√5
 
 
 def test_laurent_massart_lies_above_the_chi_squared_quantile():

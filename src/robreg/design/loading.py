@@ -106,7 +106,7 @@ def _read(piece: Piece, number: int, reading: Reading, purpose: Purpose) -> Iter
     for chunk in piece.chunks(reading, purpose):
         refuse(ragged_rows(chunk), chunk)
         height, width = len(chunk.places), max(chunk.frame.width, 1)
-        most = max(16, min(CHUNK_ROWS, purpose.block_bytes // (8 * width)))
+        most = max(16, min(CHUNK_ROWS, purpose.block_bytes // (2 * width)))
         size = -(-height // max(round(height / most), 1)) or 1
         for start in range(0, max(height, 1), size):
             frame, places = chunk.frame.slice(start, size), chunk.places[start : start + size]

@@ -59,8 +59,7 @@ class Game:
         score, pull, ours = self.scores(theta, best)
         stride, rising = np.ones((len(best), 1)), np.arange(len(best))
         for left in reversed(range(4 * effort)):
-            goal = self.regulariser.step(self.gram, pull[rising], best[rising])
-            tried = best[rising] + stride[rising] * (goal - best[rising])
+            tried = self._ascended(best[rising], pull[rising], stride[rising])
             new_score, new_pull, new_ours = self.scores(theta, tried)
             gain = new_score - score[rising]
             better, moved = gain > 0, rising[gain > 0]
@@ -68,7 +67,6 @@ class Game:
                 v[better] for v in (tried, new_score, new_pull, new_ours)
             )
             stride[rising] *= np.where(better, 1.4, 0.3)[:, None]
-            stride = np.minimum(stride, 1) if self.regulariser.region else stride  # a longer one could leave Θ
             # Go on with those that still move, and could yet matter.
             size = score.max() + 0.1 / (self.alpha * self.n)
             hopeful = score[rising] + 2 * left * np.abs(gain) > score.max() - size / 2
@@ -77,6 +75,12 @@ class Game:
                 break
         order = np.argsort(-score, kind="stable")
         return score[order], best[order], ours[order]
+
+    def _ascended(self, challengers: Array, pulls: Array, strides: Array) -> Array:
+        if not self.regulariser:
+            return self.regulariser.step(self.gram, strides * pulls, challengers)
+        moves = zip(strides, pulls, challengers, strict=True)
+        return np.array([self.regulariser.step(self.gram / stride, pull, start) for stride, pull, start in moves])
 
     def value(self, theta: Array, rivals: Array, effort: int = 1) -> float:
         """V(θ)."""

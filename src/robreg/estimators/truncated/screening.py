@@ -34,9 +34,10 @@ def closed(design: Design, screen: Screen, residuals: Sequence[Array] = ()) -> S
     """The screen, cut at the valleys of the negative and the positive residuals, whose histograms may be given."""
     negative, positive = residuals or design.reduce(lambda block: _histograms(screen, screen.apply(block)))
     step, n = masses_in(design.sample()).step / screen.scale, negative.sum() + positive.sum()
+    skewed = min(negative[1:].sum(), positive[1:].sum()) < 0.02 * n  # one side ends within a scale
 
     def cut(counts: Array, *signs: int) -> float | None:
-        found = [*cuts(counts, n, step, heaped=bool(screen.masses)), np.inf]
+        found = [*cuts(counts, n, step, bool(screen.masses), skewed), np.inf]
         errors = (a for a, b in pairwise(found) if not any(_is_a_bend(design, screen, sign, a, b) for sign in signs))
         return next(errors, None)
 

@@ -13,7 +13,7 @@ BINS = 24 * PER_OCTAVE  # bin 0 holds the sizes below 1; bin j starts at EDGES[j
 EDGES = np.r_[0, 2 ** (np.arange(BINS) / PER_OCTAVE)]
 NEAREST = 2.3  # scales; no valley starts nearer
 NEAR = 4.1  # a valley that starts nearer may be half an octave wide, others a whole one
-SHALLOWEST = 0.35  # the hazard inside a valley is below this; a lognormal with σ = 2.5 stays above it
+SHALLOWEST = 0.35  # the hazard inside a valley is below this
 EVIDENCE = 6.0  # a log likelihood ratio; less in a small table, which offers chance fewer places
 
 
@@ -26,11 +26,12 @@ def histogram(size: Array, w: Array) -> Array:
     return counts
 
 
-def cuts(counts: Array, n: float, step: float = 0.0, heaped: bool = False) -> list[float]:
+def cuts(counts: Array, n: float, step: float = 0.0, heaped: bool = False, skewed: bool = False) -> list[float]:
     """The sizes, least first, beyond which rows come from another process. A valley must span two of any `step`
-    that the sizes come in, as counts do, and be wider if they may be `heaped` on round numbers."""
+    that the sizes come in, as counts do, and be wider if they may be `heaped` on round numbers. It must be
+    deeper if the bulk is `skewed`, which makes a long tail likely."""
     found: list[float] = []
-    while (edge := _valley(counts, n, step, heaped)) is not None:
+    while (edge := _valley(counts, n, step, heaped, skewed)) is not None:
         found, counts = [float(EDGES[edge]), *found], counts[:edge]
     return found
 
@@ -41,7 +42,7 @@ def alike(first: Array, second: Array, size: float) -> bool:
     return bool(min(a[-1], b[-1]) > 0 and (np.abs(a - b) <= 3 * np.sqrt(a + b)).all())
 
 
-def _valley(counts: Array, n: float, step: float, heaped: bool) -> int | None:
+def _valley(counts: Array, n: float, step: float, heaped: bool, skewed: bool) -> int | None:
     """The bin at which to cut the most significant valley."""
     first, last = int(np.searchsorted(EDGES, NEAREST)), int(np.flatnonzero(np.r_[1, counts[1:]])[-1])
     if last < first + 2:
@@ -57,10 +58,15 @@ def _valley(counts: Array, n: float, step: float, heaped: bool) -> int | None:
     a, b = np.nonzero((edges[first:] * width + 2 * step)[:, None] < edges)
     a += first
     d, e = dropped[b] - dropped[a], exposed[b] - exposed[a]
-    shallow = d < SHALLOWEST * e
+    wide = edges[b] >= 6.5 * edges[a]  # chance seldom makes a valley three octaves wide
+    shallow = d < (0.5 if skewed else np.where(wide, 1.3, 1)) * SHALLOWEST * e
+    # A very wide law has a low hazard at first too, but it is level: a valley lies well below one of its sides.
+    octaves = np.convolve(counts, np.ones(PER_OCTAVE) / PER_OCTAVE)[PER_OCTAVE - 1 :]
+    sides = np.maximum(counts[1:first].mean(), np.maximum.accumulate(octaves[::-1])[::-1])
+    shallow &= d <= 0.35 * sides[b] * (b - a)
     if not shallow.any():
         return None
-    a, b, d, e = a[shallow], b[shallow], d[shallow], e[shallow]
+    a, b, d, e, wide = a[shallow], b[shallow], d[shallow], e[shallow], wide[shallow]
     # Compare with the least hazard, and with the hazard of the octave before.
     d0, e0 = dropped[a] - dropped[a - PER_OCTAVE], exposed[a] - exposed[a - PER_OCTAVE]
     pooled = (d + d0) / (e + e0)
@@ -71,7 +77,7 @@ def _valley(counts: Array, n: float, step: float, heaped: bool) -> int | None:
     even = (d + bump) / (b - a + 2)
     rise = (_deviance(d, even * (b - a)) + _deviance(bump, 2 * even)) * (bump > 2 * even) * (edges[a] < NEAR)
     evidence = np.maximum(evidence, 1.3 * rise)
-    evidence += 2.5 * ((d == 0) & (edges[b] >= 8 * edges[a]))  # a row or two, alone beyond three empty octaves
+    evidence += 2.5 * (wide & ((d == 0) | (not skewed)))
     best = np.argmax(evidence)
     if evidence[best] < min(EVIDENCE, 3 + 0.6 * np.log(n / 5)):
         return None
