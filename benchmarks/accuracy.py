@@ -26,9 +26,13 @@ def family(name):
     return "real" if name in REAL else SCENARIOS[name].family
 
 
+def columns(x):
+    return {f"x{j}": column for j, column in enumerate(x.T)}
+
+
 def measure(name, p, x, y, method):
     """The excess risk, its bound, and the share of the intervals that hold."""
-    table = {f"x{j}": column for j, column in enumerate(x.T)}
+    table = columns(x)
     try:
         result = robreg.fit(table | {"y": y}, method=method).to_dict()
     except robreg.RobregError:
@@ -107,13 +111,31 @@ def plot(cells, path, n=1000):
     axes.figure.savefig(path, dpi=100)
 
 
+def prediction_intervals(n=2000, p=5, repetitions=20):
+    """How often 90% intervals hold new rows, overall and in each third of the predictions."""
+    print("| Scenario | Overall | Lowest third | Middle | Highest |\n" + "| --- " * 5 + "|")
+    for name in ("normal", "fanning", "lognormal", "costs", "noisy level", "40% zero", "doctor visits"):
+        held = []
+        for repetition in range(repetitions):
+            (x, y), (new_x, new_y) = draw(name, n, p, repetition), draw(name, 20_000, p, repetition)
+            model = robreg.fit(columns(x) | {"y": y})
+            prediction, lower, upper = model.predict(columns(new_x), interval=0.9).T
+            inside = ((lower <= new_y) & (new_y <= upper))[np.argsort(prediction)]
+            held.append([inside.mean(), *(third.mean() for third in np.array_split(inside, 3))])
+        print(f"| {name} | {' | '.join(f'{share:.1%}' for share in np.mean(held, 0))} |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", default="", help="scenarios whose name or family has this")
     parser.add_argument("--repetitions", type=float, default=1, help="a factor on their number")
     parser.add_argument("--size", type=int, nargs=3, action="append", metavar=("ROWS", "PREDICTORS", "REPETITIONS"))
     parser.add_argument("--plot")
+    parser.add_argument("--intervals", action="store_true", help="measure the prediction intervals instead")
     args = parser.parse_args()
+    if args.intervals:
+        prediction_intervals()
+        return
     jobs = [
         (name, n, p, round(repetitions * args.repetitions), ("truncated", *SPECIALISTS, *PENALISED * (n == 1000)))
         for name in [*SCENARIOS, *REAL]

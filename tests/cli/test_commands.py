@@ -201,3 +201,10 @@ def test_among_many_groups_the_broken_one_stands_out(tmp_path):
     assert done.stdout.splitlines()[6].startswith("55 ") and "usual group: 55" in done.stderr
     assert robreg.outliers(robreg.load(saved), data, 1)["rows"][0]["group"] == {"sensor": "59"}
     assert "far outside" in cli("predict", saved, data).stderr
+
+
+def test_help_names_every_method():
+    from robreg.cli.fit import METHODS as offered
+    from robreg.fitting.methods import METHODS
+
+    assert list(offered) == list(METHODS)

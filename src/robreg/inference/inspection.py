@@ -116,9 +116,11 @@ def _leverages(white: Array, mean: float, exact: bool) -> Callable[[Block], Arra
     greatest = np.linalg.eigvalsh(white.T @ white).max(initial=0)  # ‖x·white‖² is at most this times ‖x‖²
 
     def leverages(block: Block) -> Array:
+        doubtful = greatest * row_norms(block.x) > 0.01
+        if doubtful.mean() > 0.2:
+            return np.where(doubtful, row_norms(transformed(block.x, white)), mean)
         found = np.full(len(block.y), mean)
-        if (doubtful := np.flatnonzero(greatest * row_norms(block.x) > 0.01)).size:
-            found[doubtful] = row_norms(block.x[doubtful] @ white)
+        found[doubtful] = row_norms(block.take(doubtful).x @ white)
         return found
 
     return leverages
