@@ -96,7 +96,10 @@ def in_memory(shape, methods, folder, alone):
         seconds, result = timed(lambda method=method: robreg.fit(table, method=method).to_dict())
         assert is_right(slopes_of(result), method, x, y, truth), f"{method} is wrong on {shape}"
         results = {} if alone else {peer: peer_result(peer) for peer in JOBS[method]}
-        line(f"{method}, {shape}", seconds, {k: t for k, (t, b) in results.items() if is_right(b, method, x, y, truth)})
+        right = {peer: t for peer, (t, slopes) in results.items() if is_right(slopes, method, x, y, truth)}
+        for peer in results.keys() - right:
+            print(f"{peer} gave no right answer on {shape}, in {results[peer][0]:.3g} s", file=sys.stderr)
+        line(f"{method}, {shape}", seconds, right)
 
 
 def from_csv(folder, alone):

@@ -6,6 +6,7 @@ from scipy import stats
 
 import robreg
 from robreg.inference import bounds
+from robreg.inference.covariance import student
 
 TRUTH = np.array([1, 1, 2, 3])
 
@@ -193,3 +194,11 @@ def test_standard_errors_follow_a_noisy_group(method):
         results.append(fit({"g": group * 1.0, "x": x, "y": noise * np.where(group, 20, 1)}, method=method))
     held = [abs(column(result)[1]) < 2 * column(result, "std_error")[1] for result in results]
     assert np.mean(held) >= 0.85
+
+
+@pytest.mark.parametrize("degrees", [3, 200_001])
+def test_intervals_and_p_values_are_students(degrees):
+    reach, p_values = student(degrees, 0.9, np.array([0.5, 2]))
+    assert [reach, *p_values] == pytest.approx(
+        [stats.t.ppf(0.95, degrees), *2 * stats.t.sf([0.5, 2], degrees)], rel=1e-4
+    )

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from robreg.arrays import Array
 from robreg.errors import counted, listing
@@ -17,6 +16,7 @@ from robreg.fitting.preparation import Prepared
 from robreg.fitting.profiling import gaps_of
 from robreg.inference import cautions
 from robreg.inference.bounds import excess_risk
+from robreg.inference.covariance import student
 from robreg.inference.inspection import Inspection
 from robreg.inference.theory import Bounds, add_constants, add_theorems
 from robreg.model.summary import Coefficient, KernelSummary, LambdaPath, Outliers, Summary, Truncation, finite
@@ -93,8 +93,8 @@ def _coefficients(
         errors,
         np.nan,
     )
-    margin = stdtrit(spread.degrees, (1 + confidence) / 2) * errors
-    p_values = 2 * stdtr(spread.degrees, -np.abs(values / errors))
+    reach, p_values = student(spread.degrees, confidence, np.abs(values / errors))
+    margin = reach * errors
     rows = np.array([values, errors, values - margin, values + margin, p_values]).T.tolist()
     return [Coefficient(term, row[0], *map(finite, row[1:])) for term, row in zip(prepared.terms, rows, strict=True)]
 

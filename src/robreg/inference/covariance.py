@@ -1,6 +1,7 @@
 """The sandwich covariance of any estimate, from its rows' scores."""
 
 from dataclasses import dataclass
+from math import erfc
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.estimators.estimate import Estimate, Influence
 from robreg.numerics.linalg import gram, total, whitener
+from robreg.numerics.scales import gaussian_quantile
 from robreg.numerics.summaries import Totals
 
 Kind = Literal["robust", "classical", "hc1", "hc3", "cluster"]
@@ -71,3 +73,12 @@ def covariance(estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float
 
 def _mixed(influence: Influence, matrix: Array) -> Array:
     return matrix if influence.mix is None else influence.mix @ matrix
+
+
+def student(degrees: float, confidence: float, t: Array) -> tuple[float, Array]:
+    """The half-width of an interval in standard errors, and the two-sided p-value of each |t|."""
+    if degrees > 2e5:  # Gaussian to five digits, which spares a tenth of a second of importing SciPy
+        return gaussian_quantile((1 + confidence) / 2), np.array([erfc(value / 2**0.5) for value in t])
+    from scipy.special import stdtr, stdtrit
+
+    return float(stdtrit(degrees, (1 + confidence) / 2)), 2 * stdtr(degrees, -t)

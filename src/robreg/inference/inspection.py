@@ -48,7 +48,7 @@ class Sums(NamedTuple):
     residual: float
     squares: float  # over all rows, in the user's units
     kept_squares: float  # over the rows not set aside, at their weights
-    held_out: Array  # Σ of the squared leave-one-out residuals, and of their squares
+    held_out: Array  # under a penalty, Σ of the squared leave-one-out residuals, and of their squares
     leverage: Extent
     outliers: Tally
     set_aside: Tally
@@ -81,6 +81,8 @@ def inspect(design: Design, estimate: Estimate, kind: Kind, level: float) -> Ins
 
     leverage_of = _leverages(white, dimension / n, exact=kind == "hc3" or design.is_small)
 
+    penalised = bool(estimate.regulariser.lam)
+
     def summarise(block: Block) -> Sums:
         r, kept = block.residuals(theta), weighting.keeps(block)
         weight = weighting.of(block, r) if glaring is None else None
@@ -88,7 +90,7 @@ def inspect(design: Design, estimate: Estimate, kind: Kind, level: float) -> Ins
         leverage = leverage_of(block)
         leverage = np.minimum(leverage * (weight if robustly else kept), 1)
         y, miss = block.y / block.root + level, r / block.root
-        held_out = np.square(np.where(kept, r, 0) / np.maximum(1 - leverage, 1e-3))
+        held_out = np.square(r * kept / np.maximum(1 - leverage, 1e-3)) if penalised else np.zeros(len(r))
         return Sums(
             float(block.w @ y),
             float(block.w @ np.abs(y)),
