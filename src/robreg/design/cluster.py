@@ -1,6 +1,7 @@
 """Parts on a Dask cluster. Each partition is the result of a task, so a lost one is simply computed again."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import reduce
@@ -70,6 +71,8 @@ def connected(address: str) -> Iterator[Any]:
                 f"No Dask scheduler with workers answers at {address}. Start one with `dask scheduler` and "
                 "`dask worker ADDRESS`, or pass --scheduler local."
             ) from error
+        if address == "local" and hasattr(os, "setpgrp"):
+            client.run(os.setpgrp)  # Ctrl-C is for this process, which then stops its workers in good order
         try:
             yield client
         except (distributed.KilledWorker, distributed.CancelledError, OSError) as error:
