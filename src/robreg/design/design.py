@@ -33,9 +33,7 @@ class Design:
     tiny: float  # a residual this small is rounding error
     seed: int = 0
     count: float | None = None  # `n`, if it is known beforehand
-    parent: tuple["Design", Callable[[Block], Block]] | None = (
-        None  # of a view, whose samples are the parent's, changed
-    )
+    parent: tuple["Design", Callable[[Block], Block]] | None = None  # a view's samples are its parent's, changed
 
     @classmethod
     def of(cls, block: Block, intercept: bool = True, tiny: float = 1e-12, seed: int = 0) -> "Design":

@@ -36,15 +36,16 @@ def choose_lambda(design: Design, settings: Settings) -> tuple[Regulariser, Path
         return xx, xy, yy, n
 
     xx, xy, yy, n = design.reduce(by_fold)
-    design.remember((xx.sum(0), xy.sum(0)), n.sum())
+    all_xx, all_xy, all_n = xx.sum(0), xy.sum(0), n.sum()
+    moments = design.remember((all_xx, all_xy), all_n)
     regulariser = settings.regulariser(design)
-    lams = _grid(xx.sum(0) / n.sum(), xy.sum(0) / n.sum(), regulariser, n.sum(), 40 if regulariser.l1 else 100)
+    lams = _grid(*moments, regulariser, all_n, 40 if regulariser.l1 else 100)
     losses = np.zeros(len(lams))
-    for k in np.flatnonzero((n > 0) & (n < n.sum())):
-        h, b = (xx.sum(0) - xx[k]) / (n.sum() - n[k]), (xy.sum(0) - xy[k]) / (n.sum() - n[k])
+    for k in np.flatnonzero((n > 0) & (n < all_n)):
+        h, b = (all_xx - xx[k]) / (all_n - n[k]), (all_xy - xy[k]) / (all_n - n[k])
         fits = (_lasso_path if regulariser.l1 else _ridge_path)(h, b, regulariser.sizes, lams)
         losses += yy[k] - 2 * fits @ xy[k] + (fits @ xx[k] * fits).sum(1)
-    return regulariser.at(float(lams[losses.argmin()])), (lams, losses / n.sum())
+    return regulariser.at(float(lams[losses.argmin()])), (lams, losses / all_n)
 
 
 def profiled(h: Array, b: Array, sizes: Array) -> tuple[Array, Array, Callable[[Array], Array]]:

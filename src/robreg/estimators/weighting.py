@@ -29,6 +29,12 @@ class Box(Struct, frozen=True):
         columns = columns[columns >= design.intercept]
         return cls(columns.tolist(), centre[columns], ranked(deviation[columns], sample.w, 1.3 * half) / 0.9346)
 
+    def apply(self, block: Block) -> Block:
+        return block.weighted(self.holds(block))
+
+    def holds(self, block: Block) -> Array:
+        return self.reach(block) < self.limit
+
     def reach(self, block: Block) -> Array:
         """Each row's greatest distance from a centre, in spreads."""
         reach = np.zeros(len(block.y))
@@ -87,7 +93,7 @@ class Screen(Struct, frozen=True):
         if self.low is not None or self.high is not None:
             u = self.scaled(block)
             kept = (u > (self.low or -np.inf)) & (u < (self.high or np.inf)) | self.is_mass(block)
-        return kept if self.box is None else kept & (self.box.reach(block) < self.box.limit)
+        return kept if self.box is None else kept & self.box.holds(block)
 
     def apply(self, block: Block) -> Block:
         return block if self.is_open else block.weighted(self.keeps(block))

@@ -9,16 +9,15 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.store import Store
 from robreg.errors import DataError, UsageError, listing
-from robreg.evaluation.labelled import inputs_of, labelled_rows, opened_for
+from robreg.evaluation.labelled import inputs_of, labelled_rows, opened_for, roles_in
 from robreg.features.catalogue import Call
 from robreg.features.formula import Formula
 from robreg.features.variable import Variable
 from robreg.fitting.options import Options
 from robreg.fitting.selection import Selection
 from robreg.fitting.single import fit_rows
-from robreg.model.fitted import Fitted, Roles
+from robreg.model.fitted import Fitted
 from robreg.model.model import Model, add_predictions, member_name
-from robreg.tables.chunk import match_name
 from robreg.tables.rows import Rows
 
 KINDS = ("select", "convex", "linear")
@@ -45,10 +44,7 @@ def aggregate(
     formula = Formula(targets[0], [(Call("", (Variable(name),)),) for name in names], intercept=False)
 
     with opened_for(members, data, reading) as table:
-        first = members[0].roles
-        roles = Roles(
-            first.target, *(n if n and match_name(n, table.header) else None for n in (first.weights, first.counts))
-        )
+        roles = roles_in(table, members[0].roles)
         store = labelled_rows(table, inputs, roles).derive(lambda rows: [add_predictions(rows, members)])
 
         def fitted(*constraints: str) -> Fitted:

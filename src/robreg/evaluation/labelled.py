@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from msgspec import structs
-
 from robreg.design.loading import Table, opened
 from robreg.design.store import Store
 from robreg.errors import DataError, listing
@@ -34,11 +32,16 @@ def opened_for(models: Sequence[Model], data: Any, options: Mapping[str, Any]) -
         yield table
 
 
+def roles_in(table: Table, roles: Roles) -> Roles:
+    """The target, and those of the weights and counts that the table has."""
+    present = (name if name and match_name(name, table.header) else None for name in (roles.weights, roles.counts))
+    return Roles(roles.target, *present)
+
+
 def labelled_rows(table: Table, inputs: Sequence[Column], roles: Roles) -> Store[Rows]:
     """With the fit's weights and counts if the table has them."""
     needed = [*(column.name for column in inputs), roles.target.column]
     if absent := [name for name in needed if match_name(name, table.header) is None]:
         raise DataError(f"The data lack columns that the model needs: {listing(absent)}.")
-    optional = (name if name and match_name(name, table.header) else None for name in (roles.weights, roles.counts))
-    roles = structs.replace(roles, cluster=None, **dict(zip(("weights", "counts"), optional, strict=True)))
+    roles = roles_in(table, roles)
     return table.rows([*inputs, *role_columns(roles)]).view(lambda rows: counted_rows(rows, roles))

@@ -30,15 +30,19 @@ class Formula:
     intercept: bool = True
 
 
+def _words(text: str) -> list[str]:
+    return [next(filter(None, match.groups()), "") for match in TOKEN.finditer(text[: limits.FORMULA_LENGTH])]
+
+
 def names_in(text: str) -> list[str] | None:
     """Every word that could be a column, or None if the formula may use them all."""
-    words = [next(filter(None, match.groups()), "") for match in TOKEN.finditer(text[: limits.FORMULA_LENGTH])]
+    words = _words(text)
     return None if "." in words else words
 
 
 def categorical_in(text: str) -> list[str]:
     """The columns inside cat()."""
-    words = [next(filter(None, match.groups()), "") for match in TOKEN.finditer(text[: limits.FORMULA_LENGTH])]
+    words = _words(text)
     return [name for call, opening, name in zip(words, words[1:], words[2:], strict=False) if call + opening == "cat("]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import Struct
 
+from robreg import limits
 from robreg.arrays import Array
 from robreg.tables.rows import Rows
 
@@ -28,7 +29,7 @@ class Variable(Struct, frozen=True, omit_defaults=True):
         for transform in self.transforms:
             with np.errstate(all="ignore"):
                 values = TRANSFORMS[transform](values)
-            values[np.abs(values) > 1e60] = np.nan
+            values[np.abs(values) > limits.MAGNITUDE] = np.nan
         return values
 
 

@@ -61,7 +61,8 @@ def select(table: Table, options: Options) -> Selection:
         name and table.resolve(name) for name in (options.weights, options.counts, options.cluster)
     )
     by, features, notes = resolved(options.by), resolved(options.features), list(table.notes)
-    reserved = {weights, counts, cluster, *by, *resolved(options.exclude)}
+    excluded = resolved(options.exclude)
+    reserved = {weights, counts, cluster, *by, *excluded}
 
     def others(target: str) -> list[str]:
         return list(_usable(table, [name for name in table.header if name not in reserved and name != target], notes))
@@ -72,7 +73,7 @@ def select(table: Table, options: Options) -> Selection:
     else:
         candidates = [name for name in table.header if name not in reserved and name not in features]
         target = table.resolve(options.target) if options.target is not None else _default_target(table, candidates)
-        features = [name for name in features if name not in resolved(options.exclude)] or others(target)
+        features = [name for name in features if name not in excluded] or others(target)
         if not features:
             raise DataError(f"There is no column to predict {target} from. {' '.join(notes)}".strip())
         formula = Formula(Variable(target), [(Call("", (Variable(name),)),) for name in features])

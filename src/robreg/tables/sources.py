@@ -163,9 +163,7 @@ def _as_frame(data: Any) -> pl.DataFrame:
     try:
         if isinstance(data, pl.DataFrame | pl.LazyFrame):
             return data.collect() if isinstance(data, pl.LazyFrame) else data
-        if isinstance(data, Mapping):
-            return pl.DataFrame([_as_series(str(name), values) for name, values in data.items()])
-        if hasattr(data, "iloc"):
+        if isinstance(data, Mapping) or hasattr(data, "iloc"):  # pandas gives its columns as a dict does
             return pl.DataFrame([_as_series(str(name), values) for name, values in data.items()])
         if hasattr(data, "__arrow_c_stream__"):
             return pl.DataFrame(data)

@@ -85,7 +85,7 @@ def _without_remote_rows(design: Design, box: Box, wild: bool) -> Screen | None:
 
     A few wild predictors can pin a slope near zero, and then have no large residuals to betray them.
     """
-    inside = design.view(lambda block: block.weighted(box.reach(block) < box.limit))
+    inside = design.view(box.apply)
     if (rows := inside.sample().w.sum()) <= 2 * design.p:
         return None
     screen = start(inside)

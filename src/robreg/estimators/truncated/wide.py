@@ -19,7 +19,7 @@ def wide(design: Design, settings: Settings) -> Estimate:
     """Screens the predictors, then the residuals of a penalised Huber fit on the scale of its held-out residuals.
     The fit is the penalised mean of the rows kept, with the largest residuals clipped."""
     box = None if settings.keep_all else suspect_rows(design, Box.learn(design))[0]
-    inside = design if box is None else design.view(lambda block: block.weighted(box.reach(block) < box.limit))
+    inside = design if box is None else design.view(box.apply)
     masses = masses_in(inside.sample())
     if (screen := masses.majority_screen(inside)) is None:
         pilot = robust_path(inside, Huber(), settings.regulariser(inside))
