@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import LINEAR_METHODS, column, fit, heavy, problem, skewed, table_of, theta
+from helpers import LINEAR_METHODS, column, fit, heavy, problem, skewed, table_of, theta, with_ones
 
 import robreg
 
@@ -110,8 +110,7 @@ def test_odd_little_tables_give_a_result_or_a_clean_error(method):
         *x, y = (1.0 * kinds[k](n) for k in rng.integers(len(kinds), size=p + 1))
         try:
             model = robreg.fit(table := table_of(np.transpose(x), y), method=method, bounds=True)
-        except robreg.RobregError as error:
-            assert isinstance(error, robreg.DataError) or method in ("huber", "lts")  # whose scales may not settle
+        except robreg.DataError:
             continue
         fitted += 1
         assert np.isfinite(model.predict(table)).all()
@@ -135,3 +134,53 @@ def test_the_choice_of_lambda_does_not_depend_on_a_sort_by_the_response():
     y = np.exp(0.3 * y) * (np.arange(100_000) % 100 == 0)
     order = np.argsort(y)
     assert theta(x[order], y[order], method="ridge")[1] == pytest.approx(theta(x, y, method="ols")[1], rel=0.1)
+
+
+@pytest.mark.parametrize("code", [999_999_999, 1e30])
+@pytest.mark.parametrize("n", [200, 15_000])
+@pytest.mark.parametrize(
+    ("method", "spoilt"),
+    [*[(m, "y") for m in ROBUST], *[(m, name) for m in ("truncated", "mm", "lts") for name in ("x0", "x1")]],
+)
+def test_the_size_of_one_error_does_not_matter(method, spoilt, n, code):
+    x, _ = problem(n, 2)
+    x[n // 3 :, 1] = 0  # a column whose median deviation is zero
+    table = table_of(x, 1 + x @ [1, 2] + 0.3 * problem(n, 0, seed=1)[1] - 0.3)
+    table[spoilt][17] = code
+    assert np.allclose(column(fit(table, method=method)), [1, 1, 2], atol=0.25)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_ordinary_tables_converge(seed):
+    x, y = problem(3000, 1, seed, noise=lambda rng, n: rng.exponential(size=n))
+    assert theta(x, y, method="lts")[1] == pytest.approx(1, abs=0.1)
+    for n in range(8, 40, 4):
+        table = table_of(x[:n], 1.0 * (y[:n] > np.quantile(y[:n], 0.7)))
+        result = fit(table, method="huber")
+        r = table["y"] - with_ones(x[:n]) @ column(result)
+        assert result["scale"] == pytest.approx(np.median(np.abs(r)) / 0.6745, abs=1e-5)
+        assert np.allclose(
+            np.clip(r, -1.345 * result["scale"], 1.345 * result["scale"]) @ with_ones(x[:n]), 0, atol=1e-3
+        )
+
+
+@pytest.mark.parametrize("method", LINEAR_METHODS)
+@pytest.mark.parametrize("seed", range(3))
+def test_large_and_uneven_counts_give_nearly_the_answer_of_the_repeated_rows(method, seed):
+    x, y = problem(150, 8, seed, errors=0.05, noise=skewed)
+    counts = np.random.default_rng(seed).geometric(0.04, 150)
+    options = {"method": method, "formula": "y ~ bs(x0, 4) + " + " + ".join(f"x{j}" for j in range(1, 8))}
+    counted = fit(table_of(x, y, k=counts), counts="k", **options)
+    repeated = fit(table_of(np.repeat(x, counts, 0), np.repeat(y, counts)), **options)
+    errors = column(fit(table_of(x, y, k=counts), counts="k", **options | {"method": "huber"}), "std_error")
+    errors = np.fmax(errors, column(counted, "std_error"))
+    assert np.abs((column(counted) - column(repeated)) / errors).max() < 0.5
+
+
+@pytest.mark.parametrize("method", LINEAR_METHODS)
+def test_a_response_too_small_to_square_is_refused_and_a_few_such_values_are_not(method, tmp_path):
+    x, y = problem(60)
+    with pytest.raises(robreg.DataError, match="smaller units"):
+        fit(table_of(x, y * 1e-200), method=method)
+    robreg.fit(table_of(x, np.where(np.arange(60) < 40, 1e-200 * y, y)), method=method).save(tmp_path / "model.json")
+    assert np.isfinite(robreg.load(tmp_path / "model.json").predict(table_of(x, y))).all()

@@ -28,7 +28,7 @@ def curve(formula, at=NEW, **options):
         ("y ~ x*g", "intercept x g=v g=w x:g=v x:g=w"),
         ("y ~ x:g", "intercept x:g=u x:g=v x:g=w"),
         ("y ~ 0 + g + cat(zip)", "g=u g=v g=w zip=10 zip=200"),
-        ("y ~ (x + z):z - 1", "x:z z"),
+        ("y ~ (x + z):(x + z) - 1", "x x:z z"),
         ("y ~ . - `my col` - g", "intercept x z zip"),
         ("y ~ 1", "intercept"),
     ],

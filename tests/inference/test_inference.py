@@ -40,7 +40,9 @@ def simulate(method, noise, uneven=False, repetitions=120):
         y = y + (y - with_ones(x) @ TRUTH) * (np.exp(0.4 * x[:, 0]) - 1) * uneven
         result = fit(table_of(x, y), method=method)
         inside = (column(result, "ci_low") <= TRUTH) & (column(result, "ci_high") >= TRUTH)
-        held.append([inside.mean(), np.sum((column(result) - TRUTH) ** 2) <= result["bounds"]["excess_risk"]])
+        if result["bounds"]["excess_risk"] is not None:  # or else an interval is withheld
+            held.append([inside.mean(), np.sum((column(result) - TRUTH) ** 2) <= result["bounds"]["excess_risk"]])
+    assert len(held) > 0.8 * repetitions
     return np.mean(held, 0)
 
 

@@ -73,3 +73,12 @@ def test_mangled_models_give_a_result_or_a_clean_error(write, name):
         except robreg.DataError:
             outcomes.add("error")
     assert outcomes == {"result", "error"}
+
+
+@pytest.mark.parametrize("method", ["truncated", "ols", "huber"])
+def test_a_model_holds_no_extreme_value(tmp_path, method):
+    x, y = problem(200)
+    y[5] = 1_036_576
+    robreg.fit(table_of(x, y), method=method).save(tmp_path / "model.json")
+    text = (tmp_path / "model.json").read_text()
+    assert [value for value in (y.max(), y.min(), *x.max(0), *x.min(0)) if f"{value:.10f}"[:7] in text] == []

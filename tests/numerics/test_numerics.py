@@ -75,4 +75,6 @@ def test_summaries_do_not_depend_on_the_partition(pieces):
 
 def test_collinear_columns_are_named_with_their_makers():
     a, b, c = np.random.default_rng(3).standard_normal((3, 20))
-    assert independent_columns(np.c_[a, b, a - 2 * b, c, 0 * a]) == ([0, 1, 3], {2: [0, 1], 4: []})
+    kept, recipes = independent_columns(np.c_[a, b, a - 2 * b, c, 0 * a])
+    assert kept == [0, 1, 3] and list(recipes) == [2, 4]
+    assert np.allclose(recipes[2], [1, -2, 0]) and not recipes[4].any()

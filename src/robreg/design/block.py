@@ -8,6 +8,8 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.numerics.linalg import gram, total
 
+SORTED_COLUMNS = 4  # these break ties in y, and then a mixture of all the columns does
+
 
 class Block(NamedTuple):
     """Under inverse-variance weights, x and y are already multiplied by `root`, so an estimator need not know."""
@@ -40,6 +42,23 @@ class Block(NamedTuple):
         index = np.flatnonzero(rows) if rows.dtype == bool else rows
         return Block(self.x.T.take(index, axis=1).T, *(column.take(index) for column in self[1:]))
 
+    def distinct(self) -> "Block":
+        """With each run of identical rows as one row that counts for them all."""
+        same = np.flatnonzero(self.y[1:] == self.y[:-1])
+        for column in self.x.T:
+            same = same[column[same] == column[same + 1]]
+        if not len(same):
+            return self
+        firsts = np.delete(np.arange(len(self.y)), same + 1)
+        return self.take(firsts)._replace(w=np.add.reduceat(self.w, firsts))
+
+    def sorted(self) -> "Block":
+        """In an order that depends on the rows' values alone."""
+        order = np.argsort(self.y)
+        if (np.diff(self.y[order]) == 0).any():
+            order = np.lexsort([self.x @ np.cos(np.arange(self.x.shape[1])), *self.x.T[1:SORTED_COLUMNS], self.y])
+        return self.take(order)
+
     def weighted(self, factor: Array) -> "Block":
         return self._replace(w=self.w * factor)
 
@@ -67,3 +86,10 @@ def draws(row: Array, seed: int, purpose: int) -> Array:
 def folds(row: Array, seed: int, count: int) -> Array:
     """Each row's fold, from 0 to count − 1."""
     return (draws(row, seed, -1) * count).astype(np.int8)
+
+
+def counts_in_fold(block: Block, seed: int, count: int) -> Array:
+    """(folds, rows): a row's copies are dealt out in turn from its own fold on, as separate rows would fall."""
+    turn = (np.arange(count)[:, None] - folds(block.row, seed, count)) % count
+    dealt: Array = block.w // count + np.clip(block.w % count - turn, 0, 1)
+    return dealt

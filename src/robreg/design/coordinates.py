@@ -4,10 +4,19 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from robreg import limits
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
-from robreg.numerics.linalg import SAFE_CONDITION, Triangle, condition, independent_columns, row_norms, transformed
+from robreg.numerics.linalg import (
+    SAFE_CONDITION,
+    Triangle,
+    condition,
+    independent_columns,
+    row_norms,
+    tamed_weights,
+    transformed,
+)
 
 
 class Coordinates(Struct, frozen=True):
@@ -27,8 +36,12 @@ class Coordinates(Struct, frozen=True):
         centre[:intercept] = 0
         deviation = np.abs(phi - centre)
         spread = np.partition(deviation, middle, axis=0)[middle]
-        spread = np.where(spread > 0, spread, deviation.max(0))
-        spread = 2 ** np.round(np.log2(np.where(spread > 0, spread, 1)))  # dividing by these is exact
+        for j in np.flatnonzero((spread == 0) & deviation.any(0)):  # mostly one value
+            departures = np.sort(deviation[deviation[:, j] > 0, j])
+            spread[j] = departures[(len(departures) - 1) // 2]
+        spread = 2 ** np.round(
+            np.log2(np.where(spread > 1 / limits.MAGNITUDE, spread, 1))
+        )  # dividing by these is exact
         return cls(centre, spread, float(np.partition(y, middle)[middle]) * intercept, [*range(len(centre))])
 
     @property
@@ -53,7 +66,7 @@ class Coordinates(Struct, frozen=True):
         return replace(self, rotation=rotation if self.rotation is None else self.rotation @ rotation)
 
 
-def conditioned(design: Design, coordinates: Coordinates) -> tuple[Coordinates, dict[int, list[int]]]:
+def conditioned(design: Design, coordinates: Coordinates) -> tuple[Coordinates, dict[int, Array]]:
     """Coordinates without the columns that are combinations of earlier ones, which are returned with what makes
     each; and turned, if need be, so that a Gram matrix is safe.
 
@@ -61,10 +74,10 @@ def conditioned(design: Design, coordinates: Coordinates) -> tuple[Coordinates, 
     """
 
     def tamed(block: Block) -> Block:
-        return block._replace(w=(block.w > 0) / np.maximum(row_norms(block.x) / limit, 1))
+        return block._replace(w=(block.w > 0) * tamed_weights(block.x, typical))
 
     sample = design.sample(2000)
-    limit = 100 * float(np.median(row_norms(sample.x))) or 1.0
+    typical = float(np.median(row_norms(sample.x)))
     if condition(tamed(sample).moments()[0]) < SAFE_CONDITION:
         return coordinates, {}
     r = triangle(design.view(tamed))

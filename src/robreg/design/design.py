@@ -124,36 +124,46 @@ class Design:
             sample = self.parent[1](self.parent[0].sample(size))
             return sample if sample.w.all() else sample.take(sample.w > 0)
         if size < SAMPLE:
-            sample = self.sample()
-            return _drawn(sample, min(self._enlarged(size) / len(sample.y), 1), self._sample_leverage, self.seed, size)
+            rows, leverage = self._distinct_sample
+            rate = self._enlarged(size) / len(rows.y)
+            if 1.2 * rate >= 1:
+                return rows
+            chance = _chances(rows.w / rows.w.mean(), leverage, rate)
+            return rows.weighted(rate / chance).take(draws(np.arange(len(chance)), self.seed, size) < chance)
         sample = self.collect(lambda block: block.w > 0) if self.is_small else self._large_sample(size)
-        return sample.take(np.argsort(sample.y, kind="stable"))  # so that random starts ignore the rows' order
+        return sample.sorted()  # so that random starts ignore the rows' order
 
     @cached_property
-    def _sample_leverage(self) -> Array:
-        return _leverage(self.sample(), whitener(self.sample().moments()[0]))
+    def _distinct_sample(self) -> tuple[Block, Array]:
+        """Smaller samples are drawn from these by position, so neither order nor copies matter. And their leverages."""
+        rows = self.sample().distinct()
+        return rows, _leverage(rows, whitener(rows.moments()[0]))
 
     def _large_sample(self, size: int) -> Block:
         """A plain one, unless that leaves a direction with hardly a row, as a rare level does."""
-        seed, rate = self.seed, self._enlarged(size) / self.rows
-        plain = self.collect(lambda block: draws(block.row, seed, size) < rate)
+        seed, rate, mean_count = self.seed, self._enlarged(size) / self.rows, self.n / self.rows
+
+        def drawn(block: Block, leverage: Array | float) -> list[Block]:
+            chance = _chances(block.w / mean_count, leverage, rate)
+            return [block.weighted(rate / chance).take((draws(block.row, seed, size) < chance) & (block.w > 0))]
+
+        plain = Block.join(self.reduce(lambda block: drawn(block, 0.0)))
         white = whitener(plain.moments()[0])
-        if white.shape[1] == self.p and (leverage := _leverage(plain, white)).max(initial=1e-9) < THIN:
-            self.__dict__["_sample_leverage"] = leverage[np.argsort(plain.y, kind="stable")]
+        if white.shape[1] == self.p and _leverage(plain, white).max(initial=1e-9) < THIN:
             return plain
         white = whitener(self.gram * self.n)
-        return Block.join(self.reduce(lambda block: [_drawn(block, rate, _leverage(block, white), seed, size)]))
+        return Block.join(self.reduce(lambda block: drawn(block, _leverage(block, white))))
 
 
 def _leverage(block: Block, white: Array) -> Array:
     return block.w * row_norms(transformed(block.x, white))
 
 
-def _drawn(block: Block, rate: float, leverage: Array, seed: int, purpose: int) -> Block:
-    """Each row with the chance `rate`. One that would then have a direction almost to itself has a better chance,
-    and counts for less."""
-    chance = np.where(leverage > THIN * rate, np.clip(ROWS_PER_RARE_LEVEL * leverage, rate, 1), rate)
-    return block.weighted(rate / chance).take((draws(block.row, seed, purpose) < chance) & (block.w > 0))
+def _chances(relative_count: Array, leverage: Array | float, rate: float) -> Array:
+    """Of being drawn: `rate`, or more for a row that counts for many or would have a direction almost to itself."""
+    needed = np.where(leverage > THIN * rate, ROWS_PER_RARE_LEVEL * leverage, 0)
+    chance: Array = np.clip(np.maximum(rate * relative_count, needed), rate, 1)
+    return chance
 
 
 def _bracketed(

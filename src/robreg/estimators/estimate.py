@@ -45,6 +45,11 @@ def _standard_deviations(design: Design) -> Array:
     return np.where(spread > 1e-7 * np.sqrt(design.gram.diagonal()), spread, 1)
 
 
+def has_unpenalised_fit(design: Design) -> bool:
+    """Whether there are rows enough for a fit without the penalty, from which alone an interval can be had."""
+    return design.n >= 1.5 * design.p + 3
+
+
 @dataclass(frozen=True)
 class Influence:
     """How the rows move an unregularised fit: θ̂ − θ ≈ hessian⁻¹ · mix · mean(scores ⊗ x).
@@ -63,6 +68,11 @@ class Influence:
     def of_squares(cls, gram: Array) -> "Influence":
         return cls(gram, lambda _, r: r[None])
 
+    def at(self, free: Array) -> "Influence":
+        """With its scores taken at that fit, whichever is reported."""
+        scores = self.scores
+        return replace(self, scores=lambda block, _: scores(block, block.residuals(free)), free=free)
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -79,6 +89,9 @@ class Estimate:
     alpha: float | None = None
     game_value: float | None = None
     path: tuple[Array, Array] | None = None  # each λ tried, and its cross-validated loss
+    tail_share: float | None = None  # of the rows that lie beyond a quantile
+    degrees: float = np.inf  # of freedom, if fewer than the rows allow
+    rejects: bool = False  # it gives no weight to rows beyond one scale for all
 
     @classmethod
     def of_loss(cls, design: Design, loss: Loss, theta: Array, scale: float, regulariser: Regulariser) -> "Estimate":
@@ -97,6 +110,9 @@ class Estimate:
         influence = Influence(hessian, lambda _, r: (r * loss.weight(r / scale))[None])
         found = cls(theta, design, weighted, influence, regulariser, Weighting(scale, loss), scale, targets_mean=False)
         return found.as_exact() if scale <= design.tiny else found
+
+    def inferred_from(self, unpenalised: "Estimate") -> "Estimate":
+        return replace(self, influence=unpenalised.influence.at(unpenalised.theta))
 
     def as_exact(self) -> "Estimate":
         """The outcome when most rows lie on the fit: they have full weight, and the others none."""

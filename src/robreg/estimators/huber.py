@@ -1,18 +1,21 @@
 """Huber's M-estimator, with the scale re-estimated as the median absolute residual over 0.6745."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from itertools import count
+from functools import partial
 
 import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.design import Design
-from robreg.estimators.estimate import Estimate, Settings
+from robreg.errors import FitError
+from robreg.estimators.estimate import Estimate, Settings, has_unpenalised_fit
 from robreg.estimators.paths import robust_path
 from robreg.estimators.reweighting import descend
 from robreg.numerics.losses import Huber
-from robreg.numerics.scales import GAUSSIAN_MAD, quantile, typical_size
+from robreg.numerics.regulariser import Regulariser
+from robreg.numerics.scales import GAUSSIAN_MAD, positive_size, quantile
+
+JOINT_PASSES = 60  # θ and the scale usually settle together within 15
 
 
 def huber(design: Design, settings: Settings) -> Estimate:
@@ -23,24 +26,42 @@ def huber(design: Design, settings: Settings) -> Estimate:
     stages = design.stages(1e-6, 0.01)
     sample = design.sample()
     middle = quantile(sample.y, sample.w)
-    reach = 5 * typical_size(sample.y - middle, sample.w) or np.inf  # from afar, the scale takes long to come down
+    reach = 5 * positive_size(sample.y - middle, sample.w) or np.inf  # from afar, the scale takes long to come down
     xx, xy = sample._replace(y=np.clip(sample.y, middle - reach, middle + reach)).moments()
     theta = regulariser.step(xx / sample.w.sum(), xy / sample.w.sum(), np.zeros(design.p))
-    scale = median_scale(stages[0][0])(theta, 0)
+    scale = median_scale(stages[0][0], theta)
     for rows, tolerance in stages:
-        scale = max(scale, design.tiny)
-        theta, scale, _ = descend(rows, Huber(), theta, scale, regulariser, median_scale(rows), tolerance)
-    return replace(Estimate.of_loss(design, Huber(), theta, scale, regulariser), path=path)
+        theta, scale = _fit(rows, theta, max(scale, design.tiny), regulariser, tolerance)
+    estimate = replace(Estimate.of_loss(design, Huber(), theta, scale, regulariser), path=path)
+    if not (regulariser.lam and has_unpenalised_fit(design)):
+        return estimate
+    return estimate.inferred_from(huber(design, Settings()))
 
 
-def median_scale(design: Design) -> Callable[[Array, float], float]:
-    """median |r| / 0.6745 as a function of θ. With an even count, the median is the mean of the middle two."""
+def median_scale(design: Design, theta: Array, _: float = 0.0) -> float:
+    """median |r| / 0.6745. With an even count, the median is the mean of the middle two."""
+    middle = design.ranked(lambda block: np.abs(block.residuals(theta)), design.n / 2, design.n / 2 + 0.25)
+    return sum(middle) / 2 / GAUSSIAN_MAD
 
-    calls = count()
 
-    def scale(theta: Array, last: float) -> float:
-        middle = design.ranked(lambda block: np.abs(block.residuals(theta)), design.n / 2, design.n / 2 + 0.25)
-        goal = sum(middle) / 2 / GAUSSIAN_MAD
-        return goal if next(calls) < 40 or goal < last / 2 else (3 * last + goal) / 4  # θ and s can chase each other
+def _fit(design: Design, theta: Array, scale: float, regulariser: Regulariser, tolerance: float) -> tuple[Array, float]:
+    try:
+        fit = descend(
+            design, Huber(), theta, scale, regulariser, partial(median_scale, design), tolerance, JOINT_PASSES
+        )
+    except FitError:  # θ and the scale chase each other, or creep toward an exact fit
+        return _bisected(design, theta, scale, regulariser, tolerance)
+    return fit.theta, fit.scale
 
-    return scale
+
+def _bisected(
+    design: Design, theta: Array, scale: float, regulariser: Regulariser, tolerance: float
+) -> tuple[Array, float]:
+    """At a fixed scale s the fit is convex, and its median scale is continuous in s. So bisection finds where the
+    two are equal, or follows s down to an exact fit."""
+    low, high = 0.0, np.inf
+    while scale > design.tiny / 2 and high - low > tolerance * scale / np.sqrt(design.n):
+        theta = descend(design, Huber(), theta, scale, regulariser, tolerance=tolerance).theta
+        low, high = (scale, high) if median_scale(design, theta) > scale else (low, scale)
+        scale = min((low + high) / 2, 2 * scale)
+    return theta, scale

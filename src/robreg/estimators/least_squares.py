@@ -3,9 +3,9 @@
 import numpy as np
 
 from robreg.design.design import Design
-from robreg.estimators.estimate import Estimate, Influence, Settings
+from robreg.estimators.estimate import Estimate, Influence, Settings, has_unpenalised_fit
 from robreg.estimators.paths import choose_lambda
-from robreg.numerics.linalg import condition
+from robreg.numerics.linalg import condition, whitener
 
 
 def least_squares(design: Design, settings: Settings) -> Estimate:
@@ -16,4 +16,8 @@ def least_squares(design: Design, settings: Settings) -> Estimate:
         # One refinement against the rows themselves wins back the digits that the Gram matrix lost.
         pull = design.reduce(lambda block: (block.w * block.residuals(first)) @ block.x)
         theta = regulariser.step(q, pull / design.n, first)
-    return Estimate(theta, design, q, Influence.of_squares(q), regulariser, path=path)
+    influence = Influence.of_squares(q)
+    if regulariser.lam and has_unpenalised_fit(design):
+        white = whitener(q)
+        influence = influence.at(white @ (xy @ white))
+    return Estimate(theta, design, q, influence, regulariser, path=path)

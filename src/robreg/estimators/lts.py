@@ -1,7 +1,7 @@
 """Least trimmed squares, then least squares on the rows that it leaves within 2.24 scales."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,13 @@ from robreg.estimators.estimate import Estimate, Influence, Settings
 from robreg.estimators.reweighting import descend
 from robreg.estimators.starts import SEARCH_ROWS, recentred, search, trimmed_criterion
 from robreg.estimators.weighting import Weighting
-from robreg.numerics.linalg import solve
-from robreg.numerics.losses import Trim
+from robreg.numerics.linalg import gram, solve, total
+from robreg.numerics.losses import Bisquare, Trim
+from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.scales import gaussian_quantile
 
 CUT = 2.241402727604947  # the Gaussian's 98.75% point
+GAUSSIAN_STRIDE = 7.0  # rows that cross the edge cancel 86% of the curvature, when half of a Gaussian is trimmed
 
 
 def lts(design: Design, settings: Settings) -> Estimate:
@@ -35,47 +37,69 @@ def lts(design: Design, settings: Settings) -> Estimate:
     squares = rows.reduce(lambda block: block.w @ np.square(block.residuals(theta)))
     scale = float(np.sqrt(squares / max(rows.n - p, 1) / _kept_variance(max(rows.n / n, 0.975))))
     q = q * rows.n / n
-    influence = Influence(q, _scores(design.sample(), raw, max(edge, design.tiny), cut))
+    influence = _influence(design, theta, scale) if edge > design.tiny else Influence.of_squares(q)
     weighting = Weighting(max(scale, design.tiny), Trim(CUT))
     found = Estimate(theta, design, q, influence, settings.regulariser(design), weighting, scale, targets_mean=False)
-    found = replace(found, objective=float(objective))
+    found = replace(found, objective=float(objective), rejects=True)
     return found.as_exact() if edge <= design.tiny else found
 
 
 def _trimmed_fit(design: Design, share: float) -> tuple[Array, float]:
     """The θ with the least sum of the smallest share·n squared residuals, and the largest of those residuals."""
-    thorough = design.rows <= SEARCH_ROWS
-    rounds = (min(3000, 200_000 // design.rows), 200, 60, 30, *[10] * 8) if thorough else (200, 20, 10, 4, 2)
-    fits, edges = search(design, trimmed_criterion, share, rounds)
-    theta, edge = fits[0], float(edges[0])
+    distinct = len(design.sample(SEARCH_ROWS).distinct().y)
+    thorough = design.is_small and len(design.sample().distinct().y) <= SEARCH_ROWS
+    rounds = (min(3000, 200_000 // distinct), 200, 60, 30, *[10] * 8) if thorough else (200, 20, 10, 4, 2)
+    theta = search(design, trimmed_criterion, share, rounds)[0][0]
     for rows, tolerance in design.stages(1e-6, 1.5):
-
-        def rescale(theta: Array, _: float, rows: Design = rows) -> float:
-            edge = rows.ranked(lambda block: np.abs(block.residuals(theta)), share * rows.n * (1 - 1e-12))[0]
-            return edge * (1 + 1e-9)
-
-        if (edge := rescale(theta, edge)) > design.tiny:
-            theta, edge, _ = descend(rows, Trim(), theta, edge, rescale=rescale, tolerance=tolerance)
-    return theta, edge
+        best = _concentrated(rows, theta, share, tolerance)
+        theta = best.theta
+    return theta, best.edge
 
 
-def _scores(sample: Block, raw: Array, edge: float, cut: float) -> Callable[[Block, Array], Array]:
-    """The final fit moves with the rows it keeps, and with the raw fit, which shifts the cut across other rows."""
-    size, w = np.abs(sample.residuals(raw)), sample.w / sample.w.sum()
+class _Trimmed(NamedTuple):
+    theta: Array
+    edge: float  # the largest residual that counts
+    objective: float
+    step: Array  # to least squares on the rows that count
+    gain: float  # by which that step lowers the objective, at least
 
-    def crossing(at: float) -> float:
-        """at × the density of |r| there."""
-        return float(w @ (np.abs(size - at) < at / 3)) * 1.5
 
-    inside = float(w @ (size <= edge))
-    leak = crossing(cut) / np.clip(inside - crossing(edge), 0.1 * inside, 0.2 * inside)
+def _trimmed(design: Design, theta: Array, share: float) -> _Trimmed:
+    h = share * design.n
+    edge = design.ranked(lambda block: np.abs(block.residuals(theta)), h * (1 - 1e-12))[0] * (1 + 1e-9)
 
-    def scores(block: Block, r: Array) -> Array:
-        from_raw = block.residuals(raw)
-        both: Array = r * (np.abs(from_raw) <= cut) + leak * from_raw * (np.abs(from_raw) <= edge)
-        return both[None]
+    def summarise(block: Block) -> tuple[Array, Array, Array]:
+        r = block.residuals(theta)
+        w = block.w * (np.abs(r) <= edge)
+        return gram(block.x, w), total(block.x, w * r), block.w @ np.square(np.minimum(np.abs(r), edge))
 
-    return scores
+    hessian, pull, squares = design.reduce(summarise)
+    step = solve(hessian, pull)
+    return _Trimmed(theta, edge, float(squares - (design.n - h) * edge**2), step, float(step @ pull))
+
+
+def _concentrated(design: Design, theta: Array, share: float, tolerance: float) -> _Trimmed:
+    """Rousseeuw and Van Driessen's concentration steps, lengthened for as long as that pays.
+
+    Only a step that lowers the objective is taken, so they end. `tolerance` is in standard errors.
+    """
+    best, stride = _trimmed(design, theta, share), GAUSSIAN_STRIDE
+    while best.edge > design.tiny and best.gain * GAUSSIAN_STRIDE > (tolerance * best.edge) ** 2:
+        tried = _trimmed(design, best.theta + stride * best.step, share)
+        if tried.objective < best.objective:
+            best, stride = tried, min(1.5 * stride, GAUSSIAN_STRIDE)
+        elif stride > 1:
+            stride = max(stride / 3, 1)
+        else:
+            break
+    return best
+
+
+def _influence(design: Design, theta: Array, scale: float) -> Influence:
+    """The raw fit is too erratic for a sandwich of its own. So θ is taken as the bisquare fit beside it, plus a gap."""
+    smooth = descend(design, Bisquare(), theta, scale, tolerance=0.05 if design.is_small else 0.5).theta
+    influence = Estimate.of_loss(design, Bisquare(), smooth, scale, Regulariser.none(design.p)).influence
+    return replace(influence.at(smooth), slack=np.outer(theta - smooth, theta - smooth))
 
 
 def _kept_variance(share: float) -> float:

@@ -1,6 +1,7 @@
 """The MM-estimator: an S-estimate at 50% breakdown, then a bisquare fit at 95% efficiency on its scale."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,7 +19,7 @@ def mm(design: Design, settings: Settings) -> Estimate:
     if scale > design.tiny:
         theta = recentred(design, theta, scale)
         theta = descend(design, Bisquare(), theta, scale, tolerance=1e-5 if design.is_small else 0.01).theta
-    return Estimate.of_loss(design, Bisquare(), theta, scale, settings.regulariser(design))
+    return replace(Estimate.of_loss(design, Bisquare(), theta, scale, settings.regulariser(design)), rejects=True)
 
 
 def s_estimate(design: Design) -> Descent:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.design.block import Block, folds
+from robreg.design.block import Block, counts_in_fold, folds
 from robreg.design.design import Design
 from robreg.estimators.estimate import Settings
 from robreg.estimators.reweighting import descend
@@ -16,7 +16,7 @@ from robreg.numerics.linalg import gram, solve
 from robreg.numerics.losses import Loss
 from robreg.numerics.region import Region
 from robreg.numerics.regulariser import Regulariser
-from robreg.numerics.scales import quantile, typical_size
+from robreg.numerics.scales import positive_size, quantile, typical_size
 
 Path = tuple[Array, Array]  # each λ tried, and its held-out loss
 
@@ -26,11 +26,14 @@ def choose_lambda(design: Design, settings: Settings) -> tuple[Regulariser, Path
     Gram matrix, and every fit and score follows from those."""
     if settings.lam is not None:
         return settings.regulariser(design), None
-    count, seed = 10 if design.rows * design.p < 10**5 and design.p < 200 else 5, design.seed
+    count, seed = 10 if design.n * design.p < 10**5 and design.p < 200 else 5, design.seed
 
     def by_fold(block: Block) -> tuple[Array, Array, Array, Array]:
-        fold = folds(block.row, seed, count)
-        parts = (block.take(fold == k) for k in range(count))
+        if block.w.max(initial=0) > 1:
+            parts = (block._replace(w=w).take(w > 0) for w in counts_in_fold(block, seed, count))
+        else:
+            fold = folds(block.row, seed, count)
+            parts = (block.take(fold == k) for k in range(count))
         sums = zip(*((*part.moments(), part.w @ np.square(part.y), part.w.sum()) for part in parts), strict=True)
         xx, xy, yy, n = map(np.array, sums)
         return xx, xy, yy, n
@@ -107,12 +110,14 @@ def robust_path(design: Design, loss: Loss, regulariser: Regulariser) -> RobustC
     """For a robust loss, which also scores the held-out rows so that gross errors cannot decide. It runs on a
     sample, and carries λ over to all rows by its rate: 1/n for l2, 1/√n for l1."""
     sample, regulariser = design.sample(4000), replace(regulariser, region=Region())
-    fold, n = folds(sample.row, design.seed, 5), sample.w.sum()
+    dealt, n = counts_in_fold(sample, design.seed, 5), sample.w.sum()
+    fold, position = np.nonzero(dealt)
+    sample = sample.take(position)._replace(w=dealt[fold, position])
     trains = {k: design.holding(sample.take(fold != k)) for k in np.unique(fold) if (fold != k).any()}
     origin = np.zeros(design.p)
     origin[: design.intercept] = quantile(sample.y / sample.root, sample.w)
     r = sample.residuals(origin)
-    scale = typical_size(r, sample.w) or float(np.abs(r).mean()) or design.tiny
+    scale = positive_size(r, sample.w) or design.tiny
     floor, pull = 1e-4 * scale, (sample.w * r * loss.weight(r / scale)) @ sample.x / n
     lams = _grid(gram(sample.x, sample.w) / n, pull, regulariser, n, 22 if regulariser.l1 else 26)
 
@@ -130,5 +135,5 @@ def robust_path(design: Design, loss: Loss, regulariser: Regulariser) -> RobustC
             break
     best = int(losses.argmin())
     fit = descend(design.holding(sample), loss, origin, scales[best], regulariser.at(lams[best]), tolerance=0.1)
-    rate = (len(sample.y) / design.rows) ** (0.5 if regulariser.l1 else 1)
+    rate = min(n / design.n, 1) ** (0.5 if regulariser.l1 else 1)
     return RobustChoice(float(lams[best] * rate), fit.theta, scales[best], (lams[: len(losses)] * rate, losses))

@@ -9,7 +9,7 @@ from robreg.arrays import Array
 from robreg.design.block import Block, draws
 from robreg.design.design import Design
 from robreg.errors import FitError
-from robreg.estimators.estimate import Estimate, Influence, Settings
+from robreg.estimators.estimate import Estimate, Influence, Settings, has_unpenalised_fit
 from robreg.estimators.paths import robust_path
 from robreg.estimators.reweighting import descend
 from robreg.estimators.weighting import Weighting
@@ -17,9 +17,10 @@ from robreg.numerics.interior import minimise_check_loss
 from robreg.numerics.linalg import gram
 from robreg.numerics.losses import Huber, check_loss
 from robreg.numerics.regulariser import Regulariser
-from robreg.numerics.scales import gaussian_quantile, log_spread_slopes, quantiles, typical_size
+from robreg.numerics.scales import gaussian_quantile, log_spread_slopes, positive_size, quantiles, typical_size
 
 MOST_CELLS = 4 * 10**6  # in a band; only heavy ties fill more
+FAR = 1e3  # typical sizes
 
 
 def quantile(design: Design, settings: Settings) -> Estimate:
@@ -30,11 +31,25 @@ def quantile(design: Design, settings: Settings) -> Estimate:
         regulariser = regulariser.at(choice.lam / (2 * choice.scale))
         path = (choice.path[0] / (2 * choice.scale), choice.path[1] / (2 * choice.scale))
     sample = design.sample(2000)
-    whole = len(sample.y) == design.rows
-    theta = _solved(sample, tau, regulariser, sample.w.sum(), np.zeros(design.p))
-    if not whole:
+    theta = _solved_clipped(sample, tau, regulariser)
+    if not design.is_small or sample.w.sum() != design.n:
         theta = _from_band(design, tau, regulariser, theta)
-    return replace(_described(design, tau, regulariser, theta), path=path)
+    estimate = replace(_described(design, tau, regulariser, theta), path=path)
+    if not (regulariser.lam and has_unpenalised_fit(design)):
+        return estimate
+    return estimate.inferred_from(quantile(design, Settings(tau=tau)))
+
+
+def _solved_clipped(rows: Block, tau: float, regulariser: Regulariser) -> Array:
+    """How far a row lies on its side changes nothing, and a wild one would swamp the solver's tolerance. So the
+    responses are clipped, ever farther out until those rows are still on their sides."""
+    reach = FAR * (positive_size(rows.y, rows.w) or 1.0)
+    while True:
+        clipped = rows._replace(y=np.clip(rows.y, -reach, reach))
+        theta = _solved(clipped, tau, regulariser, rows.w.sum(), np.zeros(rows.x.shape[1]))
+        if (clipped.residuals(theta) * np.sign(rows.y) > 1e-6 * reach)[np.abs(rows.y) > reach].all():
+            return theta
+        reach *= FAR
 
 
 def _solved(rows: Block, tau: float, regulariser: Regulariser, n: float, start: Array) -> Array:
@@ -118,7 +133,7 @@ def _described(design: Design, tau: float, regulariser: Regulariser, theta: Arra
     sample, n, z, tiny = design.sample(), design.n, gaussian_quantile(tau), 100 * design.tiny
     r = sample.residuals(theta)
     off = np.abs(r) > tiny  # the fit passes through at least p rows, which say nothing of the density
-    rest = sample.take(off | (off.sum() < len(r) / 2))
+    rest = sample.take(off | (off.sum() < (len(r) - design.p) / 2))
     gamma = log_spread_slopes(rest.x, rest.w, rest.residuals(theta), tiny)
     low, high = np.quantile(rest.x @ gamma, [0, 1])
 
@@ -148,5 +163,6 @@ def _described(design: Design, tau: float, regulariser: Regulariser, theta: Arra
     scale = typical_size(r, sample.w)
     weighting = Weighting(max(scale, design.tiny), Huber())
     found = Estimate(theta, design, design.gram, influence, regulariser, weighting, scale)
-    found = replace(found, objective=float(objective), targets_mean=False)
+    found = replace(found, objective=float(objective), targets_mean=False, tail_share=min(tau, 1 - tau))
+    found = replace(found, degrees=share * n / 2.5 + 1)  # the density is estimated from the rows within the kernel
     return found.as_exact() if on_fit > (n + design.p) / 2 else found

@@ -36,6 +36,7 @@ def descend(
     regulariser: Regulariser | None = None,
     rescale: Callable[[Array, float], float] | None = None,
     tolerance: float = 1e-4,
+    passes: int | None = None,
 ) -> Descent:
     """Minimises mean 2s²ρ(r/s) + penalty from θ, to within `tolerance` standard errors.
 
@@ -46,7 +47,7 @@ def descend(
     regulariser = regulariser or Regulariser.none(design.p)
     n, caution, fresh, safe, stalls, hessian = design.n, 0.02, True, False, 0, np.eye(design.p)
     start, last, last_scale, stride = theta, None, scale, np.inf  # where the last step began, and how long it was
-    for _ in range(MAX_PASSES):
+    for _ in range(passes or MAX_PASSES):
         sums = design.reduce(_summing(loss, theta, scale, last, last_scale, caution if fresh else None))
         if last is not None:
             gain = sums.gain + n * float(regulariser.penalty(last) - regulariser.penalty(theta))

@@ -8,9 +8,9 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.reweighting import descend
-from robreg.numerics.linalg import gram, jittered, row_norms, solve, whitener
+from robreg.numerics.linalg import gram, jittered, row_norms, solve, tamed_weights, whitener
 from robreg.numerics.losses import BREAKDOWN, Bisquare, Huber
-from robreg.numerics.scales import GAUSSIAN_MAD, m_scale, m_scale_sums, quantile, ranked
+from robreg.numerics.scales import GAUSSIAN_MAD, m_scale, m_scale_sums, positive_size, quantile, ranked
 
 SEARCH_ROWS = 1000
 FAINT = 1e-6  # the weight of a rejected row: enough to place a rare level that has no other
@@ -51,10 +51,13 @@ def search(
     each later entry is how many of the best are improved by one step of reweighting."""
     sample = design.sample(SEARCH_ROWS)
     p, judge = design.p, criterion(sample.w, share, design.tiny)
-    fits = _refitted(sample, np.zeros((1, p)), _central_halves(sample, design.intercept) + FAINT**2)
+    tame = tamed_weights(sample.x, quantile(row_norms(sample.x), sample.w))
+    response_size = positive_size(sample.y, sample.w) or 1.0
+    faint = FAINT**2 * tame / np.maximum(np.abs(sample.y) / response_size, 1)
+    fits = _refitted(sample, np.zeros((1, p)), _central_halves(sample, design.intercept) + faint)
     # A random subset of p rows is hardly ever clean when p is large.
     tries = int(rounds[0] * min(1, (12 / p) ** 2)) if p <= 40 else 0
-    fits = np.vstack([fits, _elemental_fits(sample, fits[1], tries, design.seed)])
+    fits = np.vstack([fits, _elemental_fits(sample, tame, fits[1], tries, design.seed)])
     steady = len(fits) - tries
     for number, count in enumerate(rounds[1:]):
         r = sample.residuals(fits)
@@ -63,7 +66,7 @@ def search(
             objective = np.r_[np.zeros(steady), objective[steady:]]  # rough as they are, they deserve a step
         best = np.argsort(objective, kind="stable")[: count + steady * (number == 0)]
         r, scale = r[best], scale[best, None]
-        fits = _refitted(sample, fits[best], weight[best] + FAINT * scale / np.maximum(np.abs(r), scale))
+        fits = _refitted(sample, fits[best], weight[best] + FAINT * tame * scale / np.maximum(np.abs(r), scale))
     objective, scale, _ = judge(sample.residuals(fits))
     order = np.argsort(objective, kind="stable")
     return fits[order], scale[order]
@@ -102,7 +105,7 @@ def _central_halves(sample: Block, intercept: bool) -> Array:
     return np.vstack([np.ones(len(w)), distances <= ranked(distances, w, 1.1 * half)[:, None]])
 
 
-def _elemental_fits(sample: Block, base: Array, count: int, seed: int) -> Array:
+def _elemental_fits(sample: Block, tame: Array, base: Array, count: int, seed: int) -> Array:
     """Fits through p random rows. Directions that those rows leave open stay as in `base`, so none is singular."""
     if not count:
         return np.zeros((0, len(base)))
@@ -110,17 +113,22 @@ def _elemental_fits(sample: Block, base: Array, count: int, seed: int) -> Array:
     rows = np.searchsorted(chances, chances[-1] * np.random.default_rng(seed).random((count, len(base))))
     x, r = sample.x[rows], sample.residuals(base)[rows, None]
     xt = x.transpose(0, 2, 1)
-    fits: Array = base + solve(xt @ x + 1e-9 * gram(sample.x, sample.w) / chances[-1], xt @ r)[:, :, 0]
+    fits: Array = base + solve(xt @ x + 1e-9 * gram(sample.x, sample.w * tame) / chances[-1], xt @ r)[:, :, 0]
     return fits
 
 
 def dummy_columns(x: Array) -> Array:
     """The positions of the columns that take two values."""
     low, high, some = x.min(0), x.max(0), x[:: len(x) // 200 + 1]
-    likely = np.flatnonzero((np.minimum(some - low, high - some).max(0) <= 1e-9 * (high - low)) & (high > low))
-    gaps = np.minimum(x[:, likely] - low[likely], high[likely] - x[:, likely]).max(0)
-    dummies: Array = likely[gaps <= 1e-9 * (high - low)[likely]]
-    return dummies
+
+    def at_ends(values: Array, columns: Array) -> Array:
+        near = np.isclose(values, low[columns], 1e-12, 1e-12) | np.isclose(values, high[columns], 1e-12, 1e-12)
+        both: Array = columns[near.all(0)]
+        return both
+
+    varying = np.flatnonzero(high - low > 1e-9)
+    likely = at_ends(some[:, varying], varying)
+    return at_ends(x[:, likely], likely)
 
 
 def recentred(design: Design, theta: Array, scale: float) -> Array:

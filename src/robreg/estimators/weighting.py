@@ -9,6 +9,14 @@ from robreg.design.design import Design
 from robreg.numerics.losses import Loss
 from robreg.numerics.scales import ranked
 
+SLIGHT = 0.1  # a row with less than this share of full weight is an outlier
+GLARING = 5  # typical residuals; rows beyond it are outliers of least squares, if they dominate it
+
+
+def dominate(squares: float, all_squares: float) -> bool:
+    """Whether rows with this sum of squared residuals hold most of the loss."""
+    return 2 * squares >= all_squares
+
 
 class Box(Struct, frozen=True):
     """Rows whose continuous predictors all lie within `limit` spreads of their centres."""
@@ -116,6 +124,11 @@ class Weighting(Struct, frozen=True):
         weight = self.loss.weight(r / (self.scale * (self.screen.spread(block) if self.screen else 1)))
         clipped = 1.0 if self.clip is None else self.clip / np.maximum(np.abs(r), self.clip)
         return weight + self.toward_mean * (clipped - weight) if self.toward_mean else weight
+
+    def stands_out(self, r: Array, weight: Array) -> Array:
+        """The outliers; with no loss, provided that together they `dominate`."""
+        outlying: Array = weight < SLIGHT if self.loss else np.abs(r) > GLARING * self.scale
+        return outlying
 
     def keeps(self, block: Block) -> Array:
         return self.screen.keeps(block) if self.screen else np.ones(len(block.y), bool)

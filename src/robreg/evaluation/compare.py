@@ -47,7 +47,7 @@ def compare(data: Any, methods: Names = None, folds: int = 5, **given: Any) -> d
 
         def fold(rows: Rows) -> Array:
             """A cluster stays in one fold."""
-            return fold_of(rows.labels[roles.cluster].codes if roles.cluster else rows.row, seed, folds)
+            return fold_of(rows.keys[roles.cluster] if roles.cluster else rows.row, seed, folds)
 
         try:
             judge = fit_rows(store, table.height, selection, options)

@@ -10,13 +10,14 @@ from robreg.arrays import Array
 from robreg.design.block import Block, draws
 from robreg.design.loading import Table
 from robreg.errors import DataError, UsageError
+from robreg.estimators.weighting import dominate
 from robreg.evaluation.labelled import labelled_rows, opened_for
-from robreg.inference.inspection import GLARING, LISTED, SLIGHT
+from robreg.inference.inspection import LISTED
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model
 from robreg.model.summary import SCHEMA_VERSION, finite
 from robreg.numerics.linalg import row_norms, whitener
-from robreg.numerics.summaries import Top
+from robreg.numerics.summaries import Top, merge
 from robreg.tables.rows import Rows
 
 FIELDS = ("row", "actual", "prediction", "residual", "weight", "leverage", "outlier", "set_aside", "x", "fit")
@@ -42,21 +43,30 @@ def residuals(model: Model, table: Table, worst: int, sample: int = 0) -> Residu
     def blocks(rows: Rows) -> Iterator[tuple[Fitted, Array, Block]]:
         return ((fit, index[at], block) for fit, index, part in model.parts(rows) for at, block in fit.blocks(part))
 
-    def grams(rows: Rows) -> dict[tuple[str, ...], Array]:
-        found: dict[tuple[str, ...], Array] = {}
+    def totals(rows: Rows) -> dict[tuple[str, ...], tuple[Array, float, float]]:
+        """For each group: Σ x xᵀ, and the sums of squares of the rows that stand out and of all."""
+        found: dict[tuple[str, ...], tuple[Array, float, float]] = {}
         for fit, _, block in blocks(rows):
-            found[fit.group] = found.get(fit.group, 0) + block.moments()[0]
+            r = block.residuals(fit.theta)
+            squares = block.w * np.square(r / block.root)
+            outlying = fit.weighting.stands_out(r, np.ones(len(r)))
+            found = merge(found, {fit.group: (block.moments()[0], squares @ outlying, squares.sum())})
         return found
 
-    white = {group: whitener(gram) for group, gram in store.reduce(grams).items()}
-
+    sums = store.reduce(totals)
+    white = {group: whitener(gram) for group, (gram, _, _) in sums.items()}
+    dominated = {group: dominate(part, whole) for group, (_, part, whole) in sums.items()}
     positions = {fit.group: k for k, fit in enumerate(model.fits)}
 
     def summarise(rows: Rows) -> tuple[Top, list[Array], int, int]:
         found = [np.zeros((len(FIELDS) + 1, 0))]
         for fit, index, block in blocks(rows):
             x = rows.numbers[only][index] if only else np.zeros(len(index))
-            found.append(np.array([*_judged(fit, block, white[fit.group]), x, 0 * x + positions[fit.group]]))
+            found.append(
+                np.array(
+                    [*_judged(fit, block, white[fit.group], dominated[fit.group]), x, 0 * x + positions[fit.group]]
+                )
+            )
         badness, *points = np.hstack(found)
         drawn = draws(points[0], 0, 4) < rate
         return (
@@ -73,12 +83,12 @@ def residuals(model: Model, table: Table, worst: int, sample: int = 0) -> Residu
     return Residuals(next(named), next(named), count, flagged, only)
 
 
-def _judged(fit: Fitted, block: Block, white: Array) -> list[Array]:
+def _judged(fit: Fitted, block: Block, white: Array, dominated: bool) -> list[Array]:
     """Each row's badness, then FIELDS but for the last two."""
     r, kept, weighting = block.residuals(fit.theta), fit.weighting.keeps(block), fit.weighting
     weight, actual = weighting.of(block, r) * kept, block.y / block.root + fit.encoder.coordinates.level
     size = np.abs(r) / max(weighting.scale, 1e-300)
-    outlier = weight < SLIGHT if weighting.loss else size > GLARING
+    outlier = weighting.stands_out(r, weight) & bool(weighting.loss or dominated)
     badness = np.arctan(np.log1p(size)) + 2 * outlier  # the outliers first, whatever their residuals
     leverage = np.minimum(row_norms(block.x @ white), 1)
     return [badness, block.row, actual, actual - r / block.root, r / block.root, weight, leverage, outlier, ~kept]

@@ -69,7 +69,7 @@ class Powers(_Basis, frozen=True, tag="poly"):
 
     def centred(self, profile: Profile) -> "Powers":
         """With round binary numbers, so that whole numbers stay exact."""
-        low, middle, high = np.quantile(self.x.values(profile.sample), [0.1, 0.5, 0.9])
+        low, middle, high = profile.quantiles(self.x, [0.1, 0.5, 0.9])
         unit = float(2 ** np.round(np.log2((high - low) / 2 or 1)))
         return Powers(self.x, self.degree, float(np.round(8 * middle / unit) * unit / 8), unit)
 
@@ -118,7 +118,7 @@ class Spline(_Local, frozen=True, tag="bs"):
     def learn(cls, profile: Profile, x: Variable, df: float, degree: float) -> Self:
         low, high = profile.ranges[x.name]
         levels = np.linspace(0, 1, int(df - degree) + 2)[1:-1]
-        knots = np.unique((np.quantile(x.values(profile.sample), levels) - low) / (high - low or 1))
+        knots = np.unique((profile.quantiles(x, levels) - low) / (high - low or 1))
         return cls(x, low, high, int(degree), knots[(knots > 0) & (knots < 1)].tolist())
 
     def names(self) -> list[str]:
@@ -211,7 +211,7 @@ class RandomFourier(_Basis, frozen=True, tag="rff"):
 
     @classmethod
     def learn(cls, profile: Profile, *xs: Variable, features: float, bandwidth: float) -> Self:
-        low, middle, high = np.quantile([x.values(profile.sample) for x in xs], [0.16, 0.5, 0.84], axis=1)
+        low, middle, high = np.transpose([profile.quantiles(x, [0.16, 0.5, 0.84]) for x in xs])
         spread = np.where(high > low, (high - low) / 2, 1) * (bandwidth or np.sqrt(len(xs)) / 2)
         rng = np.random.default_rng([profile.seed, *"".join(x.name for x in xs).encode()])
         frequencies = rng.standard_normal((int(features), len(xs))) / spread

@@ -1,6 +1,6 @@
 """φ: from rows to the columns of a design."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import product
 from math import prod
@@ -88,7 +88,7 @@ class FeatureMap(Struct, frozen=True, dict=True):
             return phi
         return np.vstack([phi.T[: self.intercept], self.kernel.similarities(phi[:, self.intercept :])]).T
 
-    def reported(self, coefficients: Array, kept: Sequence[int]) -> Array:
+    def reported(self, coefficients: Array) -> Array:
         """Coefficients of φ's columns (len(names), ...) as those of the named terms: poly() reports raw powers."""
         reported, at = coefficients.copy(), int(self.intercept)
         for term, names in zip(self.terms, self.term_names, strict=True) if not self.kernel else ():
@@ -97,7 +97,7 @@ class FeatureMap(Struct, frozen=True, dict=True):
                 reported[0] += raw[0]
                 reported[at : at + len(names)] = raw[1:]
             at += len(names)
-        return reported[list(kept)]
+        return reported
 
 
 def refuse_if_too_wide(formula: Formula) -> None:

@@ -176,6 +176,11 @@ class _Parser:
 def _crossed(left: list[Term], right: list[Term]) -> list[Term]:
     if len(left) * len(right) > limits.DESIGN_COLUMNS:
         raise _too_many(left[-1] + right[-1])
+    # As in R, (a + b):(a + b) is each pair once. But whoever writes x:x wants a square.
+    repeated = [call for a in left for b in right for call in a if call in b]
+    if repeated and min(len(left), len(right)) == 1:
+        label = repeated[0].label
+        raise UsageError(f"The formula multiplies {label} by itself. For a square, write poly({label}, 2).")
     return [tuple(dict.fromkeys(a + b)) for a in left for b in right]
 
 

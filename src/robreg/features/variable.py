@@ -38,6 +38,22 @@ class Profile:
     """What a term may learn from."""
 
     sample: Rows
+    counts: Array  # of the sample's rows
     ranges: dict[str, tuple[float, float]]  # of each variable, over all rows
     levels: dict[str, list[str]]  # of each text column, sorted
     seed: int
+
+    def spaced(self, x: Variable, most: int) -> Rows:
+        """Rows at even steps through x's distribution, so the same ones in any order and however copies are given."""
+        order = np.argsort(x.values(self.sample), kind="stable")
+        ends = np.cumsum(self.counts[order])
+        count = int(min(most, ends[-1]))
+        return self.sample.take(order[np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)])
+
+    def quantiles(self, x: Variable, probabilities: Array | list[float]) -> Array:
+        """As np.quantile would give them, with each row repeated as often as it counts."""
+        values = x.values(self.sample)
+        order = np.argsort(values)
+        ends = np.cumsum(self.counts[order])
+        ranks = np.column_stack([ends - self.counts[order], ends - 1]).ravel()
+        return np.asarray(np.interp(np.asarray(probabilities) * (ends[-1] - 1), ranks, np.repeat(values[order], 2)))

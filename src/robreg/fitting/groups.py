@@ -50,7 +50,7 @@ def fit_groups(store: Store[Rows], selection: Selection, options: Options, budge
 
 def _is_feature(name: str, selection: Selection) -> bool:
     used = {x.column for term in selection.formula.terms for call in term for x in call.variables}
-    return name in used or name == selection.roles.cluster
+    return name in used
 
 
 def _batches(sizes: dict[Group, int], room: float) -> Iterator[list[Group]]:

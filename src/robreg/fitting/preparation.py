@@ -1,11 +1,12 @@
 """From the rows of one fit to its design: learns the feature map and the coordinates, and applies them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from msgspec import structs
 
+from robreg import limits
 from robreg.arrays import Array
 from robreg.design.block import Block, draws
 from robreg.design.coordinates import Coordinates, conditioned, straightener, triangle
@@ -32,6 +33,7 @@ class Prepared:
     census: Census
     profile: Profile
     warnings: list[str]
+    collinear: dict[int, Array] = field(default_factory=dict)  # each column left out, as a combination of those kept
 
     @property
     def terms(self) -> list[str]:
@@ -44,31 +46,41 @@ class Prepared:
     def to_user(self) -> tuple[Array, Array]:
         """The matrix and the offset that turn θ into the coefficients of `terms`."""
         features, coordinates = self.encoder.features, self.encoder.coordinates
-        slopes, offset = coordinates.slopes(np.eye(self.design.p)), np.zeros(len(self.terms))
-        if features.intercept:
-            slopes[0] -= coordinates.centre @ slopes
-            offset[0] = coordinates.level
-        return features.reported(slopes, coordinates.kept[: len(self.terms)]), offset
+        kept, offset = coordinates.kept[: len(self.terms)], np.zeros(len(self.terms))
+        offset[: features.intercept] = coordinates.level
+
+        def reported(slopes: Array) -> Array:
+            slopes[: features.intercept] -= coordinates.centre @ slopes
+            return features.reported(slopes)
+
+        matrix, left_out = reported(coordinates.slopes(np.eye(self.design.p))), list(self.collinear)
+        if matrix[left_out].any():
+            # A power of x − centre holds lower powers of x, one of which is left out. Its part goes to its makers.
+            null = np.eye(len(matrix))[:, left_out]
+            null[kept] = -np.column_stack(list(self.collinear.values()))
+            null = reported(null / coordinates.spread[:, None])
+            matrix -= null @ np.linalg.solve(null[left_out], matrix[left_out])
+        return matrix[kept], offset
 
 
 def prepare(store: Store[Rows], height: int, selection: Selection, options: Options) -> Prepared:
     roles, formula, penalised = selection.roles, selection.formula, options.fixed_lambda != 0
     census = take_census(store, height, formula, roles, options.seed)
-    profile = profile_of(census, options.seed)
+    profile = profile_of(census, roles, options.seed)
     features = FeatureMap.learn(formula, profile, centre_powers=not penalised)
     _check_size(census, len(features.names), penalised or options.method == "projection", roles.target.name)
     store = store.view(lambda rows: counted_rows(rows, roles))
-    some = profile.sample.take(slice(None, None, len(profile.sample) // 256 + 1))
+    some = profile.spaced(roles.target, 256)
     coordinates = Coordinates.learn(features.matrix(some), roles.target.values(some), features.intercept)
     if options.method == "projection":  # its answer depends on where zero is
         coordinates = structs.replace(coordinates, level=0.0)
     encoder = Encoder(roles, features, coordinates, census.weight / census.n)
 
     # Rounding errors grow with the response's spread, and with its distance from zero.
-    y = roles.target.values(profile.sample)
+    y = roles.target.values(some)
     deviations = np.abs(y - np.median(y))
     spread = np.median(deviations[deviations > 0]) if deviations.any() else abs(y[0]) or 1.0
-    tiny = float(1e-11 * spread + 1e-15 * abs(np.median(y)))
+    tiny = float(1e-11 * max(spread, 1 / limits.MAGNITUDE) + 1e-15 * abs(np.median(y)))
 
     def design_of(encoder: Encoder, keep: bool) -> Design:
         size, p = encoder.block_rows, encoder.coordinates.width
@@ -98,7 +110,11 @@ def prepare(store: Store[Rows], height: int, selection: Selection, options: Opti
         rotation = straightener(triangle(design), design.n, design.intercept)
         encoder = structs.replace(encoder, coordinates=coordinates.rotated(rotation))
         design = replace(design.view(lambda b: b._replace(x=transformed(b.x, rotation))), count=census.n)
-    return Prepared(design, encoder, census, profile, warnings + _left_out(collinear, features.names))
+    makers = {
+        j: [coordinates.kept[k] for k in np.flatnonzero(np.abs(c) > 1e-6 * np.abs(c).max())]
+        for j, c in collinear.items()
+    }
+    return Prepared(design, encoder, census, profile, warnings + _left_out(makers, features.names), collinear)
 
 
 def _check_size(census: Census, p: int, penalised: bool, target: str) -> None:
@@ -118,7 +134,7 @@ def _left_out(collinear: dict[int, list[int]], names: list[str]) -> list[str]:
     combined = [
         (names[j], [names[k] for k in makers if names[k] != "intercept"])
         for j, makers in collinear.items()
-        if names[j] not in constant
+        if names[j] not in constant and names[j] not in {names[k] for k in makers}
     ]
     warnings += [f"{name} is left out: it is collinear with {listing(makers)}." for name, makers in combined[:5]]
     if len(combined) > 5:

@@ -58,6 +58,7 @@ def take_census(store: Store[Rows], height: int, formula: Formula, roles: Roles,
         if len(rows) < len(given):
             gaps = {name: int(np.isnan(values).sum()) for name, values in given.numbers.items()}
             gaps |= {name: int((labels.codes < 0).sum()) for name, labels in given.labels.items()}
+            gaps |= {name: int((keys < 0).sum()) for name, keys in given.keys.items()}
         counts = rows.numbers[roles.counts] if roles.counts else np.ones(len(rows))
         labels = {x.column: rows.labels[x.column] for x in variables if x.column in rows.labels}
         return Census(
@@ -79,13 +80,20 @@ def take_census(store: Store[Rows], height: int, formula: Formula, roles: Roles,
     return census
 
 
-def profile_of(census: Census, seed: int) -> Profile:
+def profile_of(census: Census, roles: Roles, seed: int) -> Profile:
     ranges = {name: (extent.low, extent.high) for name, extent in census.extents.items()}
     levels = {name: list(seen) for name, seen in census.levels.items()}
     for name, seen in levels.items():
         _check_levels(name, len(seen))
         seen.sort(key=natural if all(natural(level)[0] < np.inf for level in seen) else None)
-    return Profile(Rows.join(census.sample), ranges, levels, seed)
+    for name, (low, high) in ranges.items():
+        if 0 < high - low < 1 / limits.MAGNITUDE:
+            raise DataError(
+                f"{name} varies by less than the limit of {1 / limits.MAGNITUDE:g}. Give it in smaller units."
+            )
+    sample = Rows.join(census.sample)
+    counts = sample.numbers[roles.counts] if roles.counts else np.ones(len(sample))
+    return Profile(sample, counts, ranges, levels, seed)
 
 
 def gaps_of(census: Census) -> str:

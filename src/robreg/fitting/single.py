@@ -11,7 +11,7 @@ from robreg.design.design import Design
 from robreg.design.store import Store
 from robreg.errors import DataError, FitError
 from robreg.estimators.estimate import Estimate, Settings
-from robreg.estimators.weighting import Weighting
+from robreg.estimators.weighting import SLIGHT
 from robreg.fitting.constraints import Constraints
 from robreg.fitting.methods import METHODS
 from robreg.fitting.options import Options
@@ -19,7 +19,7 @@ from robreg.fitting.preparation import Prepared, prepare
 from robreg.fitting.selection import Selection
 from robreg.fitting.summarising import summarise
 from robreg.inference.conformal import Calibration
-from robreg.inference.inspection import SLIGHT, inspect
+from robreg.inference.inspection import inspect
 from robreg.model.fitted import Encoder, Fitted
 from robreg.tables.rows import Rows
 
@@ -51,26 +51,31 @@ def fit_rows(
     fitted = Fitted(
         encoder,
         estimate.theta,
-        estimate.weighting or Weighting(max(seen.typical, 100 * design.tiny)),
+        estimate.weighting or seen.weighting,
         calibration,
         summary,
     )
-    if encoder.features.kernel:
-        return _compact(fitted, estimate)
-    return (
-        _with_honest_ranges(fitted, prepared.profile.sample, prepared.census.rows) if summary.outliers.count else fitted
-    )
+    fitted = _with_rough_ranges(fitted, prepared.profile.sample, prepared.census.rows)
+    return _compact(fitted, estimate) if encoder.features.kernel else fitted
 
 
-def _with_honest_ranges(fitted: Fitted, sample: Rows, rows: int) -> Fitted:
-    """An outlier's −999 is no part of the range that the fit knows."""
-    features, block = fitted.encoder.features, fitted.encoder.block(sample)
-    heeded = (fitted.weighting.of(block, block.residuals(fitted.theta)) >= SLIGHT) & fitted.weighting.keeps(block)
-    ranges = dict(features.ranges)
-    for x in features.variables() if heeded.any() else ():
-        values, (low, high) = x.values(sample)[heeded], ranges[x.name]
-        unseen = 2 * np.ptp(values) * (len(sample) < rows)
-        ranges[x.name] = max(low, float(values.min() - unseen)), min(high, float(values.max() + unseen))
+def _with_rough_ranges(fitted: Fitted, sample: Rows, rows: int) -> Fitted:
+    """An extreme is one row's own value, so it is rounded outward. Of the response, only its sign is kept.
+    An outlier's −999 is no part of the range that the fit knows."""
+    features, target = fitted.encoder.features, fitted.encoder.roles.target.name
+    heeded = np.zeros(len(sample), bool)
+    if fitted.summary.outliers.count and not features.kernel:
+        block = fitted.encoder.block(sample)
+        heeded = (fitted.weighting.of(block, block.residuals(fitted.theta)) >= SLIGHT) & fitted.weighting.keeps(block)
+    ranges = {target: (-1.0 if features.ranges[target][0] < 0 else 0.0, 0.0)}
+    for x in features.variables():
+        low, high = features.ranges[x.name]
+        if heeded.any():
+            values = x.values(sample)[heeded]
+            unseen = 2 * np.ptp(values) * (len(sample) < rows)
+            low, high = max(low, values.min() - unseen), min(high, values.max() + unseen)
+        step = 10 ** np.floor(np.log10((high - low or abs(high) or 1) / 5))
+        ranges[x.name] = float(np.floor(low / step) * step), float(np.ceil(high / step) * step)
     encoder = structs.replace(fitted.encoder, features=structs.replace(features, ranges=ranges))
     return structs.replace(fitted, encoder=encoder)
 

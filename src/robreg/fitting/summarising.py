@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.errors import counted, listing
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.kernel_ridge import EXACT_ROWS
@@ -19,8 +18,8 @@ from robreg.inference.bounds import excess_risk
 from robreg.inference.covariance import student
 from robreg.inference.inspection import Inspection
 from robreg.inference.theory import Bounds, add_constants, add_theorems
+from robreg.inference.withholding import Withheld, withheld
 from robreg.model.summary import Coefficient, KernelSummary, LambdaPath, Outliers, Summary, Truncation, finite
-from robreg.numerics.linalg import whitener
 
 
 def summarise(
@@ -29,7 +28,9 @@ def summarise(
     sums, census, regulariser = seen.sums, prepared.census, estimate.regulariser
     kernel, clusters = prepared.encoder.features.kernel, seen.covariance.clusters
     terms = [] if kernel else prepared.encoder.features.terms
-    coefficients = _coefficients(prepared, constraints, estimate, seen, options.confidence)
+    doubts = [] if estimate.exact or kernel else withheld(estimate, prepared.to_user[0], clusters)
+    doubts = [doubt for doubt in doubts if doubt.which.any()]
+    coefficients = _coefficients(prepared, constraints, estimate, seen, options.confidence, doubts)
     rms = float(np.sqrt(sums.kept_squares / max(estimate.rows.n - seen.dimension, 1)))
     summary = Summary(
         method=options.method,
@@ -54,6 +55,17 @@ def summarise(
         warnings=[*prepared.warnings, *_warnings(prepared, options, estimate, seen, coefficients)],
         notes=[f"Left out {counted(census.dropped, 'row')}{_why(gaps_of(census))}."] * bool(census.dropped),
     )
+    for which, reason in doubts:
+        terms_named = "the coefficients" if which.all() else listing(np.array(prepared.terms)[which], 5)
+        (summary.notes if regulariser.lam else summary.warnings).append(
+            f"No standard errors for {terms_named}: {reason}."
+        )
+    if doubts and not (regulariser.lam or (estimate.targets_mean and not clusters)):
+        summary.bounds.excess_risk = summary.bounds.expected_excess_risk = None
+    if regulariser.lam and any(c.std_error for c in coefficients):
+        summary.notes.append(
+            "A penalty biases the estimates, so the intervals and p-values are those of the fit without it."
+        )
     counts = census.levels.items()
     if lonely := [f"{name}={level}" for name, levels in counts for level, count in levels.items() if count == 1]:
         summary.notes.append(f"Only one row has {listing(lonely, 5)}, so that row alone sets its coefficient.")
@@ -81,32 +93,28 @@ def _why(gaps: str) -> str:
 
 
 def _coefficients(
-    prepared: Prepared, constraints: Constraints, estimate: Estimate, seen: Inspection, confidence: float
+    prepared: Prepared,
+    constraints: Constraints,
+    estimate: Estimate,
+    seen: Inspection,
+    confidence: float,
+    doubts: list[Withheld],
 ) -> list[Coefficient]:
-    """A coefficient that a penalty or a constraint holds still has no standard error, and nor has an exact fit."""
+    """A coefficient that a constraint holds still has no standard error, and nor has an exact fit."""
     (matrix, offset), spread, theta = prepared.to_user, seen.covariance, estimate.theta
     size = np.abs(matrix).sum(1) * np.abs(theta).max()
-    values = constraints.snapped(matrix @ theta + offset, 1e-9 * size)
+    values = centres = constraints.snapped(matrix @ theta + offset, 1e-9 * size)
     errors, free = (np.sqrt(np.maximum((matrix @ c * matrix).sum(1), 0)) for c in (spread.of_fit, spread.of_free))
-    errors = np.where(
-        (errors > 1e-7 * np.minimum(free, size)) & (not estimate.exact) & _identified(prepared, estimate),
-        errors,
-        np.nan,
-    )
-    reach, p_values = student(spread.degrees, confidence, np.abs(values / errors))
+    if estimate.regulariser.lam:
+        errors, centres = free, matrix @ spread.free + offset
+    known = (errors > 1e-7 * np.minimum(free, size)) & (not estimate.exact and not prepared.encoder.features.kernel)
+    for doubt in doubts:
+        known &= ~doubt.which
+    errors = np.where(known, errors, np.nan)
+    reach, p_values = student(spread.degrees, confidence, np.abs(centres / errors))
     margin = reach * errors
-    rows = np.array([values, errors, values - margin, values + margin, p_values]).T.tolist()
+    rows = np.array([values, errors, centres - margin, centres + margin, p_values]).T.tolist()
     return [Coefficient(term, row[0], *map(finite, row[1:])) for term, row in zip(prepared.terms, rows, strict=True)]
-
-
-def _identified(prepared: Prepared, estimate: Estimate) -> Array:
-    """False for a coefficient that no row with any weight bears on: a level's, when all its rows are errors."""
-    matrix, white = prepared.to_user[0], whitener(estimate.gram)
-    if white.shape[1] == len(white) or estimate.regulariser:
-        return np.ones(len(matrix), bool)
-    unseen = matrix - matrix @ white @ white.T @ estimate.gram
-    identified: Array = np.abs(unseen).sum(1) < 1e-6 * np.abs(matrix).sum(1)
-    return identified
 
 
 def _bounds(prepared: Prepared, options: Options, estimate: Estimate, seen: Inspection) -> Bounds:
@@ -133,8 +141,6 @@ def _warnings(
     yield from cautions.set_aside(seen, target)
     if estimate.exact:
         yield from cautions.exact_fit(seen)
-    elif open_ := [c.term for c, known in zip(coefficients, _identified(prepared, estimate), strict=True) if not known]:
-        yield f"No row with any weight bears on {listing(open_)}, so the estimate there is a guess."
     if slopes and np.abs(estimate.theta[design.intercept :]).max() <= 100 * design.tiny:
         cause = "the penalty is that strong" if regulariser.lam else "the response is mostly one value"
         cause = "a constraint holds them" if regulariser.region else cause

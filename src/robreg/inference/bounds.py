@@ -49,8 +49,10 @@ def excess_risk(
     elif n > rank + 2:
         free = estimate.regulariser.at(0).step(estimate.influence.hessian, np.zeros(len(q)), spread.free)
         shift = float((estimate.theta - free) @ q @ (estimate.theta - free))
-        nu *= (n - seen.dimension) / (n - rank - 1)
-        bound = (np.sqrt(deviation(nu, rank)) + np.sqrt(shift)) ** 2
+        if estimate.influence.free is None:  # the residuals are those of the penalised fit
+            nu *= (n - seen.dimension) / (n - rank - 1)
+        understated = 1 + np.sqrt((rank - 2 * np.log1p(-confidence)) / n)  # a length under the sample's Q, at most
+        bound = (np.sqrt(deviation(nu, rank)) + understated * np.sqrt(shift)) ** 2
         nu, bias = weights(spread.of_fit), max(shift - weights(spread.of_free).sum() + weights(spread.of_fit).sum(), 0)
     else:
         bound, bias = np.inf, np.inf

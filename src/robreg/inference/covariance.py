@@ -59,6 +59,7 @@ def covariance(estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float
         meat = np.kron(sums.meat, estimate.gram) * n / degrees
     else:
         meat = sums.meat * (n / degrees if kind == "hc1" else 1)
+    degrees = min(degrees, estimate.degrees)
     spread = _mixed(influence, _mixed(influence, meat).T) / n**2
     if influence.slack is not None:
         spread += influence.hessian @ influence.slack @ influence.hessian

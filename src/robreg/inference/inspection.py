@@ -10,15 +10,13 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.estimate import Estimate
-from robreg.estimators.weighting import Weighting
+from robreg.estimators.weighting import Weighting, dominate
 from robreg.inference.covariance import Covariance, Kind, ScoreSums, covariance, score_sums
-from robreg.numerics.linalg import row_norms, transformed
+from robreg.numerics.linalg import row_norms, transformed, whitener
 from robreg.numerics.scales import typical_size
 from robreg.numerics.summaries import Extent, Top
 
 LISTED = 1000
-SLIGHT = 0.1  # a row with less than this share of full weight is an outlier
-GLARING = 5  # typical residuals; rows beyond it dominate least squares if they hold most of its loss
 
 
 class Tally(NamedTuple):
@@ -62,13 +60,14 @@ class Inspection:
     dimension: float  # the effective one
     white: Array  # a row's leverage is ‖x·white‖²
     typical: float  # a robust size of the residuals
+    weighting: Weighting
     wobble: float  # the relative standard error of the covariance
 
 
 def inspect(design: Design, estimate: Estimate, kind: Kind, level: float) -> Inspection:
     """`level` is what was taken off the response."""
     theta, scores_of, n = estimate.theta, estimate.influence.scores, estimate.rows.n
-    weighting, robustly = estimate.weighting or Weighting(1.0), not estimate.targets_mean
+    robustly = not estimate.targets_mean
     curved = estimate.regulariser if estimate.targets_mean else estimate.regulariser.at(0)
     white = (curved if design.n > design.p else estimate.regulariser).freedom(estimate.gram, theta) / np.sqrt(n)
     dimension = float(np.sum(white * (estimate.gram @ white)) * n)
@@ -77,18 +76,24 @@ def inspect(design: Design, estimate: Estimate, kind: Kind, level: float) -> Ins
     r = sample.residuals(theta)
     typical, scores = typical_size(r, sample.w), scores_of(sample, r)
     pooled = np.array([typical_size(g, sample.w) or float(np.abs(g).mean()) for g in scores])
-    glaring = max(GLARING * typical, 100 * design.tiny) if estimate.weighting is None else None
-
+    weighting = estimate.weighting or Weighting(max(typical, 100 * design.tiny))
     leverage_of = _leverages(white, dimension / n, exact=kind == "hc3" or design.is_small)
 
-    penalised = bool(estimate.regulariser.lam)
+    # Under a penalty, the scores are those of the unpenalised fit, and so must their leverages be.
+    penalised, free_leverage_of, rank = bool(estimate.regulariser.lam), None, dimension
+    if penalised and estimate.influence.free is not None:
+        free_white = whitener(estimate.gram) / np.sqrt(n)
+        rank = free_white.shape[1]
+        if rank > dimension + 1e-3 * n:
+            free_leverage_of = _leverages(free_white, rank / n, exact=kind == "hc3" or design.is_small)
 
     def summarise(block: Block) -> Sums:
         r, kept = block.residuals(theta), weighting.keeps(block)
-        weight = weighting.of(block, r) if glaring is None else None
+        weight = weighting.of(block, r)
         counted = block if kept.all() else block.weighted(kept)
-        leverage = leverage_of(block)
-        leverage = np.minimum(leverage * (weight if robustly else kept), 1)
+        say = weight if robustly else kept
+        leverage = np.minimum(leverage_of(block) * say, 1)
+        free_leverage = np.minimum(free_leverage_of(block) * say, 1) if free_leverage_of else leverage
         y, miss = block.y / block.root + level, r / block.root
         held_out = np.square(r * kept / np.maximum(1 - leverage, 1e-3)) if penalised else np.zeros(len(r))
         return Sums(
@@ -99,16 +104,16 @@ def inspect(design: Design, estimate: Estimate, kind: Kind, level: float) -> Ins
             counted.w @ (r * r),
             np.array([block.w @ held_out, block.w @ np.square(held_out)]),
             Extent.of(leverage),
-            Tally.of(block, r, np.abs(r) > glaring if weight is None else (weight < SLIGHT) | ~kept, level),
+            Tally.of(block, r, weighting.stands_out(r, weight * kept), level),
             Tally.of(block, r, ~kept, level),
-            score_sums(counted, scores_of(block, r), leverage, kind, pooled),
+            score_sums(counted, scores_of(block, r), free_leverage, kind, pooled),
         )
 
     sums = design.reduce(summarise)
-    if glaring is not None and 2 * sums.outliers.squares < sums.squares:
+    if weighting.loss is None and not dominate(sums.outliers.squares, sums.squares):
         sums = sums._replace(outliers=sums.set_aside)
-    found = covariance(estimate, sums.scores, kind, dimension)
-    return Inspection(sums, found, dimension, white, typical, _wobble(estimate, sample, scores, white))
+    found = covariance(estimate, sums.scores, kind, rank)
+    return Inspection(sums, found, dimension, white, typical, weighting, _wobble(estimate, sample, scores, white))
 
 
 def _leverages(white: Array, mean: float, exact: bool) -> Callable[[Block], Array]:

@@ -48,7 +48,7 @@ class Encoder(Struct, frozen=True):
         if roles.weights in rows.numbers:
             root = np.sqrt(rows.numbers[roles.weights] / self.mean_weight)
             x, y = np.multiply(x, root[:, None], out=x), y * root
-        cluster = rows.labels[roles.cluster].codes if roles.cluster in rows.labels else rows.row
+        cluster = rows.keys.get(roles.cluster or "", rows.row)
         return Block(x, y, rows.numbers.get(roles.counts, ones) if roles.counts else ones, rows.row, root, cluster)
 
 

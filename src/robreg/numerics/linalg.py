@@ -110,10 +110,11 @@ class Triangle:
         return Triangle.of(np.vstack([self.r, other.r]))
 
 
-def independent_columns(r: Array) -> tuple[list[int], dict[int, list[int]]]:
-    """The columns of r that are no combination of earlier ones, and for each other column those that make it."""
+def independent_columns(r: Array) -> tuple[list[int], dict[int, Array]]:
+    """The columns of r that are no combination of earlier ones, and for each other column its combination of those."""
     lengths = np.linalg.norm(r, axis=0)
-    unit = r / np.where(lengths > 0, lengths, 1)
+    lengths[lengths == 0] = 1
+    unit = r / lengths
     basis = np.zeros((min(r.shape), r.shape[0]))
     kept: list[int] = []
     for j, column in enumerate(unit.T):
@@ -125,4 +126,11 @@ def independent_columns(r: Array) -> tuple[list[int], dict[int, list[int]]]:
             kept.append(j)
     others = sorted(set(range(r.shape[1])) - set(kept))
     recipes = np.linalg.lstsq(unit[:, kept], unit[:, others])[0].T
-    return kept, {j: [kept[i] for i in np.flatnonzero(np.abs(c) > 1e-5)] for j, c in zip(others, recipes, strict=True)}
+    recipes[np.abs(recipes) < 1e-10] = 0
+    return kept, {j: recipe * lengths[j] / lengths[kept] for j, recipe in zip(others, recipes, strict=True)}
+
+
+def tamed_weights(x: Array, typical: float) -> Array:
+    """Weights that shrink each wild row of x to ten times the length of a row whose squared length is `typical`."""
+    weights: Array = 1 / np.maximum(row_norms(x) / (100 * typical or 1), 1)
+    return weights

@@ -89,8 +89,7 @@ class Trim(Struct, frozen=True, tag="trim"):
         return inside
 
     def slope(self, u: Array) -> Array:
-        """Rows that cross the edge cancel most of the curvature: 86% of it when half of a Gaussian is trimmed."""
-        return 0.14 * self.weight(u)
+        return self.weight(u)
 
 
 Loss = Huber | Cauchy | Bisquare | Trim

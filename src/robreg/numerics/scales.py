@@ -40,6 +40,11 @@ def typical_size(r: Array, w: Array) -> float:
     return quantile(np.abs(r), w) / GAUSSIAN_MAD
 
 
+def positive_size(r: Array, w: Array) -> float:
+    """The typical size, or if most of r is zero, that of the rest."""
+    return typical_size(r, w) or (typical_size(r[r != 0], w[r != 0]) if r.any() else 0.0)
+
+
 def m_scale_sums(u: Array, w: Array) -> Array:
     """Σ ρ(u) and Σ u·ρ′(u) along the last axis, for the 50%-breakdown bisquare scaled to a maximum of 1."""
     room = BREAKDOWN.room(u)

@@ -1,7 +1,7 @@
 """Rows as arrays of numbers and labels, and their making from a chunk."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -37,19 +37,21 @@ class Rows:
     numbers: dict[str, Array]  # NaN where missing
     labels: dict[str, Labels]
     usable: Array  # false where a cell is missing or cannot be read
+    keys: dict[str, Array] = field(default_factory=dict)  # a hash of each label; −1 where missing
 
     def __len__(self) -> int:
         return len(self.row)
 
     @property
     def nbytes(self) -> int:
-        return 8 * len(self) * (1 + len(self.numbers) + len(self.labels))
+        return 8 * len(self) * (1 + len(self.numbers) + len(self.labels) + len(self.keys))
 
     def take(self, index: Array | slice) -> "Rows":
         index = np.flatnonzero(index) if isinstance(index, np.ndarray) and index.dtype == bool else index
         numbers = {name: values[index] for name, values in self.numbers.items()}
         labels = {name: Labels(codes[index], names) for name, (codes, names) in self.labels.items()}
-        return Rows(self.row[index], numbers, labels, self.usable[index])
+        keys = {name: values[index] for name, values in self.keys.items()}
+        return Rows(self.row[index], numbers, labels, self.usable[index], keys)
 
     def complete(self) -> "Rows":
         return self if self.usable.all() else self.take(self.usable)
@@ -71,9 +73,9 @@ class Rows:
                 for codes, names in (part.labels[name] for part in parts)
             ]
             labels[name] = Labels(np.concatenate(codes), list(index))
-        return cls(
-            np.concatenate([part.row for part in parts]), numbers, labels, np.concatenate([p.usable for p in parts])
-        )
+        keys = {name: np.concatenate([part.keys[name] for part in parts]) for name in parts[0].keys}
+        row = np.concatenate([part.row for part in parts])
+        return cls(row, numbers, labels, np.concatenate([part.usable for part in parts]), keys)
 
     def groups(self, by: Sequence[str]) -> Iterator[tuple[tuple[str, ...], Array]]:
         """Each combination of these columns' labels, and the positions of its rows. Missing labels are in none."""
@@ -132,7 +134,10 @@ def typed(chunk: Chunk, columns: Sequence[Column], survey: Survey, first_row: in
             faults += found
             continue
         labels = _labels(series, survey.reading.na, hashed=column.kind == "key")
-        rows.labels[column.name] = labels
+        if column.kind == "key":
+            rows.keys[column.name] = labels.codes
+        else:
+            rows.labels[column.name] = labels
         if labels.codes.min(initial=0) < 0:
             faults.append(Fault(column.name, MISSING, np.flatnonzero(labels.codes < 0)))
     for fault in faults:
