@@ -1,11 +1,10 @@
 """Robust linear regression that survives bad rows and keeps the mean of skewed data."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-from robreg.errors import DataError, FitError, RobregError, UsageError
-
+TYPE_CHECKING = False  # even typing takes a while to import, and until `cli.main` runs, Ctrl-C prints a traceback
 if TYPE_CHECKING:
+    from typing import Any
+
+    from robreg.errors import DataError, FitError, RobregError, UsageError
     from robreg.evaluation.aggregate import aggregate
     from robreg.evaluation.compare import compare
     from robreg.evaluation.metrics import score
@@ -31,7 +30,11 @@ __all__ = [
 
 # Imported on first use, so that `robreg --help` need not wait for NumPy.
 _HOMES = {
+    "DataError": "errors",
+    "FitError": "errors",
     "Model": "model.model",
+    "RobregError": "errors",
+    "UsageError": "errors",
     "aggregate": "evaluation.aggregate",
     "compare": "evaluation.compare",
     "fit": "fitting.fit",
@@ -41,7 +44,9 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
+    from importlib import import_module
+
     if name not in _HOMES:
         raise AttributeError(f"module 'robreg' has no attribute '{name}'")
     return getattr(import_module(f"robreg.{_HOMES[name]}"), name)

@@ -1,12 +1,14 @@
 """robreg as a scikit-learn estimator."""
 
 import warnings
+from collections import Counter
 from typing import Any, Self
 
 import numpy as np
 
 from robreg.arrays import Array
 from robreg.fitting.fit import fit
+from robreg.fitting.options import sorted_out
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -15,6 +17,10 @@ except ImportError as error:
     raise ImportError(
         "robreg.sklearn needs scikit-learn. Install robreg with its extra: pip install '.[sklearn]'"
     ) from error
+
+TARGET, WEIGHT = "(target)", "(weight)"
+RESERVED = ("", "intercept", TARGET, WEIGHT)
+NUDGE = 1e-12  # relative; robreg.fit takes a constant target for a mistake, but one fold may well have it
 
 
 class RobustRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -52,33 +58,48 @@ class RobustRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Whole-number weights are repeat counts, as scikit-learn defines them; others are inverse variances."""
+        for stale in ("coef_", "intercept_", "model_"):
+            self.__dict__.pop(stale, None)
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
-        options, table = self.get_params(), self._table(X)
-        options |= {"intercept": options.pop("fit_intercept"), "features": list(table)}
         w = _check_sample_weight(sample_weight, X, ensure_non_negative=True)
-        if sample_weight is not None:
-            options["weights" if (w % 1).any() else "counts"] = "(weight)"
-            table["(weight)"] = w
-        if np.ptp(y[w > 0]) == 0 or not np.ptp(X[w > 0], axis=0).any():  # as can happen in one fold
-            self.model_, self.coef_, self.intercept_ = None, np.zeros(X.shape[1]), float(np.average(y, weights=w))
+        options, features = self.get_params(), self._table(X)
+        options["intercept"] = options.pop("fit_intercept")
+        sorted_out(options)  # a wrong parameter is an error whatever the data
+        y, used = y.astype(float), w > 0
+        if (level := self._flat_fit(X[used], y[used])) is not None:
+            self.model_, self.coef_, self.intercept_ = None, np.zeros(X.shape[1]), level
             return self
-        if (
-            np.count_nonzero(w) <= X.shape[1] + 1
-            and not self.lam
-            and self.method not in ("ridge", "lasso", "kernel-ridge")
-        ):
-            warnings.warn("Too few rows: the fit passes through them all, with the least norm. Set lam.", stacklevel=2)
-            options |= dict.fromkeys(("penalty", "tau"), None) | {
-                "method": "ridge",
-                "lam": 1e-4,
-                "keep_all": False,
-            }
-        self.model_ = fit(table | {"(target)": y.astype(float)}, "(target)", **options)
-        if not self.model_.fits[0].summary.kernel:
-            estimates = {c.term: c.estimate for c in self.model_.fits[0].summary.coefficients}
-            self.coef_ = np.array([estimates.get(name, 0.0) for name in self._table(X)])
+        if np.ptp(y[used]) == 0:
+            y[used.argmax()] += NUDGE * (abs(y[used][0]) or 1)
+        table = features | {TARGET: y}
+        if sample_weight is not None:
+            options["weights" if (w % 1).any() else "counts"] = WEIGHT
+            table[WEIGHT] = w
+        if self.fit_intercept and self.method != "kernel-ridge" and not np.ptp(X[used], axis=0).any():
+            options["formula"] = f"`{TARGET}` ~ 1"
+        else:
+            options |= {"target": TARGET, "features": list(features)}
+            penalised = self.lam or self.method in ("ridge", "lasso", "kernel-ridge")
+            if used.sum() <= X.shape[1] + 1 and not penalised:
+                warnings.warn(
+                    "Too few rows: the fit passes through them all, with the least norm. Set lam.", stacklevel=2
+                )
+                options |= {"method": "ridge", "lam": 1e-4, "keep_all": False, "penalty": None, "tau": None}
+        self.model_ = fit(table, **options)
+        summary = self.model_.fits[0].summary
+        if not summary.kernel:
+            estimates = {c.term: c.estimate for c in summary.coefficients}
+            self.coef_ = np.array([estimates.get(name, 0.0) for name in features])
             self.intercept_ = estimates["intercept"] if self.fit_intercept else 0.0
         return self
+
+    def _flat_fit(self, X: Array, y: Array) -> float | None:
+        """The intercept, if every method would give that and no slopes."""
+        if self.constraint:
+            return None
+        if self.fit_intercept:
+            return float(y[0]) if np.ptp(y) == 0 else None
+        return None if X.any() and y.any() else 0.0
 
     def predict(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -89,5 +110,13 @@ class RobustRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return predictions
 
     def _table(self, X: Array) -> dict[str, Array]:
-        names = getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
-        return dict(zip((name.strip() for name in names), X.T, strict=True))
+        """By the columns' own names, numbered where robreg would take two for one, or one for a name of its own."""
+        names = [name.strip() for name in getattr(self, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])]
+        uses = Counter([*names, *RESERVED])
+        table = {}
+        for j, name in enumerate(names):
+            if uses[name] > 1:
+                while name in uses:
+                    name = f"{name}[{j}]"
+            table[name] = X[:, j]
+        return table

@@ -166,7 +166,7 @@ def test_long_work_shows_progress_only_on_a_terminal():
     eager = [
         sys.executable,
         "-c",
-        "import robreg.cli as c; c.output.PATIENCE = 0; c.main()",
+        "import robreg.cli.output, robreg.cli as c; c.output.PATIENCE = 0; c.main()",
         "fit",
         VISITS,
         "--memory-limit=2MB",
@@ -187,7 +187,7 @@ def test_a_folder_of_differing_files_is_scored_whole(model, write, tmp_path):
     found = pl.read_parquet(tmp_path / "out.parquet")
     assert found["prediction"].round().to_list() == [10, 3, None, 4, 14, 6, None, 8, 12]
     assert found["id"].drop_nulls().to_list() == ["7", "008", "009", "010", "11"]
-    assert found["note"].drop_nulls().to_list() == ["hello", '{"k": 1}']
+    assert found["note"].drop_nulls().to_list() == ["hello", '{"k":1}']
     assert all(words in done.stderr for words in ("3.csv", "5.dat", "4.jsonl, line 2", "'40%'"))
 
 

@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+import threading
 
 import numpy as np
 import polars as pl
@@ -9,8 +10,10 @@ from helpers import LINEAR_METHODS, column, fit, heavy, problem, table_of
 
 import robreg
 from robreg import progress
+from robreg.design import machine
 from robreg.design.block import Block
 from robreg.design.design import Design
+from robreg.design.loading import Resources
 from robreg.design.local import LocalStore
 
 METHODS = [*LINEAR_METHODS, "projection", "kernel-ridge"]
@@ -131,3 +134,84 @@ def test_streaming_spills_and_leaves_nothing_behind(monkeypatch, tmp_path, parts
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
     with pytest.raises(robreg.DataError, match="TMPDIR"):
         fit(parts[1], memory_limit="2MB", method="ols")
+
+
+@pytest.fixture
+def lone_worker(monkeypatch):
+    """A cluster of one worker, on threads of this process, which nothing starts again."""
+    import dask
+    from distributed import LocalCluster
+
+    monkeypatch.setattr("robreg.design.cluster.PATIENCE", 0.5)
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
+        LocalCluster(
+            n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        ) as cluster,
+    ):
+        yield cluster
+
+
+@pytest.mark.xdist_group("dask")
+@pytest.mark.parametrize(("lost", "message"), [("worker", "no workers left"), ("scheduler", "Lost the Dask scheduler")])
+def test_a_cluster_that_goes_is_one_clear_error(parts, lone_worker, lost, message):
+    victim, stopped = lone_worker.workers[0] if lost == "worker" else lone_worker.scheduler, threading.Event()
+
+    def stop_once(*_):
+        if not stopped.is_set():
+            stopped.set()
+            lone_worker.sync(victim.close)
+
+    token = progress.listener.set(stop_once)
+    try:
+        with pytest.raises(robreg.FitError, match=message):
+            fit(parts[1], scheduler=lone_worker.scheduler_address)
+    finally:
+        progress.listener.reset(token)
+
+
+@pytest.mark.xdist_group("dask")
+def test_workers_without_robreg_are_one_clear_error(parts, cluster):
+    from distributed import Client
+
+    with Client(cluster, set_as_default=False) as client:
+        client.run(lambda: sys.modules.update(hidden=__import__("robreg"), robreg=None))
+        try:
+            with pytest.raises(robreg.FitError, match="cannot import robreg"):
+                fit(parts[1], scheduler=cluster.scheduler_address)
+        finally:
+            client.run(lambda: sys.modules.update(robreg=sys.modules.pop("hidden")))
+
+
+CONTAINERS = {
+    "version 2, limited above its own group": {
+        "membership": "0::/pod/job\n",
+        "pod/cpu.max": "250000 100000\n",
+        "pod/memory.max": "1000000000\n",
+        "pod/memory.current": "900000000\n",
+        "pod/memory.stat": "anon 300000000\nactive_file 100000000\ninactive_file 500000000\n",
+        "pod/job/cpu.max": "max 100000\n",
+        "pod/job/memory.max": "max\n",
+    },
+    "version 1, which sees only its own group": {
+        "membership": "4:memory:/docker/1\n3:cpu,cpuacct:/docker/1\n0::/\n",
+        "cpu/cpu.cfs_quota_us": "250000\n",
+        "cpu/cpu.cfs_period_us": "100000\n",
+        "memory/memory.limit_in_bytes": "1000000000\n",
+        "memory/memory.usage_in_bytes": "900000000\n",
+        "memory/memory.stat": "inactive_file 7\ntotal_inactive_file 600000000\n",
+    },
+}
+
+
+@pytest.mark.parametrize("files", CONTAINERS.values(), ids=CONTAINERS)
+def test_a_containers_limits_set_the_defaults(monkeypatch, tmp_path, files):
+    monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert machine.cores() == 64 and machine.container_memory() == np.inf
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert machine.cores() == 3 and machine.processes() == 2
+    assert Resources().limit([]) == 0.6 * machine.free_memory() == 0.6 * 700e6

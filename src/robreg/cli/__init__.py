@@ -3,61 +3,32 @@
 import gc
 import os
 import sys
-from typing import Annotated
 
-import typer
-
-from robreg import __version__
-from robreg.cli import aggregate, compare, fit, outliers, predict, score, show
-from robreg.errors import RobregError
-
-app = typer.Typer(
-    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
-)
-for command in (
-    fit.fit,
-    predict.predict,
-    score.score,
-    outliers.outliers,
-    show.show,
-    compare.compare,
-    aggregate.aggregate,
-):
-    app.command(no_args_is_help=True)(command)
-
-
-@app.callback(invoke_without_command=True)
-def _robreg(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
-    """Linear regression that survives bad rows and keeps the mean of skewed data.
-
-    \b
-    robreg fit costs.csv -y cost -o model.json
-    robreg predict model.json new.csv --interval 0.9 > scored.csv
-    """
-    if version:
-        print(f"robreg {__version__}")
+from robreg.cli.process import INTERRUPTED, prepare_interrupts, prepare_streams
 
 
 def main() -> None:
     """The one place where failures become messages and exit codes."""
+    prepare_interrupts()
+    prepare_streams()
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would only spin: see design/threads.py
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own holds on to 50 MB
     debug = "--debug" in sys.argv
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         try:
+            from robreg.cli.app import app
+
             app(args=[argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="robreg")
         finally:
             sys.stdout.flush()
             gc.freeze()  # nor is there a point in collecting on the way out
     except KeyboardInterrupt:
-        _leave(130)
+        _leave(INTERRUPTED)
     except SystemExit as stop:
         # typer turns an interrupt into 130, and a closed pipe into 1. A thread may still be waiting for input.
-        if stop.code in (1, 130):
-            _leave(0 if stop.code == 1 else 130)
+        if stop.code in (1, INTERRUPTED):
+            _leave(0 if stop.code == 1 else INTERRUPTED)
         raise
     except BrokenPipeError:
         _leave(0)
@@ -69,6 +40,7 @@ def main() -> None:
 
 def _reported(error: Exception) -> int:
     from robreg.cli.output import say
+    from robreg.errors import RobregError
 
     if isinstance(error, RobregError):
         message, code = str(error), error.exit_code

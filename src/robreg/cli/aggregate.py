@@ -5,7 +5,7 @@ import typer
 
 import robreg
 from robreg.cli.options import Json, KeepAll, Quiet, SaveModel, Seed, option, reading_options, resource_options
-from robreg.cli.output import check_outputs, emit_model, progress_bar
+from robreg.cli.output import emit_model, progress_bar
 
 
 @resource_options
@@ -31,9 +31,13 @@ def aggregate(
     \b
     robreg aggregate line.json spline.json --data holdout.csv -o both.json
     """
-    check_outputs([output], [*models, *data])
+    from robreg.cli.destinations import check_outputs, is_model, is_stdout, spare_models, spare_tables
+
+    check_outputs([output], [*models, *data], as_json)
+    spare_tables(output, data, is_model)
+    spare_models(output, models)
     with progress_bar(quiet):
         model = robreg.aggregate([robreg.load(path) for path in models], data, kind, method, keep_all, seed, **shared)
     if output:
         model.save(output)
-    emit_model(model, as_json, quiet)
+    emit_model(model, as_json, quiet, is_stdout(output))

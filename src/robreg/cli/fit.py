@@ -15,7 +15,7 @@ from robreg.cli.options import (
     reading_options,
     resource_options,
 )
-from robreg.cli.output import check_outputs, emit_model, progress_bar
+from robreg.cli.output import emit_model, progress_bar
 
 METHODS = ("truncated", "ols", "ridge", "lasso", "huber", "mm", "lts", "quantile", "projection", "kernel-ridge")
 TUNING, INFERENCE = "Tuning", "Standard errors and bounds"
@@ -120,9 +120,13 @@ def fit(
     robreg fit readings.parquet --by sensor --json
     """
     given = dict(locals())
+    from robreg.cli.destinations import check_outputs, is_model, is_page, is_stdout, spare_tables
     from robreg.fitting.fit import fitting
 
-    check_outputs([output, report], [*data, input_law])
+    check_outputs([output, report], [*data, input_law], as_json)
+    spare_tables(output, data, is_model)
+    spare_tables(report, data, is_page)
+    stdout_taken = is_stdout(output) or is_stdout(report)
     options = {
         name: given[name]
         for name in given.keys() - {"data", "output", "as_json", "plot", "report", "quiet", "bounds", "shared"}
@@ -147,6 +151,6 @@ def fit(
             file.write(html.encode())
     if output:
         model.save(output)
-    emit_model(model, as_json, quiet)
+    emit_model(model, as_json, quiet, stdout_taken)
     if picture:
-        print(f"\n{picture}", file=sys.stderr if as_json else sys.stdout)
+        print(f"\n{picture}", file=sys.stderr if as_json or stdout_taken else sys.stdout)

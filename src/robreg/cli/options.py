@@ -23,7 +23,7 @@ Data = Annotated[
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model that -o saved.")]
 Json = Annotated[bool, option("--json", help="Print one JSON document.")]
 Quiet = Annotated[bool, option("-q", "--quiet", help="No notes, warnings or progress on stderr.")]
-SaveModel = Annotated[Path | None, option("-o", "--output", help="Save the model here.", metavar="FILE")]
+SaveModel = Annotated[Path | None, option("-o", "--output", help="Save the model here; - is stdout.", metavar="FILE")]
 Seed = Annotated[int, option("--seed", help="Of samples, folds and random starts. Default: 0.", metavar="N")]
 KeepAll = Annotated[bool, option("--keep-all", help="truncated: every row is genuine, so set none aside.")]
 

@@ -1,15 +1,13 @@
 """What every command does with its streams and output files."""
 
-import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robreg import progress
-from robreg.errors import DataError, UsageError, printable
+from robreg.errors import printable
 
 if TYPE_CHECKING:
     from robreg.model.model import Model
@@ -40,42 +38,25 @@ def emit(
 
         show(parts())
     sys.stdout.flush()
+    remark(quiet, notes, warnings)
+
+
+def remark(quiet: bool, notes: Iterable[str], warnings: Iterable[str]) -> None:
     for kind, texts in () if quiet else (("note", notes), ("warning", warnings)):
         for text in texts:
             say(kind, text)
 
 
-def emit_model(model: "Model", as_json: bool, quiet: bool) -> None:
+def emit_model(model: "Model", as_json: bool, quiet: bool, stdout_taken: bool = False) -> None:
+    """If a file went to stdout, only the remarks follow it."""
     from robreg.reports import content
 
     notes, warnings = content.remarks(model)
+    if stdout_taken:
+        remark(quiet, notes, warnings)
+        return
     warnings = warnings if as_json else content.beyond_the_facts(warnings)
     emit(model.to_dict, lambda: content.of_model(model), as_json, quiet, notes, warnings)
-
-
-def check_outputs(outputs: Sequence[Path | None], inputs: Iterable[str | Path | None]) -> None:
-    """Before any work: each output can be written, and is no input."""
-    named = [path for path in outputs if path]
-    if len({path.resolve() for path in named}) < len(named):
-        raise UsageError("Two outputs have the same name.")
-    given = [Path(name) for name in inputs if name]
-    for path in named:
-        if path.is_dir() or not path.resolve().parent.is_dir():
-            raise DataError(
-                f"Cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}."
-            )
-        if any(_is_read(path, source) for source in given):
-            raise UsageError(f"{path} is one of the inputs, so it cannot be an output. Choose another name or folder.")
-
-
-def _is_read(path: Path, source: Path) -> bool:
-    from robreg.tables.sources import format_of
-
-    if str(source) == "-":
-        return path.is_file() and os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()))
-    if source.is_dir():  # a table written there would be read by the next run, if not by this one
-        return path.resolve().is_relative_to(source.resolve()) and format_of(path)[0] is not None
-    return path.is_file() and source.exists() and path.samefile(source)
 
 
 @contextmanager

@@ -1,10 +1,10 @@
 import sys
-from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from robreg.cli.options import Data, ModelFile, Quiet, option, reading_options
-from robreg.cli.output import check_outputs, progress_bar, say
+from robreg.cli.output import progress_bar, say
 
 
 @reading_options
@@ -35,20 +35,21 @@ def predict(
     robreg predict model.json new.csv > scored.csv
     robreg predict model.json batches/ --interval 0.9 -o scored.parquet
     """
+    from robreg.cli.destinations import check_outputs, has_predictions, is_stdout, spare_tables
     from robreg.design.loading import Resources
     from robreg.model.batch import BLOCK_BYTES, Batch
     from robreg.model.file import load
     from robreg.tables.chunk import Reading
     from robreg.tables.writing import output_format, replacing, write_table
 
-    output = None if str(output) == "-" else output
+    output = output or Path("-")
     check_outputs([output], [model, *data])
-    encoding = output_format(output, kind)
+    kind, compression = output_format(output, kind)
+    spare_tables(output, data, partial(has_predictions, kind=kind, name=name))
     block_bytes = Resources(memory_limit).block_bytes([], BLOCK_BYTES)
     batch = Batch(load(model), Reading.of(reading), interval, strict, block_bytes)
-    on_screen = output is None and sys.stdout.isatty()
-    with progress_bar(quiet or on_screen), replacing(output) if output else nullcontext(sys.stdout.buffer) as file:
-        write_table(batch.frames(data, name), file, *encoding)
-    sys.stdout.flush()
+    on_screen = is_stdout(output) and sys.stdout.isatty()
+    with progress_bar(quiet or on_screen), replacing(output) as file:
+        write_table(batch.frames(data, name, kind), file, kind, compression)
     for warning in () if quiet else batch.warnings():
         say("warning", warning)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from robreg.design.local import LocalStore
+from robreg.design.machine import container_memory, free_memory
 from robreg.design.store import Store
 from robreg.design.threads import single_threaded_blas
 from robreg.errors import DataError, UsageError, suggestion
@@ -21,6 +22,7 @@ from robreg.tables.sources import Piece, pieces_of, split_row_groups
 from robreg.tables.survey import Evidence, Survey, examine
 
 CHUNK_ROWS = 2**16
+MEMORY_SHARE = 0.6
 OVERHEAD = 400e6  # bytes that the libraries and the blocks under way take
 UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
@@ -31,17 +33,15 @@ class Resources:
     scheduler: str | None = None
 
     def limit(self, pieces: Sequence[Piece]) -> float:
-        """In bytes. By default it is 60% of the free memory, unless the input is plainly small."""
+        """In bytes. By default it is 60% of the free memory; a plainly small input does not wait for psutil."""
         if self.memory_limit is not None:
             size = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?)\s*([kmgt]i?|)b?", str(self.memory_limit).strip().lower())
             if not size or float(size[1]) <= 0:
                 raise UsageError(f"--memory-limit takes a size such as 500MB or 2GB, not '{self.memory_limit}'.")
             return float(size[1]) * UNITS[size[2]]
         if sum(piece.size for piece in pieces) < 2**20:
-            return 2e9
-        import psutil
-
-        return float(0.6 * psutil.virtual_memory().available)
+            return min(2e9, MEMORY_SHARE * container_memory())
+        return MEMORY_SHARE * free_memory()
 
     def block_bytes(self, pieces: Sequence[Piece], most: int) -> int:
         """How much of a file to read at a time."""

@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from robreg.design.machine import cores
+
 T = TypeVar("T")
 U = TypeVar("U")
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = cores()
 _controller = cache(ThreadpoolController)
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from robreg import limits
 from robreg.design.local import LocalStore
+from robreg.design.machine import processes
 from robreg.design.store import Store
-from robreg.design.threads import CORES, single_threaded_blas
+from robreg.design.threads import single_threaded_blas
 from robreg.errors import DataError, FitError
 from robreg.fitting.options import Options
 from robreg.fitting.selection import Selection
@@ -76,12 +77,12 @@ def _fit_all(
     parts: list[tuple[Group, Rows]], selection: Selection, options: Options
 ) -> Iterator[tuple[Group, Fitted | Failure]]:
     """A small fit is mostly Python, so it takes processes, not threads, to use every core."""
-    if len(parts) < MANY or CORES == 1:
+    if len(parts) < MANY or (workers := processes()) == 1:
         yield from (outcome for part in parts for outcome in _fit_some([part], selection, options))
         return
     from loky import ProcessPoolExecutor  # unlike the standard one, it needs no __main__ guard in users' scripts
 
-    pool = ProcessPoolExecutor(CORES, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
+    pool = ProcessPoolExecutor(workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
     try:
         tasks = [pool.submit(_fit_some, parts[k : k + 25], selection, options) for k in range(0, len(parts), 25)]
         yield from (outcome for task in tasks for outcome in task.result())

@@ -9,7 +9,7 @@ from typing import Any
 from robreg.design.loading import Resources
 from robreg.errors import UsageError, keywords, listing, suggestion
 from robreg.fitting.methods import METHODS
-from robreg.tables.chunk import Reading
+from robreg.tables.chunk import Reading, folded
 
 Names = str | Sequence[str] | None
 
@@ -142,4 +142,6 @@ def split_names(names: Names, header: Sequence[str] = ()) -> list[str]:
     if names is None:
         return []
     listed = [names] if isinstance(names, str) else [str(name) for name in names]
-    return [part.strip() for name in listed for part in ([name] if name in header else name.split(",")) if part.strip()]
+    columns = set(map(folded, header))
+    parts = (part for name in listed for part in ([name] if folded(name) in columns else name.split(",")))
+    return [part.strip() for part in parts if part.strip()]

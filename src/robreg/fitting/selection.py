@@ -38,19 +38,21 @@ def role_columns(roles: Roles) -> list[Column]:
 
 def purpose_of(options: Options) -> Purpose:
     """What can be told from the options alone about the columns to read."""
-    labels = [*split_names(options.by), *split_names(options.cluster), *categorical_in(options.formula or "")]
+    labels = [*_possible_names(options.by), *_possible_names(options.cluster), *categorical_in(options.formula or "")]
     used = names_in(options.formula) if options.formula is not None else None
     if options.formula is not None and used is not None:
         refuse_if_too_wide(parse(options.formula, str, lambda _: []))
     if options.features and options.target:
-        used = [*split_names(options.features), str(options.features), options.target]
+        used = [*_possible_names(options.features), options.target]
     if used is not None:
-        used += [
-            *labels,
-            str(options.by),
-            *(name for name in (options.weights, options.counts, options.cluster) if name),
-        ]
+        used += [*labels, *(name for name in (options.weights, options.counts) if name)]
     return Purpose(columns=None if used is None else frozenset(map(folded, used)), text=frozenset(map(folded, labels)))
+
+
+def _possible_names(names: Names) -> list[str]:
+    """Until the header is known, a comma may part two names or belong to one."""
+    whole = [names] if isinstance(names, str) else [str(name) for name in names or ()]
+    return [*whole, *split_names(names)]
 
 
 def select(table: Table, options: Options) -> Selection:

@@ -16,10 +16,11 @@ from robreg.model.model import Model
 from robreg.numerics.summaries import merge
 from robreg.progress import watch
 from robreg.tables.chunk import Chunk, Purpose, Reading, match_name
-from robreg.tables.merging import common_schema, conformed
+from robreg.tables.json_text import with_members
+from robreg.tables.merging import aligned, common_schema, conformed
 from robreg.tables.numbers import is_plain, plain_numbers
 from robreg.tables.rows import Fault, Rows, refuse, typed
-from robreg.tables.sources import pieces_of
+from robreg.tables.sources import format_of, pieces_of
 from robreg.tables.survey import Findings, Survey, examine
 
 BLOCK_BYTES = 2**23
@@ -61,18 +62,24 @@ class Batch:
             self._notes += chunk.notes
             yield chunk, predictions
 
-    def frames(self, data: Any, name: str) -> Iterator[pl.DataFrame]:
-        """The input's rows with the new columns."""
-        added = [name, *(("lower", "upper") if name == "prediction" else (f"{name}_lower", f"{name}_upper"))]
-        schema = common_schema(pieces_of(data), self.reading)
+    def frames(self, data: Any, name: str, kind: str) -> Iterator[pl.DataFrame | bytes]:
+        """The input's rows with the new columns, for `write_table` in the format `kind`."""
+        names = [name, *(("lower", "upper") if name == "prediction" else (f"{name}_lower", f"{name}_upper"))]
+        pieces = pieces_of(data)
+        line_for_line = kind == "jsonl" and all(piece.path and format_of(piece.path)[0] == kind for piece in pieces)
+        schema = {} if line_for_line else common_schema(pieces, self.reading)
         for chunk, predictions in self.run(data):
             schema = schema or dict(chunk.frame.schema)
-            for taken in {*added[: len(predictions)]} & schema.keys():
+            added = pl.DataFrame([pl.Series(n, v, nan_to_null=True) for n, v in zip(names, predictions, strict=False)])
+            for taken in {*added.columns} & {*schema, *chunk.header}:
                 raise UsageError(f"The input already has a column '{taken}'. Choose another name with --name.")
-            frame = conformed(chunk, schema)
-            yield frame.with_columns(
-                pl.Series(n, v, nan_to_null=True) for n, v in zip(added, predictions, strict=False)
-            )
+            if kind == "jsonl" and chunk.json:
+                yield with_members(chunk.json.lines, added)
+            elif kind in ("csv", "tsv"):
+                written = replace(chunk, frame=chunk.json.cells) if chunk.json else chunk
+                yield aligned(written, schema).with_columns(added)
+            else:
+                yield conformed(chunk, schema).with_columns(added)
 
     def warnings(self) -> list[str]:
         found = self._notes + [f"{c.example} ({counted(c.count, 'row')} like it)." for c in self._cautions.values()]

@@ -72,6 +72,14 @@ class Purpose:
 
 
 @dataclass(frozen=True)
+class JsonText:
+    """Rows of JSON Lines, as they were written."""
+
+    lines: Sequence[bytes]
+    cells: pl.DataFrame  # the text of each value
+
+
+@dataclass(frozen=True)
 class Chunk:
     frame: pl.DataFrame
     source: str
@@ -83,6 +91,7 @@ class Chunk:
     ragged: dict[int, str] = field(default_factory=dict)  # rows with too few or too many cells, by position
     notes: Sequence[str] = ()
     key: tuple[int, int] = (0, 0)  # its piece of the input, and its number there
+    json: JsonText | None = None  # only if read verbatim
 
     @classmethod
     def of(cls, frame: pl.DataFrame, source: str, first: int = 1) -> "Chunk":

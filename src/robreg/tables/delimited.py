@@ -1,6 +1,5 @@
 """CSV and its relatives, read in blocks of whole lines so that memory stays flat."""
 
-import csv
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +11,11 @@ import numpy as np
 import polars as pl
 
 from robreg import limits
-from robreg.errors import DataError
+from robreg.errors import DataError, counted
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
 from robreg.tables.layout import HEAD_ROWS, Layout, cells_of, find_layout, without_empty_rows, without_totals
 from robreg.tables.numbers import is_plain, plain_numbers
+from robreg.tables.quoting import is_well_quoted, records
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ def read_delimited(stream: IO[bytes], source: str, reading: Reading, purpose: Pu
     end = HEAD_BYTES
     while end < len(data) and data.count(b"\n", 0, end) < 5:
         end *= 4
-    head = _text(data[: data.find(b"\n", end) + 1 or None], source, 0)
+    head = _text(LONE_CR.sub(b"\n", data[: data.find(b"\n", end) + 1 or None]), source, 0)
     layout = find_layout(head, source, reading)
     *above, head = head.split("\n", layout.lines) if head.count("\n") >= layout.lines else (head, "")
     data = data[len("\n".join([*above, ""]).encode()) :]
@@ -68,7 +68,7 @@ def read_delimited(stream: IO[bytes], source: str, reading: Reading, purpose: Pu
     parsed = ((block, _parse_quickly(block, layout, plain)) for block in chain([data], blocks))
     line, held = layout.lines, None
     for block, frame in _ahead(parsed):
-        chunk, count = _chunk_of(block, frame, source, line, layout, plain)
+        chunk, count = _chunk_of(block, frame, source, line, layout, plain, purpose.verbatim)
         line += count
         if purpose.verbatim:
             yield chunk
@@ -94,7 +94,7 @@ def _ahead(items: Iterator[T]) -> Iterator[T]:
 
 def _text(data: bytes, source: str, line: int) -> str:
     try:
-        return LONE_CR.sub(b"\n", data).decode()
+        return data.decode()
     except UnicodeDecodeError as error:
         line += data.count(b"\n", 0, error.start) + 1
         raise DataError(
@@ -119,11 +119,11 @@ def _plain_columns(head: str, layout: Layout, reading: Reading, purpose: Purpose
 
 
 def _chunk_of(
-    data: bytes, frame: pl.DataFrame | None, source: str, line: int, layout: Layout, plain: list[str]
+    data: bytes, frame: pl.DataFrame | None, source: str, line: int, layout: Layout, plain: list[str], verbatim: bool
 ) -> tuple[Chunk, int]:
     """The rows of a block that starts after `line`, and the number of its lines. `frame` is its quick parse."""
     if frame is None:
-        chunk, count = _parse_carefully(_text(data, source, line), source, line, layout)
+        chunk, count = _parse_carefully(_text(data, source, line), source, line, layout, verbatim)
     else:
         lines = np.ones(frame.height, int)
         if b'"' in data and pl.String in frame.dtypes:
@@ -139,7 +139,7 @@ def _parse_quickly(data: bytes, layout: Layout, plain: list[str]) -> pl.DataFram
     """None unless every line is regular: polars would pad a short row, and make a row of a blank line."""
     if b"\r" in data and data.count(b"\r") != data.count(b"\r\n"):
         return None
-    if b'"' in data and f'{layout.separator} "'.encode() in data:
+    if not is_well_quoted(data, layout.separator):
         return None
     schema = dict.fromkeys(layout.names, pl.String) | dict.fromkeys(plain, pl.Float64)
     try:
@@ -154,21 +154,20 @@ def _parse_quickly(data: bytes, layout: Layout, plain: list[str]) -> pl.DataFram
     return frame
 
 
-def _parse_carefully(text: str, source: str, line: int, layout: Layout) -> tuple[Chunk, int]:
-    reader, width = cells_of(text, layout.separator, strict=True), len(layout.names)
+def _parse_carefully(text: str, source: str, line: int, layout: Layout, verbatim: bool) -> tuple[Chunk, int]:
+    width = len(layout.names)
     rows: list[list[str]] = []
-    places, ragged, start = [], {}, 1
-    try:
-        for cells in reader:
-            if len(cells) > 1 or "".join(cells).strip() or width == 1:
-                if "".join(cells[width:]).strip() or (len(cells) < width and width > 1 and any(cells)):
-                    ragged[len(rows)] = f"{len(cells)} cell{'s' * (len(cells) > 1)} where the header has {width}"
-                    cells[width - 1 :] = [layout.separator.join(cells[width - 1 :])] if len(cells) >= width else []
-                rows.append(cells[:width] + [""] * (width - len(cells)))
-                places.append(line + start)
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise DataError(f"{source}, line {line + start}: a quoted cell is not closed properly ({error}).") from None
+    places, ragged, count = [], {}, 0
+    for cells, lines, unclosed in records(text, layout.separator):
+        if len(cells) > 1 or cells[0].strip() or width == 1:
+            if "".join(cells[width:]).strip() or (len(cells) < width and "".join(cells).strip()):
+                ragged[len(rows)] = f"{counted(len(cells), 'cell')} where the header has {width}"
+                cells[width - 1 :] = [layout.separator.join(cells[width - 1 :])] if len(cells) >= width else []
+            if unclosed:
+                ragged[len(rows)] = "a quoted cell is not closed"
+            rows.append(cells[:width] + [""] * (width - len(cells)))
+            places.append(line + count + 1)
+        count += lines
     frame = pl.DataFrame(rows, schema=dict.fromkeys(layout.names, pl.String), orient="row")
-    frame = frame.select(pl.all().replace("", None))
-    return Chunk(frame, source, np.array(places, int), ragged=ragged), reader.line_num
+    kept = pl.all() if verbatim else pl.all().str.strip_chars_start(" ")
+    return Chunk(frame.select(kept.replace("", None)), source, np.array(places, int), ragged=ragged), count

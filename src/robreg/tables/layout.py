@@ -32,9 +32,9 @@ class Layout:
     lines: int  # before the first row of data
 
 
-def cells_of(text: str, separator: str, strict: bool = False) -> "Reader":
+def cells_of(text: str, separator: str) -> "Reader":
     csv.field_size_limit(limits.LINE_BYTES)
-    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 
 def find_layout(head: str, source: str, reading: Reading) -> Layout:

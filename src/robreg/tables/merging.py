@@ -12,43 +12,68 @@ from robreg.tables.sources import Piece, format_of
 
 Schema = dict[str, pl.DataType]
 
+SCAN = Purpose(verbatim=True, block_bytes=2**20)
+
 
 def common_schema(pieces: Sequence[Piece], reading: Reading) -> Schema:
-    """The columns of all the files. A column whose types differ is floats if all are numbers, and otherwise text.
+    """The columns of all the files. One whose types differ is numbers if that loses nothing, and otherwise text.
     It is empty where the first chunk will tell, or a pipe cannot be read twice."""
     files = [piece.path for piece in pieces if piece.path and piece.path.is_file()]
     if len(files) < len(pieces) or (len(files) == 1 and format_of(files[0])[0] != "jsonl"):
         return {}
-    schema: Schema = {}
+    types: dict[str, set[pl.DataType]] = {}
     for piece in pieces:
-        for chunk in piece.chunks(reading, Purpose(verbatim=True, block_bytes=2**20)):
-            known = list(schema)
+        for chunk in piece.chunks(reading, SCAN):
+            others = types.keys() - {*chunk.frame.columns}
             for name, dtype in chunk.frame.schema.items():
-                name = name if name in schema else match_name(name, set(known) - {*chunk.frame.columns}) or name
-                kinds = {schema.get(name, dtype), dtype} - {pl.Null()} or {dtype}
-                numeric = all(kind.is_numeric() for kind in kinds)
-                wide = (
-                    pl.Int64() if all(kind.is_integer() for kind in kinds) else pl.Float64() if numeric else pl.String()
-                )
-                schema[name] = kinds.pop() if len(kinds) == 1 else wide
+                name = name if name in types else match_name(name, others) or name
+                types.setdefault(name, set()).add(dtype)
             if not chunk.sparse:  # only in JSON can later rows bring new columns
                 break
+    schema = {name: _widest(found - {pl.Null()} or found) for name, found in types.items()}
+    if widened := [name for name in schema if schema[name].is_numeric() and len(types[name] - {pl.Null()}) > 1]:
+        for chunk in (chunk for piece in pieces for chunk in piece.chunks(reading, SCAN)):
+            schema |= {name: pl.String() for name in widened if not _fits(_column(chunk, name), schema[name])}
     return schema
 
 
-def conformed(chunk: Chunk, schema: Schema) -> pl.DataFrame:
-    if list(chunk.frame.schema.items()) == list(schema.items()):
+def _widest(types: set[pl.DataType]) -> pl.DataType:
+    if len(types) == 1:
+        return next(iter(types))
+    if all(dtype.is_integer() for dtype in types):
+        return pl.Int64()
+    return pl.Float64() if all(dtype.is_numeric() for dtype in types) else pl.String()
+
+
+def aligned(chunk: Chunk, schema: Schema) -> pl.DataFrame:
+    """The chunk with the schema's columns, each of the type that it had."""
+    if chunk.frame.columns == list(schema):
         return chunk.frame
     if extra := [name for name in chunk.frame.columns if match_name(name, schema) is None]:
         raise DataError(f"{chunk.source} has columns that the rows before lack: {listing(extra)}. Give it as a file.")
-    columns = ((replace(chunk, sparse=True).column(name).alias(name), dtype) for name, dtype in schema.items())
-    return pl.DataFrame([as_text(series) if dtype == pl.String else _cast(series, dtype) for series, dtype in columns])
+    return pl.DataFrame([_column(chunk, name) for name in schema])
 
 
-def _cast(series: pl.Series, dtype: pl.DataType) -> pl.Series:
-    """Only where nothing is lost: a pipe's later rows may not fit the types of its first."""
-    harmless = series.null_count() == len(series) or (series.dtype.is_integer() and dtype.is_numeric())
-    return series.cast(dtype) if harmless or (series.dtype.is_float() and dtype == pl.Float64) else series
+def conformed(chunk: Chunk, schema: Schema) -> pl.DataFrame:
+    """With the schema's types too, where nothing is lost: a pipe's later rows may not fit the types of its first."""
+    frame = aligned(chunk, schema)
+    return frame.with_columns(
+        as_text(series) if dtype == pl.String else series.cast(dtype)
+        for series, dtype in zip(frame, schema.values(), strict=True)
+        if series.dtype != dtype and _fits(series, dtype)
+    )
+
+
+def _column(chunk: Chunk, name: str) -> pl.Series:
+    return replace(chunk, sparse=True).column(name).alias(name)
+
+
+def _fits(series: pl.Series, dtype: pl.DataType) -> bool:
+    if dtype == pl.String or series.null_count() == len(series):
+        return True
+    if not (series.dtype.is_numeric() and dtype.is_numeric()):
+        return False
+    return series.cast(dtype, strict=False).cast(series.dtype, strict=False).equals(series)
 
 
 def as_text(series: pl.Series) -> pl.Series:

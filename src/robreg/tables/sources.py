@@ -6,10 +6,10 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,7 @@ import polars as pl
 from robreg.errors import DataError, UsageError, listing
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
 from robreg.tables.delimited import read_delimited
+from robreg.tables.folders import walk
 from robreg.tables.typed_files import read_arrow, read_json_lines, read_parquet, read_sheet
 
 FORMATS = {
@@ -34,6 +35,7 @@ SIGNATURES = {
     b"{": "jsonl",
 }
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
+END_BYTES = 2**12
 
 
 def format_of(path: Path) -> tuple[str | None, str | None]:
@@ -51,6 +53,7 @@ class Piece:
     frame: pl.DataFrame | None = None
     row_groups: range | None = None
     notes: tuple[str, ...] = ()
+    kind: str | None = None  # its format, whatever its name implies
 
     @property
     def size(self) -> float:
@@ -81,7 +84,9 @@ class Piece:
         if self.frame is not None:
             return iter([Chunk.of(self.frame, self.name)])
         kind, compression = format_of(self.path) if self.path else (None, None)
+        kind = self.kind or kind
         stream: Any = stack.enter_context(self.path.open("rb")) if self.path else sys.stdin.buffer
+        stack.enter_context(_unchanged(stream, self.name))
         if compression:
             import pyarrow as pa
 
@@ -106,6 +111,30 @@ class Piece:
         if kind == "arrow":
             return read_arrow(stream, self.name)
         return read_parquet(stream, self.name, purpose, self.row_groups)
+
+
+@contextmanager
+def _unchanged(file: IO[bytes], name: str) -> Iterator[None]:
+    """A file that is cut short or rewritten meanwhile would pass for a whole one. It may grow, as a log does."""
+    if not file.seekable():
+        yield
+        return
+    with open(os.dup(file.fileno()), "rb", buffering=0) as same:  # a reader may close its own
+        before = os.fstat(same.fileno())
+
+        def old_end() -> bytes:
+            position = same.tell()
+            same.seek(max(before.st_size - END_BYTES, 0))
+            found = same.read(min(before.st_size, END_BYTES))
+            same.seek(position)
+            return found
+
+        end = old_end()
+        yield
+        after = os.fstat(same.fileno())
+        rewritten = after.st_size == before.st_size > 0 and after.st_mtime_ns != before.st_mtime_ns
+        if rewritten or old_end() != end:
+            raise DataError(f"{name} shrank or was rewritten while it was read. Try again once it is complete.")
 
 
 def pieces_of(data: Any) -> list[Piece]:
@@ -146,15 +175,19 @@ def _pieces_at(item: str | os.PathLike[str], notes: list[str]) -> list[Piece]:
         raise DataError(f"{path}: no such file or folder.")
     if not path.is_dir():
         return [Piece(str(path), path.absolute())]
-    found = (file for file in sorted(path.rglob("*")) if file.is_file())
-    visible = [
-        file for file in found if not any(part.startswith((".", "_", "~$")) for part in file.relative_to(path).parts)
-    ]
-    files = [file for file in visible if format_of(file)[0]]
+    contents = walk(path)
+    for link in contents.dangling:
+        if format_of(link)[0] or not link.suffix[1:].isalpha():  # it may stand for a table, or a folder of them
+            raise DataError(f"{link} is a link that leads nowhere. Mend it, or remove it.")
+    if contents.repeats:
+        notes.append(
+            f"Skipped, since they lead back to folders that are read or above them: {listing(contents.repeats)}."
+        )
+    files = [file for file in contents.files if format_of(file)[0]]
     files = [file for file in files if file.suffix.lower() != ".txt"] or files  # notes kept beside the tables
     if not files:
         raise DataError(f"The folder {path} holds no tables.")
-    if skipped := sorted(set(visible) - set(files)):
+    if skipped := sorted({*contents.files, *contents.dangling} - set(files)):
         notes.append(f"Skipped, since their names are not those of tables: {listing(skipped)}. Name them to read them.")
     return [Piece(str(file), file.absolute()) for file in files]
 

@@ -11,6 +11,7 @@ import polars as pl
 from robreg.errors import DataError, UsageError
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
 from robreg.tables.delimited import line_blocks
+from robreg.tables.json_text import parse_verbatim
 from robreg.tables.layout import HEAD_ROWS, find_header, without_empty_rows, without_totals
 
 
@@ -48,20 +49,33 @@ def read_json_lines(stream: IO[bytes], source: str, reading: Reading, purpose: P
     line, empty = 1, True
     for block in line_blocks(stream, source, purpose.block_bytes, quoted=False):
         lines = block.removeprefix(b"\xef\xbb\xbf").splitlines()
-        places, broken = np.array([line + k for k, text in enumerate(lines) if text.strip()]), {}
+        places = np.array([line + k for k, text in enumerate(lines) if text.strip()])
         line, lines = line + len(lines), [text for text in lines if text.strip()]
         if not lines:
             continue
-        try:
-            frame = pl.read_ndjson(b"\n".join(lines), infer_schema_length=None)
-        except pl.exceptions.PolarsError:
-            broken = {k: "this is not a JSON object" for k, text in enumerate(lines) if not _is_object(text)}
-            mended = (b"{}" if k in broken else text for k, text in enumerate(lines))
-            frame = pl.read_ndjson(b"\n".join(mended), infer_schema_length=None)
-        yield replace(Chunk.of(_one_spelling(frame), source), places=places, unit="line", sparse=True, ragged=broken)
+        written = None
+        if purpose.verbatim:
+            frame, written, broken = parse_verbatim(lines)
+            written = replace(written, cells=Chunk.of(_one_spelling(written.cells), source).frame)
+        else:
+            frame, broken = _parse_json(lines)
+        ragged = dict.fromkeys(broken, "this is not a JSON object")
+        chunk = Chunk.of(_one_spelling(frame), source)
+        yield replace(chunk, places=places, unit="line", sparse=True, ragged=ragged, json=written)
         empty = False
     if empty:
         raise DataError(f"{source} is empty.")
+
+
+def _parse_json(lines: list[bytes]) -> tuple[pl.DataFrame, list[int]]:
+    """The values, and the positions of the lines that hold no object."""
+    try:
+        return pl.read_ndjson(b"\n".join(lines), infer_schema_length=None), []
+    except pl.exceptions.PolarsError:
+        sound = list(map(_is_object, lines))
+        mended = (text if is_sound else b"{}" for text, is_sound in zip(lines, sound, strict=True))
+        frame = pl.read_ndjson(b"\n".join(mended), infer_schema_length=None)
+        return frame, [k for k, is_sound in enumerate(sound) if not is_sound]
 
 
 def _is_object(line: bytes) -> bool:

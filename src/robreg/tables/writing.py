@@ -17,22 +17,42 @@ from robreg.tables.merging import as_text
 from robreg.tables.sources import format_of
 
 OUTPUT_FORMATS = ("csv", "tsv", "parquet", "jsonl", "arrow")
+STDOUT = 1
+MOST_LINKS = 40  # in a chain, as in Linux
+
+
+def descriptor_of(path: Path) -> int | None:
+    """The open file that a name such as -, /dev/stdout or /dev/fd/3 stands for."""
+    if str(path) == "-":
+        return STDOUT
+    for _ in range(MOST_LINKS):
+        if path.name.isdecimal() and os.path.realpath(path.parent) == os.path.realpath("/dev/fd"):
+            return int(path.name)
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is complete, and otherwise vanishes."""
     try:
-        if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
+        if (descriptor := descriptor_of(path)) is not None:  # opened again by name, it would lose what it holds
+            with open(descriptor, "wb", closefd=False) as stream:
+                yield stream
+        elif path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
             with path.open("wb") as device:
                 yield device
         else:
-            with _temporary(path.resolve()) as file:
+            with _temporary(Path(os.path.realpath(path))) as file:
                 yield file
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise DataError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise DataError(
+            f"Cannot write {'to stdout' if str(path) == '-' else path}: {error.strerror or error}."
+        ) from error
 
 
 @contextmanager
@@ -69,8 +89,10 @@ def output_format(path: Path | None, chosen: str | None) -> tuple[str, str | Non
     return kind, compression
 
 
-def write_table(frames: Iterable[pl.DataFrame], file: IO[bytes], kind: str, compression: str | None = None) -> None:
-    """The frames must have the same columns."""
+def write_table(
+    frames: Iterable[pl.DataFrame | bytes], file: IO[bytes], kind: str, compression: str | None = None
+) -> None:
+    """The frames must have the same columns. Bytes are rows of text that are in the format already."""
     with ExitStack() as stack:
         sink: Any = file
         if compression or kind in ("parquet", "arrow"):
@@ -81,7 +103,7 @@ def write_table(frames: Iterable[pl.DataFrame], file: IO[bytes], kind: str, comp
             sink = stack.enter_context(pa.CompressedOutputStream(sink, compression)) if compression else sink
         writer = None
         for number, frame in enumerate(frames):
-            if kind in ("parquet", "arrow"):
+            if isinstance(frame, pl.DataFrame) and kind in ("parquet", "arrow"):
                 table = frame.to_arrow()
                 if writer is None:
                     schema = table.schema
@@ -92,17 +114,20 @@ def write_table(frames: Iterable[pl.DataFrame], file: IO[bytes], kind: str, comp
                     raise DataError("Later rows of the input differ in type from the first. Write CSV, or give files.")
                 writer.write_table(table)
             else:
-                sink.write(_encoded(frame, kind, header=number == 0, terminal=file.isatty()))
+                text = frame if isinstance(frame, bytes) else _encoded(frame, kind, header=number == 0)
+                sink.write(_for_terminal(text) if file.isatty() else text)
 
 
-def _encoded(frame: pl.DataFrame, kind: str, header: bool, terminal: bool) -> bytes | memoryview:
+def _encoded(frame: pl.DataFrame, kind: str, header: bool) -> memoryview:
     buffer = io.BytesIO()
     if kind == "jsonl":
-        frame.write_ndjson(buffer)
+        frame.with_columns(as_text(series) for series in frame if series.dtype == pl.Binary).write_ndjson(buffer)
     else:
         awkward = (s for s in frame if s.dtype.is_nested() or s.dtype in (pl.Duration, pl.Binary))
         frame = frame.with_columns(*map(as_text, awkward))
         frame.write_csv(buffer, include_header=header, separator="\t" if kind == "tsv" else ",")
-    if terminal:
-        return re.sub(r"[^\t\n]+", lambda match: printable(match[0]), buffer.getvalue().decode()).encode()
     return buffer.getbuffer()
+
+
+def _for_terminal(text: bytes | memoryview) -> bytes:
+    return re.sub(r"[^\t\n]+", lambda match: printable(match[0]), str(text, "utf-8")).encode()

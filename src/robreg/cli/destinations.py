@@ -1,0 +1,127 @@
+"""Before any work: each output can be written, and writing it loses no data."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from robreg.errors import DataError, UsageError
+from robreg.model.file import load
+from robreg.model.model import FORMAT
+from robreg.tables.chunk import Chunk, Purpose, Reading, match_name
+from robreg.tables.folders import walk
+from robreg.tables.sources import Piece, format_of
+from robreg.tables.writing import STDOUT, descriptor_of
+
+STDIN = 0
+HEAD_BYTES = 2**16
+
+
+def is_stdout(path: Path | None) -> bool:
+    return path is not None and descriptor_of(path) == STDOUT
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Iterable[str | Path | None], as_json: bool = False) -> None:
+    """Each has a place of its own, and is no input, by any name."""
+    named = [path for path in outputs if path]
+    if len({descriptor_of(path) or os.path.realpath(path) for path in named}) < len(named):
+        raise UsageError("Two outputs have the same name.")
+    if as_json and any(map(is_stdout, named)):
+        raise UsageError("--json needs stdout for itself. Name a file for the other output.")
+    given = [Path(name) for name in inputs if name]
+    for path in named:
+        if path.is_dir():
+            raise DataError(f"Cannot write {path}: it is a folder.")
+        if descriptor_of(path) is None and not Path(os.path.realpath(path)).parent.is_dir():
+            raise DataError(f"Cannot write {path}: its folder does not exist.")
+        if any(_is_read(path, source) for source in given):
+            name = "stdout" if is_stdout(path) else path
+            raise UsageError(f"{name} is one of the inputs, so it cannot be an output. Choose another name or folder.")
+
+
+def _is_read(path: Path, source: Path) -> bool:
+    if not source.is_dir():
+        return _same_file(_status(path, STDOUT), _status(source, STDIN))
+    contents = walk(source)
+    written = _status(path, STDOUT)
+    if any(_same_file(written, file.stat()) for file in contents.files if format_of(file)[0]):
+        return True
+    # A table written there would be read by the next run, if not by this one.
+    target = Path(os.path.realpath(path))
+    return format_of(path)[0] is not None and any(map(target.is_relative_to, contents.folders))
+
+
+def _status(path: Path, dash: int) -> os.stat_result | None:
+    """`dash` is the descriptor that - stands for."""
+    with suppress(OSError):
+        return os.stat(dash if str(path) == "-" else path)
+    return None
+
+
+def _same_file(one: os.stat_result | None, other: os.stat_result | None) -> bool:
+    """A terminal, a pipe or an empty file has nothing to lose."""
+    return (
+        one is not None
+        and other is not None
+        and stat.S_ISREG(one.st_mode)
+        and one.st_size > 0
+        and os.path.samestat(one, other)
+    )
+
+
+def spare_tables(path: Path | None, inputs: Sequence[str], is_earlier_output: Callable[[Path], bool]) -> None:
+    """`-o data/*.csv`, with the output's name forgotten, makes the first table the output."""
+    if path and _holds_something(path) and not is_earlier_output(path) and _is_table(path, inputs):
+        raise _refusal(path, "holds a table that is no earlier output of this command")
+
+
+def spare_models(path: Path | None, members: Sequence[Path]) -> None:
+    """Likewise, `aggregate -o models/*.json` makes the first member the output."""
+    beside_members = path is not None and any(path.parent == member.parent for member in members)
+    if path and beside_members and _holds_something(path) and is_model(path) and not load(path).members:
+        raise _refusal(path, "holds a model that is no aggregate")
+
+
+def _refusal(path: Path, reason: str) -> UsageError:
+    return UsageError(f"{path} {reason}. Is the output's name missing? To replace the file, delete it first.")
+
+
+def _holds_something(path: Path) -> bool:
+    return descriptor_of(path) is None and path.is_file() and path.stat().st_size > 0
+
+
+def is_model(path: Path) -> bool:
+    head = _head(path)
+    return head.startswith(b"{") and f'"{FORMAT}"'.encode() in head
+
+
+def is_page(path: Path) -> bool:
+    return _head(path).lower().startswith((b"<!doctype html", b"<html"))
+
+
+def has_predictions(path: Path, kind: str, name: str) -> bool:
+    """Whether `predict` could have written it, in the format `kind` and with a column of this name."""
+    reading = Reading(separator="\t" if kind == "tsv" else ",", skip_rows=0)
+    chunk = _first_chunk(Piece(str(path), path, kind="csv" if kind == "tsv" else kind), reading)
+    return chunk is not None and match_name(name, chunk.header) is not None
+
+
+def _is_table(path: Path, inputs: Sequence[str]) -> bool:
+    chunk = _first_chunk(Piece(str(path), path), Reading())
+    if chunk is None:  # it may need options that only the inputs get
+        return any(
+            path.suffix == source.suffix and format_of(path) == format_of(source) for source in map(Path, inputs)
+        )
+    return len(chunk.header) > 1 or (format_of(path)[0] is not None and len(chunk.places) > 0)
+
+
+def _first_chunk(piece: Piece, reading: Reading) -> Chunk | None:
+    with suppress(DataError):
+        return next(piece.chunks(reading, Purpose(verbatim=True, block_bytes=HEAD_BYTES)))
+    return None
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(HEAD_BYTES).removeprefix(b"\xef\xbb\xbf").lstrip()
