@@ -40,7 +40,7 @@ def test_links(page):
 def test_every_option_is_documented():
     import typer
 
-    from robreg.cli import app
+    from robreg.cli.app import app
 
     manual = "".join(page.read_text() for page in PAGES)
     options = {p.opts[-1] for command in typer.main.get_command(app).commands.values() for p in command.params}
