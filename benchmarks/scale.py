@@ -17,8 +17,8 @@ import polars as pl
 from workloads import ROBREG, measured, workload
 
 import robreg
-from robreg.design.local import LocalStore
 from robreg.numerics.summaries import merge
+from robreg.stores.local import LocalStore
 
 
 def estimates(output):

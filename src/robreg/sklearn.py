@@ -8,7 +8,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.fitting.fit import fit
-from robreg.fitting.options import sorted_out
+from robreg.options import sorted_out
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

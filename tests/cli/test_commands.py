@@ -205,6 +205,6 @@ def test_among_many_groups_the_broken_one_stands_out(tmp_path):
 
 def test_help_names_every_method():
     from robreg.cli.fit import METHODS as offered
-    from robreg.fitting.methods import METHODS
+    from robreg.methods import METHODS
 
     assert list(offered) == list(METHODS)

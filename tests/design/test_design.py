@@ -13,8 +13,8 @@ from robreg import progress
 from robreg.design import machine
 from robreg.design.block import Block
 from robreg.design.design import Design
-from robreg.design.loading import Resources
-from robreg.design.local import LocalStore
+from robreg.stores.loading import Resources
+from robreg.stores.local import LocalStore
 
 METHODS = [*LINEAR_METHODS, "projection", "kernel-ridge"]
 
@@ -120,7 +120,7 @@ def test_without_dask_the_error_says_what_to_install(monkeypatch, parts):
 def test_an_absent_scheduler_is_a_clear_error(monkeypatch, parts):
     import socket
 
-    monkeypatch.setattr("robreg.design.cluster.PATIENCE", 0.3)
+    monkeypatch.setattr("robreg.stores.cluster.PATIENCE", 0.3)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))  # bound, but not listening
         with pytest.raises(robreg.UsageError, match="No Dask scheduler"):
@@ -142,7 +142,7 @@ def lone_worker(monkeypatch):
     import dask
     from distributed import LocalCluster
 
-    monkeypatch.setattr("robreg.design.cluster.PATIENCE", 0.5)
+    monkeypatch.setattr("robreg.stores.cluster.PATIENCE", 0.5)
     with (
         dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
         LocalCluster(

@@ -195,7 +195,7 @@ def test_rare_levels_and_errors_together(method):
 
 
 def test_a_fit_that_does_not_converge_says_so(monkeypatch):
-    monkeypatch.setattr("robreg.estimators.reweighting.MAX_PASSES", 1)
+    monkeypatch.setattr("robreg.estimators.irls.MAX_PASSES", 1)
     with pytest.raises(robreg.FitError, match="did not converge") as failure:
         theta(*problem(errors=0.1), method="mm")
     assert failure.value.exit_code == 4

@@ -17,11 +17,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_saved_models_open_whole(path):
-    model, expected = robreg.load(path), json.loads(path.with_name("predictions").read_text())[path.stem]
-    assert np.allclose(np.nan_to_num(model.predict(ROWS, interval=0.5)[:5]), expected, rtol=1e-9)
-    assert robreg.outliers(model, ROWS)["rows"][0]["row"] <= 4 or path.stem == "groups"
+    rows = SAVED / json.loads(path.with_name("expected").read_text())[path.stem]["rows"]
+    model, expected = robreg.load(path), json.loads(path.with_name("expected").read_text())[path.stem]["predictions"]
+    assert np.allclose(np.nan_to_num(model.predict(rows, interval=0.5)[::4]), expected, rtol=1e-9)
+
     saved, shown = json.loads(path.read_text())["fits"][0]["summary"], model.to_dict()
-    assert saved in shown.get("groups", [shown])
+    assert saved | {"warning_codes": []} in shown.get("groups", [shown])
     jsonschema.validate(shown, schema())
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from robreg.numerics.linalg import Triangle, independent_columns
-from robreg.numerics.losses import BREAKDOWN, Bisquare, Cauchy, Huber, truncation, truncation_slope
-from robreg.numerics.scales import m_scale, m_scale_sums, ranked
+from robreg.numerics.linalg import QRFactor, independent_columns
+from robreg.numerics.losses import BREAKDOWN, Bisquare, Cauchy, Huber, truncation, truncation_prime
+from robreg.numerics.scales import m_scale, m_scale_sums, order_statistic
 from robreg.numerics.summaries import Moments, Top, Totals, merge
 
 
@@ -18,12 +18,12 @@ def gaussian_mean(function):
 def test_weight_and_slope_are_the_derivatives_of_rho(loss):
     u, h = np.linspace(-6, 6, 97) + 0.013, 1e-4
     assert np.allclose((loss.rho(u + h) - loss.rho(u - h)) / (2 * h), u * loss.weight(u), atol=1e-6)
-    assert np.allclose((loss.rho(u + h) - 2 * loss.rho(u) + loss.rho(u - h)) / h**2, loss.slope(u), atol=1e-5)
+    assert np.allclose((loss.rho(u + h) - 2 * loss.rho(u) + loss.rho(u - h)) / h**2, loss.psi_prime(u), atol=1e-5)
 
 
 @pytest.mark.parametrize("loss", [Huber(), Cauchy(), Bisquare()])
 def test_tuning_constants_give_95_percent_efficiency(loss):
-    efficiency = gaussian_mean(loss.slope) ** 2 / gaussian_mean(lambda u: (u * loss.weight(u)) ** 2)
+    efficiency = gaussian_mean(loss.psi_prime) ** 2 / gaussian_mean(lambda u: (u * loss.weight(u)) ** 2)
     assert efficiency == pytest.approx(0.95, abs=1e-3)
 
 
@@ -36,7 +36,7 @@ def test_truncation_is_the_papers_psi():
     assert np.allclose(truncation(x), -np.log(1 - x + x**2 / 2))
     assert np.allclose(truncation(np.array([-7.0, 1.5])), [-np.log(2), np.log(2)])
     x = np.linspace(-2, 2, 40)
-    assert np.allclose(truncation_slope(x), (truncation(x + 1e-6) - truncation(x - 1e-6)) / 2e-6, atol=1e-6)
+    assert np.allclose(truncation_prime(x), (truncation(x + 1e-6) - truncation(x - 1e-6)) / 2e-6, atol=1e-6)
 
 
 @pytest.mark.parametrize("guess", [1e-6, 1, 1e6])
@@ -50,7 +50,7 @@ def test_ranks_with_counts_are_those_of_the_repeated_values():
     rng = np.random.default_rng(1)
     values, counts = rng.standard_normal(30), rng.integers(1, 5, 30)
     repeated = np.sort(np.repeat(values, counts))
-    assert [ranked(values, counts * 1.0, k + 1) for k in range(len(repeated))] == list(repeated)
+    assert [order_statistic(values, counts * 1.0, k + 1) for k in range(len(repeated))] == list(repeated)
 
 
 @pytest.mark.parametrize("pieces", [1, 3, 17])
@@ -59,7 +59,7 @@ def test_summaries_do_not_depend_on_the_partition(pieces):
     x, labels = rng.standard_normal((100, 3)), rng.integers(9, size=100)
     parts = (
         (
-            Triangle.of(x[i]),
+            QRFactor.of(x[i]),
             Moments.of(1e9 + x[i, 0], np.ones(len(i))),
             Top.of(4, x[i, 1], i),
             Totals.of(labels[i], x[i]),

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from robreg import progress
-from robreg.errors import printable
+from robreg.wording import printable
 
 if TYPE_CHECKING:
     from robreg.model.model import Model

@@ -36,9 +36,9 @@ def predict(
     robreg predict model.json batches/ --interval 0.9 -o scored.parquet
     """
     from robreg.cli.destinations import check_outputs, has_predictions, is_stdout, spare_tables
-    from robreg.design.loading import Resources
     from robreg.model.batch import BLOCK_BYTES, Batch
     from robreg.model.file import load
+    from robreg.stores.loading import Resources
     from robreg.tables.chunk import Reading
     from robreg.tables.writing import output_format, replacing, write_table
 

@@ -16,9 +16,9 @@ class Block(NamedTuple):
 
     x: Array  # (n, p), with contiguous columns
     y: Array
-    w: Array  # how many times each row counts; zero leaves it out
+    counts: Array  # how many times each row counts; zero leaves it out
     row: Array  # its number in the input, from 1
-    root: Array  # the square root of its inverse-variance weight
+    sqrt_weight: Array  # the square root of its inverse-variance weight
     cluster: Array
 
     @classmethod
@@ -50,7 +50,7 @@ class Block(NamedTuple):
         if not len(same):
             return self
         firsts = np.delete(np.arange(len(self.y)), same + 1)
-        return self.take(firsts)._replace(w=np.add.reduceat(self.w, firsts))
+        return self.take(firsts)._replace(counts=np.add.reduceat(self.counts, firsts))
 
     def sorted(self) -> "Block":
         """In an order that depends on the rows' values alone."""
@@ -60,7 +60,7 @@ class Block(NamedTuple):
         return self.take(order)
 
     def weighted(self, factor: Array) -> "Block":
-        return self._replace(w=self.w * factor)
+        return self._replace(counts=self.counts * factor)
 
     def residuals(self, theta: Array) -> Array:
         """y − xθ for one θ (p,), or for each row of (k, p)."""
@@ -69,7 +69,7 @@ class Block(NamedTuple):
 
     def moments(self) -> tuple[Array, Array]:
         """Σ w x xᵀ and Σ w y x."""
-        return gram(self.x, self.w), total(self.x, self.w * self.y)
+        return gram(self.x, self.counts), total(self.x, self.counts * self.y)
 
 
 def draws(row: Array, seed: int, purpose: int) -> Array:
@@ -91,5 +91,5 @@ def folds(row: Array, seed: int, count: int) -> Array:
 def counts_in_fold(block: Block, seed: int, count: int) -> Array:
     """(folds, rows): a row's copies are dealt out in turn from its own fold on, as separate rows would fall."""
     turn = (np.arange(count)[:, None] - folds(block.row, seed, count)) % count
-    dealt: Array = block.w // count + np.clip(block.w % count - turn, 0, 1)
+    dealt: Array = block.counts // count + np.clip(block.counts % count - turn, 0, 1)
     return dealt

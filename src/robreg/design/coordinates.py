@@ -10,10 +10,10 @@ from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.numerics.linalg import (
     SAFE_CONDITION,
-    Triangle,
+    QRFactor,
     condition,
     independent_columns,
-    row_norms,
+    squared_row_norms,
     tamed_weights,
     transformed,
 )
@@ -74,26 +74,26 @@ def conditioned(design: Design, coordinates: Coordinates) -> tuple[Coordinates, 
     """
 
     def tamed(block: Block) -> Block:
-        return block._replace(w=(block.w > 0) * tamed_weights(block.x, typical))
+        return block._replace(counts=(block.counts > 0) * tamed_weights(block.x, typical))
 
     sample = design.sample(2000)
-    typical = float(np.median(row_norms(sample.x)))
+    typical = float(np.median(squared_row_norms(sample.x)))
     if condition(tamed(sample).moments()[0]) < SAFE_CONDITION:
         return coordinates, {}
     r = triangle(design.view(tamed))
     kept, collinear = independent_columns(r)
-    coordinates, r = replace(coordinates, kept=kept), Triangle.of(r[:, kept]).r
+    coordinates, r = replace(coordinates, kept=kept), QRFactor.of(r[:, kept]).r
     if not kept or condition(r.T @ r) < SAFE_CONDITION:
         return coordinates, collinear
-    return coordinates.rotated(straightener(r, design.rows, design.intercept)), collinear
+    return coordinates.rotated(preconditioner(r, design.rows, design.intercept)), collinear
 
 
 def triangle(design: Design) -> Array:
     """R of the QR factorisation of the weighted rows."""
-    return design.reduce(lambda block: Triangle.of(block.x * np.sqrt(block.w)[:, None])).r
+    return design.reduce(lambda block: QRFactor.of(block.x * np.sqrt(block.counts)[:, None])).r
 
 
-def straightener(r: Array, n: float, intercept: bool) -> Array:
+def preconditioner(r: Array, n: float, intercept: bool) -> Array:
     """R⁻¹, scaled to give columns of unit size. It is triangular, so the intercept stays the first column."""
     rotation: Array = np.linalg.inv(r) * np.sqrt(n)
     if intercept:

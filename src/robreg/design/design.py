@@ -9,10 +9,10 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block, draws
-from robreg.design.local import LocalStore
-from robreg.design.store import Store
-from robreg.numerics.linalg import row_norms, transformed, whitener
-from robreg.numerics.scales import quantiles, ranked
+from robreg.numerics.linalg import squared_row_norms, transformed, whitener
+from robreg.numerics.scales import order_statistic, quantiles
+from robreg.stores.local import LocalStore
+from robreg.stores.store import Store
 
 R = TypeVar("R")
 
@@ -30,7 +30,7 @@ class Design:
     rows: int  # an upper limit, in a view that leaves rows out
     p: int
     intercept: bool
-    tiny: float  # a residual this small is rounding error
+    zero_tolerance: float  # a residual this small is rounding error
     seed: int = 0
     count: float | None = None  # `n`, if it is known beforehand
     parent: tuple["Design", Callable[[Block], Block]] | None = None  # a view's samples are its parent's, changed
@@ -45,7 +45,7 @@ class Design:
 
     def collect(self, condition: Callable[[Block], Array]) -> Block:
         """The few rows that meet a condition."""
-        return Block.join(self.reduce(lambda block: [block.take(condition(block) & (block.w > 0))]))
+        return Block.join(self.reduce(lambda block: [block.take(condition(block) & (block.counts > 0))]))
 
     def sample(self, size: int = SAMPLE) -> Block:
         """About `size` rows (more if there are many columns), or all of a small table, in an order of their own."""
@@ -56,7 +56,7 @@ class Design:
 
     def own_sample(self) -> Block:
         """A sample drawn afresh, for a view that keeps so few rows that its parent's would hold hardly any."""
-        rows = self.reduce(lambda block: np.count_nonzero(block.w))
+        rows = self.reduce(lambda block: np.count_nonzero(block.counts))
         return replace(self, rows=max(int(rows), 1), parent=None).sample()
 
     def view(self, change: Callable[[Block], Block]) -> "Design":
@@ -65,7 +65,7 @@ class Design:
 
     def holding(self, block: Block) -> "Design":
         """A design like this one, of other rows."""
-        return Design.of(block, self.intercept, self.tiny, self.seed)
+        return Design.of(block, self.intercept, self.zero_tolerance, self.seed)
 
     def stages(self, small: float, large: float) -> list[tuple["Design", float]]:
         """For an iterative fit: the rows to run it on, and a tolerance for each. A large table's sample goes first."""
@@ -79,12 +79,12 @@ class Design:
     @cached_property
     def n(self) -> float:
         """The number of rows, each as often as it counts."""
-        return self.count or self.reduce(lambda block: float(block.w.sum()))
+        return self.count or self.reduce(lambda block: float(block.counts.sum()))
 
     @cached_property
     def moments(self) -> tuple[Array, Array]:
         """The means of x xᵀ and of y x."""
-        return self.remember(*self.reduce(lambda block: (block.moments(), float(block.w.sum()))))
+        return self.remember(*self.reduce(lambda block: (block.moments(), float(block.counts.sum()))))
 
     def remember(self, sums: tuple[Array, Array], n: float) -> tuple[Array, Array]:
         """Takes `moments` and `n` from a pass that had other work too, which saves theirs."""
@@ -101,11 +101,11 @@ class Design:
         sample = self.sample()
         known = values(sample)
         if self.is_small:
-            return [float(ranked(known, sample.w, rank)) for rank in ranks]
-        margin = 2 * float(np.linalg.norm(sample.w) / sample.w.sum())  # four standard errors of a level
+            return [float(order_statistic(known, sample.counts, rank)) for rank in ranks]
+        margin = 2 * float(np.linalg.norm(sample.counts) / sample.counts.sum())  # four standard errors of a level
         while True:
             levels = np.array([min(ranks) / self.n - margin, max(ranks) / self.n + margin])
-            low, high = np.where(np.abs(levels - 0.5) < 0.5, quantiles(known, sample.w, levels), [-np.inf, np.inf])
+            low, high = np.where(np.abs(levels - 0.5) < 0.5, quantiles(known, sample.counts, levels), [-np.inf, np.inf])
             below, at_low, at_high, inside = self.reduce(_bracketed(values, low, high))
             found, w = np.hstack([[[low, high], [at_low, at_high]], *inside])
             if below < min(ranks) and max(ranks) <= below + w.sum() * (1 + 1e-12) + 1e-9 * self.n:
@@ -122,15 +122,15 @@ class Design:
     def _new_sample(self, size: int) -> Block:
         if self.parent:
             sample = self.parent[1](self.parent[0].sample(size))
-            return sample if sample.w.all() else sample.take(sample.w > 0)
+            return sample if sample.counts.all() else sample.take(sample.counts > 0)
         if size < SAMPLE:
             rows, leverage = self._distinct_sample
             rate = self._enlarged(size) / len(rows.y)
             if 1.2 * rate >= 1:
                 return rows
-            chance = _chances(rows.w / rows.w.mean(), leverage, rate)
+            chance = _chances(rows.counts / rows.counts.mean(), leverage, rate)
             return rows.weighted(rate / chance).take(draws(np.arange(len(chance)), self.seed, size) < chance)
-        sample = self.collect(lambda block: block.w > 0) if self.is_small else self._large_sample(size)
+        sample = self.collect(lambda block: block.counts > 0) if self.is_small else self._large_sample(size)
         return sample.sorted()  # so that random starts ignore the rows' order
 
     @cached_property
@@ -144,8 +144,8 @@ class Design:
         seed, rate, mean_count = self.seed, self._enlarged(size) / self.rows, self.n / self.rows
 
         def drawn(block: Block, leverage: Array | float) -> list[Block]:
-            chance = _chances(block.w / mean_count, leverage, rate)
-            return [block.weighted(rate / chance).take((draws(block.row, seed, size) < chance) & (block.w > 0))]
+            chance = _chances(block.counts / mean_count, leverage, rate)
+            return [block.weighted(rate / chance).take((draws(block.row, seed, size) < chance) & (block.counts > 0))]
 
         plain = Block.join(self.reduce(lambda block: drawn(block, 0.0)))
         white = whitener(plain.moments()[0])
@@ -156,7 +156,7 @@ class Design:
 
 
 def _leverage(block: Block, white: Array) -> Array:
-    return block.w * row_norms(transformed(block.x, white))
+    return block.counts * squared_row_norms(transformed(block.x, white))
 
 
 def _chances(relative_count: Array, leverage: Array | float, rate: float) -> Array:
@@ -172,7 +172,7 @@ def _bracketed(
     """The weight below the bracket and on its two ends, where ties may pile up, and the values strictly inside."""
 
     def summarise(block: Block) -> tuple[float, float, float, list[Array]]:
-        v, w = values(block), block.w
+        v, w = values(block), block.counts
         below = v < low
         near = np.flatnonzero(~below & (v <= high))
         under, v, w = w @ below, v[near], w[near]

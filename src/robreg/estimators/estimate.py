@@ -39,7 +39,7 @@ def _standard_deviations(design: Design) -> Array:
     if design.intercept:
         mean, mass = design.gram[0], design.gram[0, 0]
     else:
-        mean, mass = design.reduce(lambda b: ((b.w * b.root) @ b.x, b.w @ np.square(b.root)))
+        mean, mass = design.reduce(lambda b: ((b.counts * b.sqrt_weight) @ b.x, b.counts @ np.square(b.sqrt_weight)))
         mean, mass = mean / design.n, mass / design.n
     spread: Array = np.sqrt(np.maximum(design.gram.diagonal() / mass - np.square(mean / mass), 0))
     return np.where(spread > 1e-7 * np.sqrt(design.gram.diagonal()), spread, 1)
@@ -96,24 +96,24 @@ class Estimate:
     @classmethod
     def of_loss(cls, design: Design, loss: Loss, theta: Array, scale: float, regulariser: Regulariser) -> "Estimate":
         """The estimate of an M-estimator that has converged."""
-        scale = max(scale, design.tiny)
+        scale = max(scale, design.zero_tolerance)
 
         def curvatures(block: Block) -> tuple[Array, Array]:
             u = block.residuals(theta) / scale
-            weight = block.w * loss.weight(u)
+            weight = block.counts * loss.weight(u)
             # A level whose rows all lie in a flat part of the loss has no slope, yet is no freer than they allow.
-            return gram(block.x, block.w * loss.slope(u) + 1e-6 * weight), gram(block.x, weight)
+            return gram(block.x, block.counts * loss.psi_prime(u) + 1e-6 * weight), gram(block.x, weight)
 
         hessian, weighted = (total / design.n for total in design.reduce(curvatures))
         if not is_positive(hessian) or (np.diag(solve(hessian, weighted)) > 1e4).any():
             hessian = weighted * max(np.trace(hessian) / np.trace(weighted), 0.3)
         influence = Influence(hessian, lambda _, r: (r * loss.weight(r / scale))[None])
         found = cls(theta, design, weighted, influence, regulariser, Weighting(scale, loss), scale, targets_mean=False)
-        return found.as_exact() if scale <= design.tiny else found
+        return found.as_exact() if scale <= design.zero_tolerance else found
 
     def inferred_from(self, unpenalised: "Estimate") -> "Estimate":
         return replace(self, influence=unpenalised.influence.at(unpenalised.theta))
 
     def as_exact(self) -> "Estimate":
         """The outcome when most rows lie on the fit: they have full weight, and the others none."""
-        return replace(self, exact=True, scale=0.0, weighting=Weighting(100 * self.rows.tiny, Trim()))
+        return replace(self, exact=True, scale=0.0, weighting=Weighting(100 * self.rows.zero_tolerance, Trim()))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from robreg.arrays import Array
 from robreg.features.kernels import Kernel, KernelName
-from robreg.numerics.linalg import row_norms
+from robreg.numerics.linalg import squared_row_norms
 
 EXACT_ROWS = 2000
 LANDMARKS = 400
@@ -42,8 +42,8 @@ def _leave_one_out(similarities: Array, y: Array) -> float:
 def _spread_out(z: Array, count: int) -> Array:
     """Half at random, where the rows are; half each as far as can be from those before, to reach the edges."""
     chosen = list(range(min(count // 2, len(z))))
-    distance = (row_norms(z)[:, None] - 2 * z @ z[chosen].T + row_norms(z[chosen])).min(1)
+    distance = (squared_row_norms(z)[:, None] - 2 * z @ z[chosen].T + squared_row_norms(z[chosen])).min(1)
     while len(chosen) < count and distance.max() > 1e-12:
         chosen.append(int(distance.argmax()))
-        distance = np.minimum(distance, row_norms(z - z[chosen[-1]]))
+        distance = np.minimum(distance, squared_row_norms(z - z[chosen[-1]]))
     return z[chosen]

@@ -14,7 +14,7 @@ def least_squares(design: Design, settings: Settings) -> Estimate:
     theta = first = regulariser.step(q, xy, np.zeros(design.p))
     if not regulariser and (design.is_small or condition(q) > 10):
         # One refinement against the rows themselves wins back the digits that the Gram matrix lost.
-        pull = design.reduce(lambda block: (block.w * block.residuals(first)) @ block.x)
+        pull = design.reduce(lambda block: (block.counts * block.residuals(first)) @ block.x)
         theta = regulariser.step(q, pull / design.n, first)
     influence = Influence.of_squares(q)
     if regulariser.lam and has_unpenalised_fit(design):

@@ -9,7 +9,7 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.estimate import Estimate, Influence, Settings
-from robreg.estimators.reweighting import descend
+from robreg.estimators.irls import irls
 from robreg.estimators.starts import SEARCH_ROWS, recentred, search, trimmed_criterion
 from robreg.estimators.weighting import Weighting
 from robreg.numerics.linalg import gram, solve, total
@@ -25,23 +25,23 @@ def lts(design: Design, settings: Settings) -> Estimate:
     n, p = design.n, design.p
     h = (n + p + 1) // 2
     raw, edge = _trimmed_fit(design, h / n)
-    squares = design.reduce(lambda b: b.w @ np.square(np.minimum(np.abs(b.residuals(raw)), edge)))
+    squares = design.reduce(lambda b: b.counts @ np.square(np.minimum(np.abs(b.residuals(raw)), edge)))
     objective = max(squares - (n - h) * edge**2, 0)
     scale = np.sqrt(objective / h / _kept_variance(h / n)) / _small_sample_factor(n, p, design.intercept)
-    cut = max(CUT * scale, 100 * design.tiny)
+    cut = max(CUT * scale, 100 * design.zero_tolerance)
     raw = recentred(design, raw, cut / CUT)
 
     rows = design.view(lambda block: block.weighted(np.abs(block.residuals(raw)) <= cut))
     q, xy = rows.moments
     theta = raw + solve(q, xy - q @ raw)
-    squares = rows.reduce(lambda block: block.w @ np.square(block.residuals(theta)))
+    squares = rows.reduce(lambda block: block.counts @ np.square(block.residuals(theta)))
     scale = float(np.sqrt(squares / max(rows.n - p, 1) / _kept_variance(max(rows.n / n, 0.975))))
     q = q * rows.n / n
-    influence = _influence(design, theta, scale) if edge > design.tiny else Influence.of_squares(q)
-    weighting = Weighting(max(scale, design.tiny), Trim(CUT))
+    influence = _influence(design, theta, scale) if edge > design.zero_tolerance else Influence.of_squares(q)
+    weighting = Weighting(max(scale, design.zero_tolerance), Trim(CUT))
     found = Estimate(theta, design, q, influence, settings.regulariser(design), weighting, scale, targets_mean=False)
     found = replace(found, objective=float(objective), rejects=True)
-    return found.as_exact() if edge <= design.tiny else found
+    return found.as_exact() if edge <= design.zero_tolerance else found
 
 
 def _trimmed_fit(design: Design, share: float) -> tuple[Array, float]:
@@ -70,8 +70,8 @@ def _trimmed(design: Design, theta: Array, share: float) -> _Trimmed:
 
     def summarise(block: Block) -> tuple[Array, Array, Array]:
         r = block.residuals(theta)
-        w = block.w * (np.abs(r) <= edge)
-        return gram(block.x, w), total(block.x, w * r), block.w @ np.square(np.minimum(np.abs(r), edge))
+        w = block.counts * (np.abs(r) <= edge)
+        return gram(block.x, w), total(block.x, w * r), block.counts @ np.square(np.minimum(np.abs(r), edge))
 
     hessian, pull, squares = design.reduce(summarise)
     step = solve(hessian, pull)
@@ -84,7 +84,7 @@ def _concentrated(design: Design, theta: Array, share: float, tolerance: float) 
     Only a step that lowers the objective is taken, so they end. `tolerance` is in standard errors.
     """
     best, stride = _trimmed(design, theta, share), GAUSSIAN_STRIDE
-    while best.edge > design.tiny and best.gain * GAUSSIAN_STRIDE > (tolerance * best.edge) ** 2:
+    while best.edge > design.zero_tolerance and best.gain * GAUSSIAN_STRIDE > (tolerance * best.edge) ** 2:
         tried = _trimmed(design, best.theta + stride * best.step, share)
         if tried.objective < best.objective:
             best, stride = tried, min(1.5 * stride, GAUSSIAN_STRIDE)
@@ -97,7 +97,7 @@ def _concentrated(design: Design, theta: Array, share: float, tolerance: float) 
 
 def _influence(design: Design, theta: Array, scale: float) -> Influence:
     """The raw fit is too erratic for a sandwich of its own. So θ is taken as the bisquare fit beside it, plus a gap."""
-    smooth = descend(design, Bisquare(), theta, scale, tolerance=0.05 if design.is_small else 0.5).theta
+    smooth = irls(design, Bisquare(), theta, scale, tolerance=0.05 if design.is_small else 0.5).theta
     influence = Estimate.of_loss(design, Bisquare(), smooth, scale, Regulariser.none(design.p)).influence
     return replace(influence.at(smooth), slack=np.outer(theta - smooth, theta - smooth))
 

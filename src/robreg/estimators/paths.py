@@ -10,13 +10,13 @@ from robreg.arrays import Array
 from robreg.design.block import Block, counts_in_fold, folds
 from robreg.design.design import Design
 from robreg.estimators.estimate import Settings
-from robreg.estimators.reweighting import descend
+from robreg.estimators.irls import irls
 from robreg.numerics.lasso import minimise_l1
 from robreg.numerics.linalg import gram, solve
 from robreg.numerics.losses import Loss
 from robreg.numerics.region import Region
 from robreg.numerics.regulariser import Regulariser
-from robreg.numerics.scales import positive_size, quantile, typical_size
+from robreg.numerics.scales import mad_scale, nonzero_mad_scale, quantile
 
 Path = tuple[Array, Array]  # each λ tried, and its held-out loss
 
@@ -29,12 +29,14 @@ def choose_lambda(design: Design, settings: Settings) -> tuple[Regulariser, Path
     count, seed = 10 if design.n * design.p < 10**5 and design.p < 200 else 5, design.seed
 
     def by_fold(block: Block) -> tuple[Array, Array, Array, Array]:
-        if block.w.max(initial=0) > 1:
-            parts = (block._replace(w=w).take(w > 0) for w in counts_in_fold(block, seed, count))
+        if block.counts.max(initial=0) > 1:
+            parts = (block._replace(counts=w).take(w > 0) for w in counts_in_fold(block, seed, count))
         else:
             fold = folds(block.row, seed, count)
             parts = (block.take(fold == k) for k in range(count))
-        sums = zip(*((*part.moments(), part.w @ np.square(part.y), part.w.sum()) for part in parts), strict=True)
+        sums = zip(
+            *((*part.moments(), part.counts @ np.square(part.y), part.counts.sum()) for part in parts), strict=True
+        )
         xx, xy, yy, n = map(np.array, sums)
         return xx, xy, yy, n
 
@@ -110,30 +112,30 @@ def robust_path(design: Design, loss: Loss, regulariser: Regulariser) -> RobustC
     """For a robust loss, which also scores the held-out rows so that gross errors cannot decide. It runs on a
     sample, and carries λ over to all rows by its rate: 1/n for l2, 1/√n for l1."""
     sample, regulariser = design.sample(4000), replace(regulariser, region=Region())
-    dealt, n = counts_in_fold(sample, design.seed, 5), sample.w.sum()
+    dealt, n = counts_in_fold(sample, design.seed, 5), sample.counts.sum()
     fold, position = np.nonzero(dealt)
-    sample = sample.take(position)._replace(w=dealt[fold, position])
+    sample = sample.take(position)._replace(counts=dealt[fold, position])
     trains = {k: design.holding(sample.take(fold != k)) for k in np.unique(fold) if (fold != k).any()}
     origin = np.zeros(design.p)
-    origin[: design.intercept] = quantile(sample.y / sample.root, sample.w)
+    origin[: design.intercept] = quantile(sample.y / sample.sqrt_weight, sample.counts)
     r = sample.residuals(origin)
-    scale = positive_size(r, sample.w) or design.tiny
-    floor, pull = 1e-4 * scale, (sample.w * r * loss.weight(r / scale)) @ sample.x / n
-    lams = _grid(gram(sample.x, sample.w) / n, pull, regulariser, n, 22 if regulariser.l1 else 26)
+    scale = nonzero_mad_scale(r, sample.counts) or design.zero_tolerance
+    floor, pull = 1e-4 * scale, (sample.counts * r * loss.weight(r / scale)) @ sample.x / n
+    lams = _grid(gram(sample.x, sample.counts) / n, pull, regulariser, n, 22 if regulariser.l1 else 26)
 
     fits, held_out, scales, losses = dict.fromkeys(trains, origin), [], [], np.zeros(0)
     for lam in lams:
         r = r.copy()
         for k, train in trains.items():
-            fits[k] = descend(train, loss, fits[k], scale, regulariser.at(lam), tolerance=0.1).theta
+            fits[k] = irls(train, loss, fits[k], scale, regulariser.at(lam), tolerance=0.1).theta
             r[fold == k] = sample.residuals(fits[k])[fold == k]
         held_out.append(r)
         scales.append(scale)
-        scale = max(min(scale, typical_size(r, sample.w)), floor)
-        losses = 2 * scale**2 * loss.rho(np.array(held_out) / scale) @ sample.w / n
+        scale = max(min(scale, mad_scale(r, sample.counts)), floor)
+        losses = 2 * scale**2 * loss.rho(np.array(held_out) / scale) @ sample.counts / n
         if len(losses) - losses.argmin() > 5 and losses.argmin() > 2:
             break
     best = int(losses.argmin())
-    fit = descend(design.holding(sample), loss, origin, scales[best], regulariser.at(lams[best]), tolerance=0.1)
+    fit = irls(design.holding(sample), loss, origin, scales[best], regulariser.at(lams[best]), tolerance=0.1)
     rate = min(n / design.n, 1) ** (0.5 if regulariser.l1 else 1)
     return RobustChoice(float(lams[best] * rate), fit.theta, scales[best], (lams[: len(losses)] * rate, losses))

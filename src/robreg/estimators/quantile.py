@@ -10,14 +10,14 @@ from robreg.design.block import Block, draws
 from robreg.design.design import Design
 from robreg.errors import FitError
 from robreg.estimators.estimate import Estimate, Influence, Settings, has_unpenalised_fit
+from robreg.estimators.irls import irls
 from robreg.estimators.paths import robust_path
-from robreg.estimators.reweighting import descend
 from robreg.estimators.weighting import Weighting
 from robreg.numerics.interior import minimise_check_loss
 from robreg.numerics.linalg import gram
 from robreg.numerics.losses import Huber, check_loss
 from robreg.numerics.regulariser import Regulariser
-from robreg.numerics.scales import gaussian_quantile, log_spread_slopes, positive_size, quantiles, typical_size
+from robreg.numerics.scales import gaussian_quantile, log_spread_slopes, mad_scale, nonzero_mad_scale, quantiles
 
 MOST_CELLS = 4 * 10**6  # in a band; only heavy ties fill more
 FAR = 1e3  # typical sizes
@@ -32,7 +32,7 @@ def quantile(design: Design, settings: Settings) -> Estimate:
         path = (choice.path[0] / (2 * choice.scale), choice.path[1] / (2 * choice.scale))
     sample = design.sample(2000)
     theta = _solved_clipped(sample, tau, regulariser)
-    if not design.is_small or sample.w.sum() != design.n:
+    if not design.is_small or sample.counts.sum() != design.n:
         theta = _from_band(design, tau, regulariser, theta)
     estimate = replace(_described(design, tau, regulariser, theta), path=path)
     if not (regulariser.lam and has_unpenalised_fit(design)):
@@ -43,10 +43,10 @@ def quantile(design: Design, settings: Settings) -> Estimate:
 def _solved_clipped(rows: Block, tau: float, regulariser: Regulariser) -> Array:
     """How far a row lies on its side changes nothing, and a wild one would swamp the solver's tolerance. So the
     responses are clipped, ever farther out until those rows are still on their sides."""
-    reach = FAR * (positive_size(rows.y, rows.w) or 1.0)
+    reach = FAR * (nonzero_mad_scale(rows.y, rows.counts) or 1.0)
     while True:
         clipped = rows._replace(y=np.clip(rows.y, -reach, reach))
-        theta = _solved(clipped, tau, regulariser, rows.w.sum(), np.zeros(rows.x.shape[1]))
+        theta = _solved(clipped, tau, regulariser, rows.counts.sum(), np.zeros(rows.x.shape[1]))
         if (clipped.residuals(theta) * np.sign(rows.y) > 1e-6 * reach)[np.abs(rows.y) > reach].all():
             return theta
         reach *= FAR
@@ -55,8 +55,8 @@ def _solved_clipped(rows: Block, tau: float, regulariser: Regulariser) -> Array:
 def _solved(rows: Block, tau: float, regulariser: Regulariser, n: float, start: Array) -> Array:
     """For rows in memory that stand for n. An l1 penalty is a pair of rows for each coefficient."""
     held = np.diag(n * regulariser.cost)[regulariser.cost > 0]
-    x = np.vstack([rows.x * rows.w[:, None], held, -held])
-    y = np.r_[rows.y * rows.w, np.zeros(2 * len(held))]
+    x = np.vstack([rows.x * rows.counts[:, None], held, -held])
+    y = np.r_[rows.y * rows.counts, np.zeros(2 * len(held))]
     theta = minimise_check_loss(np.asfortranarray(x), y, tau, n * regulariser.curvature, start)
     size = np.abs(theta) * np.sqrt(np.square(rows.x).mean(0))
     return np.where((regulariser.cost > 0) & (size < 1e-8 * np.median(np.abs(rows.y))), 0, theta)
@@ -69,18 +69,18 @@ def _from_band(design: Design, tau: float, regulariser: Regulariser, theta: Arra
     share = min(max(1.5 * np.sqrt(design.p / design.rows), 1000 / design.rows), 1)
     for widening in (4, 1):  # a smooth fit gets near enough that a narrow band will do
         width = _half_width(sample, theta, widening * share / 2)
-        if width > design.tiny:
+        if width > design.zero_tolerance:
             shifted = design.view(lambda b, by=width * (2 * tau - 1): b._replace(y=b.y + by))  # type: ignore[misc]
             smooth = regulariser.at(4 * width * regulariser.lam)
-            theta = descend(shifted, Huber(1, 2 * tau - 1), theta, width, smooth, tolerance=4 * widening**2).theta
+            theta = irls(shifted, Huber(1, 2 * tau - 1), theta, width, smooth, tolerance=4 * widening**2).theta
     centre, strays = theta, np.zeros(0, int)
     for _ in range(50):
-        width = max(_half_width(sample, centre, share / 2), 100 * design.tiny)
+        width = max(_half_width(sample, centre, share / 2), 100 * design.zero_tolerance)
         crowd = design.rows * design.p * float(np.mean(np.abs(sample.residuals(centre)) <= width))
         theta = _solved(
             _band(design, centre, width, strays, min(1, MOST_CELLS / (crowd + 1))), tau, regulariser, n, theta
         )
-        count, rows = design.reduce(_crossings(centre, theta, width, strays, design.tiny))
+        count, rows = design.reduce(_crossings(centre, theta, width, strays, design.zero_tolerance))
         if not count:
             return theta
         if count > 0.2 * share * design.rows:
@@ -93,8 +93,8 @@ def _from_band(design: Design, tau: float, regulariser: Regulariser, theta: Arra
 def _half_width(sample: Block, theta: Array, share: float) -> float:
     """Of the band around θ that holds about 2·share of the rows."""
     size = np.abs(sample.residuals(theta))
-    level = max(2 * share, 30 / sample.w.sum())
-    return float(quantiles(size, sample.w, np.array([min(level, 1)]))[0] * 2 * share / min(level, 1))
+    level = max(2 * share, 30 / sample.counts.sum())
+    return float(quantiles(size, sample.counts, np.array([min(level, 1)]))[0] * 2 * share / min(level, 1))
 
 
 def _band(design: Design, centre: Array, width: float, strays: Array, rate: float) -> Block:
@@ -104,8 +104,8 @@ def _band(design: Design, centre: Array, width: float, strays: Array, rate: floa
     def split(block: Block) -> tuple[list[Block], Array, Array]:
         r = block.residuals(centre)
         near = (np.abs(r) <= width) | np.isin(block.row, strays)
-        sides = np.array([r > 0, r < 0]) * (block.w * ~near)
-        band = block.take(near & (block.w > 0))
+        sides = np.array([r > 0, r < 0]) * (block.counts * ~near)
+        band = block.take(near & (block.counts > 0))
         if rate < 1:
             band = band.take(draws(band.row, seed, 1) < rate).weighted(np.array(1 / rate))
         # How far a row lies on its side changes nothing, and a wild one would swamp the solver's tolerance.
@@ -120,7 +120,7 @@ def _crossings(
 ) -> Callable[[Block], tuple[int, list[Array]]]:
     def crossed(block: Block) -> tuple[int, list[Array]]:
         before, after = block.residuals(np.array([centre, theta]))
-        rows = block.row[(np.abs(before) > width) & (after * np.sign(before) < -tiny) & (block.w > 0)]
+        rows = block.row[(np.abs(before) > width) & (after * np.sign(before) < -tiny) & (block.counts > 0)]
         rows = rows[~np.isin(rows, strays)]
         return len(rows), [rows[: len(block.y) // 10 + 100]]
 
@@ -130,11 +130,11 @@ def _crossings(
 def _described(design: Design, tau: float, regulariser: Regulariser, theta: Array) -> Estimate:
     """The curvature is Powell's kernel estimate of the density at the fit, with Hall and Sheather's bandwidth. The
     kernel is wider where the noise is, and leans on an even density as far as its rows are few."""
-    sample, n, z, tiny = design.sample(), design.n, gaussian_quantile(tau), 100 * design.tiny
+    sample, n, z, tiny = design.sample(), design.n, gaussian_quantile(tau), 100 * design.zero_tolerance
     r = sample.residuals(theta)
     off = np.abs(r) > tiny  # the fit passes through at least p rows, which say nothing of the density
     rest = sample.take(off | (off.sum() < (len(r) - design.p) / 2))
-    gamma = log_spread_slopes(rest.x, rest.w, rest.residuals(theta), tiny)
+    gamma = log_spread_slopes(rest.x, rest.counts, rest.residuals(theta), tiny)
     low, high = np.quantile(rest.x @ gamma, [0, 1])
 
     def spread(block: Block) -> Array:
@@ -143,7 +143,7 @@ def _described(design: Design, tau: float, regulariser: Regulariser, theta: Arra
 
     share = min((1.96**2 * 1.5 * np.exp(-z * z) / (2 * np.pi) / (2 * z * z + 1) / n) ** (1 / 3), tau, 1 - tau)
     share = min(max(2 * share, 5 / n), 1)
-    width = max(float(quantiles(np.abs(rest.residuals(theta)) / spread(rest), rest.w, np.array([share]))[0]), tiny)
+    width = max(float(quantiles(np.abs(rest.residuals(theta)) / spread(rest), rest.counts, np.array([share]))[0]), tiny)
     even = 5 * design.p / (5 * design.p + share * n)
 
     def summarise(block: Block) -> tuple[Array, Array, Array]:
@@ -151,7 +151,7 @@ def _described(design: Design, tau: float, regulariser: Regulariser, theta: Arra
         on = np.abs(r) <= tiny
         near = np.where(on, share, np.abs(r) <= widths * (1 + 1e-9))
         density = (even * share + (1 - even) * near) / (2 * widths)
-        return gram(block.x, block.w * density), block.w @ check_loss(r, tau), block.w @ on
+        return gram(block.x, block.counts * density), block.counts @ check_loss(r, tau), block.counts @ on
 
     hessian, objective, on_fit = design.reduce(summarise)
     hessian = hessian / n
@@ -160,8 +160,8 @@ def _described(design: Design, tau: float, regulariser: Regulariser, theta: Arra
         return np.where(np.abs(r) <= tiny, np.sqrt(tau * (1 - tau)), tau - (r < 0))[None] / 2
 
     influence = Influence(hessian / 2, scores)  # halved, as the gradient and Hessian of every other loss are
-    scale = typical_size(r, sample.w)
-    weighting = Weighting(max(scale, design.tiny), Huber())
+    scale = mad_scale(r, sample.counts)
+    weighting = Weighting(max(scale, design.zero_tolerance), Huber())
     found = Estimate(theta, design, design.gram, influence, regulariser, weighting, scale)
     found = replace(found, objective=float(objective), targets_mean=False, tail_share=min(tau, 1 - tau))
     found = replace(found, degrees=share * n / 2.5 + 1)  # the density is estimated from the rows within the kernel

@@ -7,7 +7,7 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.numerics.losses import Loss
-from robreg.numerics.scales import ranked
+from robreg.numerics.scales import order_statistic
 
 SLIGHT = 0.1  # a row with less than this share of full weight is an outlier
 GLARING = 5  # typical residuals; rows beyond it are outliers of least squares, if they dominate it
@@ -30,12 +30,14 @@ class Box(Struct, frozen=True):
     def learn(cls, design: Design) -> "Box":
         """The spread is that of the nearest 65% of the rows, and σ for a Gaussian."""
         sample = design.sample(1000)
-        half = sample.w.sum() / 2
-        centre = ranked(sample.x.T, sample.w, half)
+        half = sample.counts.sum() / 2
+        centre = order_statistic(sample.x.T, sample.counts, half)
         deviation = np.abs(sample.x.T - centre[:, None])
-        columns = np.flatnonzero((deviation > 0) @ sample.w > 1.1 * half)
+        columns = np.flatnonzero((deviation > 0) @ sample.counts > 1.1 * half)
         columns = columns[columns >= design.intercept]
-        return cls(columns.tolist(), centre[columns], ranked(deviation[columns], sample.w, 1.3 * half) / 0.9346)
+        return cls(
+            columns.tolist(), centre[columns], order_statistic(deviation[columns], sample.counts, 1.3 * half) / 0.9346
+        )
 
     def apply(self, block: Block) -> Block:
         return block.weighted(self.holds(block))
@@ -62,10 +64,12 @@ class Noise(Struct, frozen=True):
     by_weight: float
 
     def of(self, block: Block) -> Array:
-        log = block.x @ self.by_level / block.root
+        log = block.x @ self.by_level / block.sqrt_weight
         for j, usual, effect in self.sparse:
-            log += effect * ~np.isclose(block.x[:, j] / block.root, usual, rtol=1e-9, atol=1e-12)
-        factor: Array = np.exp(np.clip(log + self.by_weight * np.log(block.root) if self.by_weight else log, 0, 30))
+            log += effect * ~np.isclose(block.x[:, j] / block.sqrt_weight, usual, rtol=1e-9, atol=1e-12)
+        factor: Array = np.exp(
+            np.clip(log + self.by_weight * np.log(block.sqrt_weight) if self.by_weight else log, 0, 30)
+        )
         return factor
 
 
@@ -89,7 +93,7 @@ class Screen(Struct, frozen=True):
     def is_mass(self, block: Block) -> Array:
         found = np.zeros(len(block.y), bool)
         for value in self.masses:
-            found |= np.abs(block.y / block.root - value) <= 1e-12 * abs(value)
+            found |= np.abs(block.y / block.sqrt_weight - value) <= 1e-12 * abs(value)
         return found
 
     @property

@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.design.store import Store
-from robreg.errors import DataError, UsageError, listing
+from robreg.errors import DataError, UsageError
 from robreg.evaluation.labelled import inputs_of, labelled_rows, opened_for, roles_in
 from robreg.features.catalogue import Call
 from robreg.features.formula import Formula
 from robreg.features.variable import Variable
-from robreg.fitting.options import Options
 from robreg.fitting.selection import Selection
 from robreg.fitting.single import fit_rows
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model, add_predictions, member_name
+from robreg.options import Options
+from robreg.stores.store import Store
 from robreg.tables.rows import Rows
+from robreg.wording import listing
 
 KINDS = ("select", "convex", "linear")
 METHODS = ("truncated", "ols", "huber")
@@ -66,8 +67,8 @@ def _nearest(store: Store[Rows], linear: Fitted, names: list[str]) -> int:
     def distances(rows: Rows) -> Array:
         total = np.zeros(len(names))
         for at, block in linear.blocks(rows):
-            gaps = np.array([rows.numbers[name][at] for name in names]) * block.root - block.x @ linear.theta
-            total += np.square(gaps) @ (block.w * linear.weighting.keeps(block))
+            gaps = np.array([rows.numbers[name][at] for name in names]) * block.sqrt_weight - block.x @ linear.theta
+            total += np.square(gaps) @ (block.counts * linear.weighting.keeps(block))
         return total
 
     return int(store.reduce(distances).argmin())

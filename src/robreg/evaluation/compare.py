@@ -13,11 +13,8 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import folds as fold_of
-from robreg.design.loading import opened
-from robreg.design.store import Store
-from robreg.errors import DataError, FitError, UsageError, counted
+from robreg.errors import DataError, FitError, UsageError
 from robreg.estimators.truncated.anchor import catoni_level
-from robreg.fitting.options import Names, sorted_out, split_names
 from robreg.fitting.profiling import counted_rows
 from robreg.fitting.selection import purpose_of, select
 from robreg.fitting.single import fit_rows
@@ -25,8 +22,12 @@ from robreg.model.fitted import Fitted
 from robreg.model.summary import SCHEMA_VERSION, finite
 from robreg.numerics.losses import truncation
 from robreg.numerics.summaries import Top
+from robreg.options import Names, sorted_out, split_names
 from robreg.progress import watch
+from robreg.stores.loading import opened
+from robreg.stores.store import Store
 from robreg.tables.rows import Rows
+from robreg.wording import counted
 
 DEFAULT = ("truncated", "ols", "ridge", "lasso", "huber", "mm", "lts", "quantile")
 OPTIONS = ("target", "features", "exclude", "formula", "intercept", "weights", "counts", "cluster", "keep_all", "seed")
@@ -89,7 +90,7 @@ def _held_out(rows: Rows, fold: Array, judge: Fitted, fits: Sequence[Sequence[Fi
     """For the rows that can be scored: their counts, roots of weights and responses, then each method's residuals."""
     found: Array = np.full((3 + len(fits), len(rows)), np.nan)
     for at, block in judge.blocks(rows):
-        found[:2, at] = np.where(judge.weighting.keeps(block), block.w, np.nan), block.root
+        found[:2, at] = np.where(judge.weighting.keeps(block), block.counts, np.nan), block.sqrt_weight
     found[2] = judge.encoder.roles.target.values(rows)
     for k, by_method in enumerate(zip(*fits, strict=True)):
         part = rows.take(fold == k)

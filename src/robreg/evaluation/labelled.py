@@ -4,16 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from robreg.design.loading import Table, opened
-from robreg.design.store import Store
-from robreg.errors import DataError, listing
-from robreg.fitting.options import sorted_out
+from robreg.errors import DataError
 from robreg.fitting.profiling import counted_rows
 from robreg.fitting.selection import role_columns
 from robreg.model.fitted import Roles
 from robreg.model.model import Model
+from robreg.options import sorted_out
+from robreg.stores.loading import Table, opened
+from robreg.stores.store import Store
 from robreg.tables.chunk import Purpose, folded, match_name
 from robreg.tables.rows import Column, Rows
+from robreg.wording import listing
 
 
 def inputs_of(models: Sequence[Model]) -> list[Column]:

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.errors import DataError, counted
+from robreg.errors import DataError
 from robreg.evaluation.labelled import labelled_rows, opened_for
 from robreg.model.model import Model
 from robreg.model.summary import SCHEMA_VERSION, finite
 from robreg.numerics.summaries import Moments, Top
 from robreg.tables.rows import Rows
+from robreg.wording import counted
 
 
 class _Sums(NamedTuple):

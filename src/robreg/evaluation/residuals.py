@@ -8,7 +8,6 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block, draws
-from robreg.design.loading import Table
 from robreg.errors import DataError, UsageError
 from robreg.estimators.weighting import dominate
 from robreg.evaluation.labelled import labelled_rows, opened_for
@@ -16,8 +15,9 @@ from robreg.inference.inspection import LISTED
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model
 from robreg.model.summary import SCHEMA_VERSION, finite
-from robreg.numerics.linalg import row_norms, whitener
+from robreg.numerics.linalg import squared_row_norms, whitener
 from robreg.numerics.summaries import Top, merge
+from robreg.stores.loading import Table
 from robreg.tables.rows import Rows
 
 FIELDS = ("row", "actual", "prediction", "residual", "weight", "leverage", "outlier", "set_aside", "x", "fit")
@@ -48,7 +48,7 @@ def residuals(model: Model, table: Table, worst: int, sample: int = 0) -> Residu
         found: dict[tuple[str, ...], tuple[Array, float, float]] = {}
         for fit, _, block in blocks(rows):
             r = block.residuals(fit.theta)
-            squares = block.w * np.square(r / block.root)
+            squares = block.counts * np.square(r / block.sqrt_weight)
             outlying = fit.weighting.stands_out(r, np.ones(len(r)))
             found = merge(found, {fit.group: (block.moments()[0], squares @ outlying, squares.sum())})
         return found
@@ -86,12 +86,22 @@ def residuals(model: Model, table: Table, worst: int, sample: int = 0) -> Residu
 def _judged(fit: Fitted, block: Block, white: Array, dominated: bool) -> list[Array]:
     """Each row's badness, then FIELDS but for the last two."""
     r, kept, weighting = block.residuals(fit.theta), fit.weighting.keeps(block), fit.weighting
-    weight, actual = weighting.of(block, r) * kept, block.y / block.root + fit.encoder.coordinates.level
+    weight, actual = weighting.of(block, r) * kept, block.y / block.sqrt_weight + fit.encoder.coordinates.level
     size = np.abs(r) / max(weighting.scale, 1e-300)
     outlier = weighting.stands_out(r, weight) & bool(weighting.loss or dominated)
     badness = np.arctan(np.log1p(size)) + 2 * outlier  # the outliers first, whatever their residuals
-    leverage = np.minimum(row_norms(block.x @ white), 1)
-    return [badness, block.row, actual, actual - r / block.root, r / block.root, weight, leverage, outlier, ~kept]
+    leverage = np.minimum(squared_row_norms(block.x @ white), 1)
+    return [
+        badness,
+        block.row,
+        actual,
+        actual - r / block.sqrt_weight,
+        r / block.sqrt_weight,
+        weight,
+        leverage,
+        outlier,
+        ~kept,
+    ]
 
 
 def outliers(model: Model, data: Any, top: int | None = None, **reading: Any) -> dict[str, Any]:

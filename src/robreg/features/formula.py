@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from math import isfinite
 
 from robreg import limits
-from robreg.errors import UsageError, suggestion
+from robreg.errors import UsageError
 from robreg.features.catalogue import BASES, Call
 from robreg.features.variable import TRANSFORMS, Variable
+from robreg.wording import suggestion
 
 TOKEN = re.compile(r"""\s*(?:`([^`]*)`|"([^"]*)"|'([^']*)'|(-?[\d.]+[eE][+-]?\d+\b|[\w.]+)|(\S))""")
 

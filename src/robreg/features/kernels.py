@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from robreg.arrays import Array
-from robreg.numerics.linalg import row_norms
+from robreg.numerics.linalg import squared_row_norms
 
 KernelName = Literal["rbf", "matern", "polynomial"]
 
@@ -34,8 +34,8 @@ class Kernel(Struct, frozen=True):
             power: Array = (1 + marks @ z.T) ** self.degree
             return power
         # One product gives −d²/2, since the norms ride along as two more columns.
-        left = np.c_[marks, -row_norms(marks) / 2, np.ones(len(marks))]
-        exponent: Array = left @ np.c_[z, np.ones(len(z)), -row_norms(z) / 2].T
+        left = np.c_[marks, -squared_row_norms(marks) / 2, np.ones(len(marks))]
+        exponent: Array = left @ np.c_[z, np.ones(len(z)), -squared_row_norms(z) / 2].T
         if self.name == "rbf":
             np.maximum(exponent, -200, out=exponent)  # subnormal numbers are slow
             np.exp(exponent, out=exponent)

@@ -9,12 +9,13 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
-from robreg.errors import FitError, UsageError, suggestion
+from robreg.errors import FitError, UsageError
 from robreg.estimators.estimate import Estimate
-from robreg.numerics.linalg import row_norms, whitener
+from robreg.numerics.linalg import squared_row_norms, whitener
 from robreg.numerics.region import Constraint, Region
 from robreg.numerics.summaries import Top
 from robreg.tables.chunk import match_name
+from robreg.wording import suggestion
 
 COMPARISON = re.compile(r"(.+?)\s*(<=|>=)\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)", re.DOTALL)
 FORMS = "nonneg, simplex, l2<=R, l1<=R, sup<=H, TERM>=a or TERM<=b (in quotes, for the shell)"
@@ -75,7 +76,9 @@ class Constraints:
         if self.sup is None:
             return estimator(Region(self.fixed))
         (label, height), sample = self.sup, design.sample()
-        x = (sample.x / sample.root[:, None])[np.argsort(-row_norms(sample.x @ whitener(design.gram)))[:200]]
+        x = (sample.x / sample.sqrt_weight[:, None])[
+            np.argsort(-squared_row_norms(sample.x @ whitener(design.gram)))[:200]
+        ]
         for _ in range(100):
             offset = np.repeat([level - height, -level - height], len(x))
             estimate = estimator(Region((*self.fixed, Constraint(label, "below", np.vstack([x, -x]), offset))))
@@ -88,8 +91,8 @@ class Constraints:
 
 def _violations(theta: Array, level: float, height: float, most: int) -> Callable[[Block], Top]:
     def worst(block: Block) -> Top:
-        size = np.abs(block.x @ theta / block.root + level)
+        size = np.abs(block.x @ theta / block.sqrt_weight + level)
         over = block.take(beyond := size > height * (1 + 1e-9))
-        return Top.of(most, size[beyond], over.row, *(over.x.T / over.root))
+        return Top.of(most, size[beyond], over.row, *(over.x.T / over.sqrt_weight))
 
     return worst

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from robreg.design.loading import Resources, Table, opened
-from robreg.errors import DataError, counted
+from robreg.errors import DataError
 from robreg.fitting.groups import fit_groups
-from robreg.fitting.options import Options, sorted_out
 from robreg.fitting.selection import purpose_of, select
 from robreg.fitting.single import fit_rows
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model
 from robreg.model.summary import Failure
+from robreg.options import Options, sorted_out
+from robreg.stores.loading import Resources, Table, opened
+from robreg.wording import counted
 
 
 def fit(data: Any, target: str | None = None, method: str = "truncated", **options: Any) -> Model:

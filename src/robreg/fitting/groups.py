@@ -8,18 +8,18 @@ from functools import partial
 import numpy as np
 
 from robreg import limits
-from robreg.design.local import LocalStore
-from robreg.design.machine import processes
-from robreg.design.store import Store
-from robreg.design.threads import single_threaded_blas
 from robreg.errors import DataError, FitError
-from robreg.fitting.options import Options
 from robreg.fitting.selection import Selection
 from robreg.fitting.single import fit_rows
 from robreg.model.fitted import Fitted
 from robreg.model.model import natural
 from robreg.model.summary import Failure
+from robreg.options import Options
 from robreg.progress import watch
+from robreg.stores.local import LocalStore
+from robreg.stores.machine import processes
+from robreg.stores.store import Store
+from robreg.stores.threads import single_threaded_blas
 from robreg.tables.rows import Rows
 
 Group = tuple[str, ...]

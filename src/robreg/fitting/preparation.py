@@ -9,28 +9,29 @@ from msgspec import structs
 from robreg import limits
 from robreg.arrays import Array
 from robreg.design.block import Block, draws
-from robreg.design.coordinates import Coordinates, conditioned, straightener, triangle
+from robreg.design.coordinates import Coordinates, conditioned, preconditioner, triangle
 from robreg.design.design import Design
-from robreg.design.store import Store
-from robreg.errors import DataError, counted, listing
+from robreg.errors import DataError
 from robreg.estimators import kernel_ridge
 from robreg.features.featuremap import FeatureMap
 from robreg.features.kernels import Kernel
 from robreg.features.variable import Profile
-from robreg.fitting.methods import METHODS
-from robreg.fitting.options import Options
-from robreg.fitting.profiling import Census, counted_rows, gaps_of, look_alikes, profile_of, take_census
+from robreg.fitting.profiling import DataSummary, counted_rows, gaps_of, look_alikes, profile_of, take_census
 from robreg.fitting.selection import Selection
+from robreg.methods import METHODS
 from robreg.model.fitted import Encoder
 from robreg.numerics.linalg import SAFE_CONDITION, condition, transformed
+from robreg.options import Options
+from robreg.stores.store import Store
 from robreg.tables.rows import Rows
+from robreg.wording import counted, listing
 
 
 @dataclass(frozen=True)
 class Prepared:
     design: Design
     encoder: Encoder
-    census: Census
+    census: DataSummary
     profile: Profile
     warnings: list[str]
     collinear: dict[int, Array] = field(default_factory=dict)  # each column left out, as a combination of those kept
@@ -105,9 +106,9 @@ def prepare(store: Store[Rows], height: int, selection: Selection, options: Opti
         return Prepared(design, encoder, census, profile, warnings)
     if coordinates is not encoder.coordinates:
         design = design_of(encoder := structs.replace(encoder, coordinates=coordinates), keep=True)
-    if not METHODS[options.method].high_breakdown and condition(design.gram) > SAFE_CONDITION:
+    if not METHODS[options.method].withstands_wild_predictors and condition(design.gram) > SAFE_CONDITION:
         # Wild rows make the problem itself ill-conditioned. Turning it by its own QR factor cures that.
-        rotation = straightener(triangle(design), design.n, design.intercept)
+        rotation = preconditioner(triangle(design), design.n, design.intercept)
         encoder = structs.replace(encoder, coordinates=coordinates.rotated(rotation))
         design = replace(design.view(lambda b: b._replace(x=transformed(b.x, rotation))), count=census.n)
     makers = {
@@ -117,7 +118,7 @@ def prepare(store: Store[Rows], height: int, selection: Selection, options: Opti
     return Prepared(design, encoder, census, profile, warnings + _left_out(makers, features.names), collinear)
 
 
-def _check_size(census: Census, p: int, penalised: bool, target: str) -> None:
+def _check_size(census: DataSummary, p: int, penalised: bool, target: str) -> None:
     if (census.n <= p and not penalised) or census.rows < 2:
         dropped = f" {counted(census.dropped, 'more row')} lack values in: {gaps_of(census)}." * bool(census.dropped)
         advice = " Use fewer features, or a penalty: -m ridge, -m lasso or --lambda auto." * (census.rows > 1)
@@ -149,8 +150,8 @@ def _with_kernel(encoder: Encoder, inputs: Design, profile: Profile, options: Op
         raise DataError("kernel-ridge needs at least one feature.")
 
     def sums(block: Block) -> tuple[Array, Array]:
-        x = block.x[:, first:] / block.root[:, None]
-        return block.w @ x, block.w @ np.square(x)
+        x = block.x[:, first:] / block.sqrt_weight[:, None]
+        return block.counts @ x, block.counts @ np.square(x)
 
     mean, square = (total / inputs.n for total in inputs.reduce(sums))
     centre = coordinates.centre[first:] + mean * coordinates.spread[first:]

@@ -8,19 +8,20 @@ import numpy as np
 
 from robreg import limits
 from robreg.design.block import draws
-from robreg.design.store import Store
-from robreg.errors import DataError, counted, listing
+from robreg.errors import DataError
 from robreg.features.formula import Formula
 from robreg.features.variable import Profile, Variable
 from robreg.model.fitted import Roles
 from robreg.model.model import natural
 from robreg.numerics.summaries import Extent
+from robreg.stores.store import Store
 from robreg.tables.rows import Labels, Rows
+from robreg.wording import counted, listing
 
 SAMPLE = 5000
 
 
-class Census(NamedTuple):
+class DataSummary(NamedTuple):
     rows: int
     dropped: int
     n: float  # rows, each as often as it counts
@@ -47,13 +48,13 @@ def counted_rows(rows: Rows, roles: Roles) -> Rows:
     return rows
 
 
-def take_census(store: Store[Rows], height: int, formula: Formula, roles: Roles, seed: int) -> Census:
+def take_census(store: Store[Rows], height: int, formula: Formula, roles: Roles, seed: int) -> DataSummary:
     """`height` is about the number of rows."""
     calls = [call for term in formula.terms for call in term]
     variables = list(dict.fromkeys([roles.target, *(x for call in calls for x in call.variables)]))
     rate = max(SAMPLE, 10 * sum(call.least_width for call in calls)) / height
 
-    def summarise(given: Rows) -> Census:
+    def summarise(given: Rows) -> DataSummary:
         rows, gaps = counted_rows(given, roles), {}
         if len(rows) < len(given):
             gaps = {name: int(np.isnan(values).sum()) for name, values in given.numbers.items()}
@@ -61,7 +62,7 @@ def take_census(store: Store[Rows], height: int, formula: Formula, roles: Roles,
             gaps |= {name: int((keys < 0).sum()) for name, keys in given.keys.items()}
         counts = rows.numbers[roles.counts] if roles.counts else np.ones(len(rows))
         labels = {x.column: rows.labels[x.column] for x in variables if x.column in rows.labels}
-        return Census(
+        return DataSummary(
             len(rows),
             len(given) - len(rows),
             counts.sum(),
@@ -80,7 +81,7 @@ def take_census(store: Store[Rows], height: int, formula: Formula, roles: Roles,
     return census
 
 
-def profile_of(census: Census, roles: Roles, seed: int) -> Profile:
+def profile_of(census: DataSummary, roles: Roles, seed: int) -> Profile:
     ranges = {name: (extent.low, extent.high) for name, extent in census.extents.items()}
     levels = {name: list(seen) for name, seen in census.levels.items()}
     for name, seen in levels.items():
@@ -96,7 +97,7 @@ def profile_of(census: Census, roles: Roles, seed: int) -> Profile:
     return Profile(sample, counts, ranges, levels, seed)
 
 
-def gaps_of(census: Census) -> str:
+def gaps_of(census: DataSummary) -> str:
     return listing(
         f"{name} ({count:,})" for name, count in sorted(census.gaps.items(), key=lambda gap: -gap[1]) if count
     )

@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from robreg.design.loading import Table
-from robreg.errors import DataError, UsageError, listing
+from robreg.errors import DataError, UsageError
 from robreg.features.catalogue import Call
 from robreg.features.featuremap import refuse_if_too_wide
 from robreg.features.formula import Formula, categorical_in, names_in, parse
 from robreg.features.variable import Variable
-from robreg.fitting.options import Names, Options, split_names
 from robreg.model.fitted import Roles
+from robreg.options import Names, Options, split_names
+from robreg.stores.loading import Table
 from robreg.tables.chunk import Purpose, folded
 from robreg.tables.rows import Column
 from robreg.tables.survey import is_identifier, kind_of
+from robreg.wording import listing
 
 
 @dataclass(frozen=True)

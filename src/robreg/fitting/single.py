@@ -8,19 +8,19 @@ from msgspec import structs
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
-from robreg.design.store import Store
 from robreg.errors import DataError, FitError
 from robreg.estimators.estimate import Estimate, Settings
 from robreg.estimators.weighting import SLIGHT
 from robreg.fitting.constraints import Constraints
-from robreg.fitting.methods import METHODS
-from robreg.fitting.options import Options
 from robreg.fitting.preparation import Prepared, prepare
 from robreg.fitting.selection import Selection
 from robreg.fitting.summarising import summarise
 from robreg.inference.conformal import Calibration
 from robreg.inference.inspection import inspect
+from robreg.methods import METHODS
 from robreg.model.fitted import Encoder, Fitted
+from robreg.options import Options
+from robreg.stores.store import Store
 from robreg.tables.rows import Rows
 
 CALIBRATION_ROWS = 6000
@@ -34,7 +34,7 @@ def fit_rows(
         prepared = prepare(store, height, selection, options)
         design, encoder = prepared.design, prepared.encoder
         constraints = Constraints.parse(options.constraint or (), prepared.terms, design.intercept, *prepared.to_user)
-        settings, estimator = _settings(prepared, options, law), METHODS[options.method].estimator
+        settings, estimator = _settings(prepared, options, law), METHODS[options.method].load_estimator()
         level = encoder.coordinates.level
         estimate = constraints.fit(lambda region: estimator(design, replace(settings, region=region)), design, level)
         if not np.isfinite(estimate.theta).all():
@@ -42,10 +42,12 @@ def fit_rows(
         seen = inspect(design, estimate, "cluster" if options.cluster else options.se or "robust", level)  # type: ignore[arg-type]
         if seen.covariance.clusters == 1:
             raise DataError(f"--cluster needs at least two clusters, and {options.cluster} has one.")
-        if estimate.weighting is None and seen.sums.kept_squares <= design.n * (10 * design.tiny) ** 2:
+        if estimate.weighting is None and seen.sums.kept_squares <= design.n * (10 * design.zero_tolerance) ** 2:
             estimate = estimate.as_exact()
         summary = summarise(prepared, options, constraints, estimate, seen)
-        calibration = Calibration.learn(estimate.rows.sample(CALIBRATION_ROWS), estimate.theta, seen.white, design.tiny)
+        calibration = Calibration.learn(
+            estimate.rows.sample(CALIBRATION_ROWS), estimate.theta, seen.white, design.zero_tolerance
+        )
     except np.linalg.LinAlgError as error:
         raise FitError(f"The fit broke down ({error}). Try fewer features, or a penalty.") from error
     fitted = Fitted(

@@ -4,13 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from robreg.errors import counted, listing
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.kernel_ridge import EXACT_ROWS
 from robreg.features.bases import Levels
 from robreg.fitting.constraints import Constraints
-from robreg.fitting.methods import METHODS
-from robreg.fitting.options import Options
 from robreg.fitting.preparation import Prepared
 from robreg.fitting.profiling import gaps_of
 from robreg.inference import cautions
@@ -19,7 +16,10 @@ from robreg.inference.covariance import student
 from robreg.inference.inspection import Inspection
 from robreg.inference.theory import Bounds, add_constants, add_theorems
 from robreg.inference.withholding import Withheld, withheld
+from robreg.methods import METHODS
 from robreg.model.summary import Coefficient, KernelSummary, LambdaPath, Outliers, Summary, Truncation, finite
+from robreg.options import Options
+from robreg.wording import counted, listing
 
 
 def summarise(
@@ -141,7 +141,7 @@ def _warnings(
     yield from cautions.set_aside(seen, target)
     if estimate.exact:
         yield from cautions.exact_fit(seen)
-    if slopes and np.abs(estimate.theta[design.intercept :]).max() <= 100 * design.tiny:
+    if slopes and np.abs(estimate.theta[design.intercept :]).max() <= 100 * design.zero_tolerance:
         cause = "the penalty is that strong" if regulariser.lam else "the response is mostly one value"
         cause = "a constraint holds them" if regulariser.region else cause
         yield f"Every slope is zero, so the fit predicts a constant: {cause}."
@@ -149,7 +149,7 @@ def _warnings(
         yield from cautions.missed_total(seen, design.n, target, method)
     if estimate.weighting is None:
         yield from cautions.dominated(seen)
-    if not METHODS[method].high_breakdown and not prepared.encoder.features.kernel:
+    if not METHODS[method].withstands_wild_predictors and not prepared.encoder.features.kernel:
         yield from cautions.extreme_leverage(design, seen, method)
     if (seen.covariance.clusters or 99) < 10:
         yield f"With only {seen.covariance.clusters} clusters, the standard errors are rough."

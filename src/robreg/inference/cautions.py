@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from robreg.design.design import Design
-from robreg.errors import counted, listing, number
 from robreg.estimators.weighting import Box
 from robreg.inference.inspection import Inspection, Tally
+from robreg.wording import counted, listing, number
 
 REMOTE = 8  # spreads from the centre of a predictor
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.numerics.linalg import row_norms
+from robreg.numerics.linalg import squared_row_norms
 from robreg.numerics.scales import log_spread_slopes, quantiles
 
 TAILS = np.array([0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5])
@@ -28,11 +28,11 @@ class Calibration(Struct, frozen=True):
     @classmethod
     def learn(cls, sample: Block, theta: Array, white: Array, tiny: float) -> "Calibration":
         """`white` gives the fit's leverages. Under inverse-variance weights, the intervals are for typical rows."""
-        leverage = row_norms(sample.x @ white)
+        leverage = squared_row_norms(sample.x @ white)
         usable = leverage < 0.99
         sample = sample if usable.all() or not usable.any() else sample.take(usable)
-        x, w = sample.x / sample.root[:, None], sample.w
-        r = sample.residuals(theta) / sample.root
+        x, w = sample.x / sample.sqrt_weight[:, None], sample.counts
+        r = sample.residuals(theta) / sample.sqrt_weight
         r /= 1 - leverage[usable] if usable.any() else 1
         gamma = log_spread_slopes(x, w, r, tiny)
         fitted, log_spread = x @ theta, x @ gamma

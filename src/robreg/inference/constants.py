@@ -3,7 +3,7 @@
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.numerics.linalg import row_norms, whitener
+from robreg.numerics.linalg import squared_row_norms, whitener
 from robreg.numerics.region import Region
 
 
@@ -19,7 +19,7 @@ def kurtosis_root(squares: Array, w: Array) -> float:
 
 def kappa(x: Array, w: Array, q_lambda: Array) -> float:
     """κ = √E (φᵀQ_λ⁻¹φ)² / E φᵀQ_λ⁻¹φ."""
-    return kurtosis_root(row_norms(x @ whitener(q_lambda)), w)
+    return kurtosis_root(squared_row_norms(x @ whitener(q_lambda)), w)
 
 
 def kappa_prime(r: Array, w: Array) -> float:
@@ -34,7 +34,7 @@ def chi(x: Array, w: Array) -> float:
     most remote rows; the result is the best local maximum.
     """
     z = x @ whitener((x.T * w) @ x)
-    directions = np.vstack([np.eye(z.shape[1])[:30], z[np.argsort(-row_norms(z))[:10]]]).T
+    directions = np.vstack([np.eye(z.shape[1])[:30], z[np.argsort(-squared_row_norms(z))[:10]]]).T
     best = 0.0
     for _ in range(100):
         f = z @ (directions / (np.linalg.norm(directions, axis=0) + 1e-300))

@@ -23,9 +23,9 @@ class ScoreSums(NamedTuple):
 
 def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, pooled: Array) -> ScoreSums:
     """`pooled` is the typical size of each score."""
-    pull = total(block.x, scores * block.w).ravel()
+    pull = total(block.x, scores * block.counts).ravel()
     if kind == "classical":
-        return ScoreSums(gram(scores.T, block.w), pull)
+        return ScoreSums(gram(scores.T, block.counts), pull)
     if kind in ("robust", "hc3"):
         alone = leverage > 1 - 1e-8  # the only row of a level has no residual to go by
         scores = np.where(alone, pooled[:, None], scores / np.maximum(1 - leverage, 1e-8))
@@ -33,7 +33,7 @@ def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, pooled:
         # A row of great leverage that happens to lie on the fit is no proof that its direction is free of noise.
         floor = pooled[:, None] * np.sqrt(leverage * (leverage > 0.05))
         scores = np.where(np.abs(scores[0]) < floor[0], floor, scores)
-    factor = block.w if kind == "cluster" else np.sqrt(block.w)
+    factor = block.counts if kind == "cluster" else np.sqrt(block.counts)
     rows = ((scores * factor)[:, None] * block.x.T).reshape(len(pull), len(block.y))
     return ScoreSums(Totals.of(block.cluster, rows.T) if kind == "cluster" else np.dot(rows, rows.T), pull)
 
@@ -68,7 +68,7 @@ def covariance(estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float
     if not estimate.regulariser:
         return Covariance(of_free, of_free, estimate.theta, degrees, clusters)
     free = estimate.theta + white @ (sums.pull @ white) / n if influence.free is None else influence.free
-    moving = estimate.regulariser.freedom(influence.hessian, estimate.theta)
+    moving = estimate.regulariser.free_directions(influence.hessian, estimate.theta)
     return Covariance(moving @ (moving.T @ spread @ moving) @ moving.T, of_free, free, degrees, clusters)
 
 

@@ -12,8 +12,8 @@ from robreg.design.design import Design
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.weighting import Weighting, dominate
 from robreg.inference.covariance import Covariance, Kind, ScoreSums, covariance, score_sums
-from robreg.numerics.linalg import row_norms, transformed, whitener
-from robreg.numerics.scales import typical_size
+from robreg.numerics.linalg import squared_row_norms, transformed, whitener
+from robreg.numerics.scales import mad_scale
 from robreg.numerics.summaries import Extent, Top
 
 LISTED = 1000
@@ -30,8 +30,8 @@ class Tally(NamedTuple):
     @classmethod
     def of(cls, block: Block, r: Array, chosen: Array, level: float) -> "Tally":
         at = np.flatnonzero(chosen)
-        at = at[block.w[at] > 0]
-        w, root = block.w[at], block.root[at]
+        at = at[block.counts[at] > 0]
+        w, root = block.counts[at], block.sqrt_weight[at]
         worst = Top.of(LISTED, np.abs(r[at]), block.row[at])
         return cls(len(at), float(w @ (block.y[at] / root + level)), float(w @ np.square(r[at] / root)), worst)
 
@@ -69,14 +69,14 @@ def inspect(design: Design, estimate: Estimate, kind: Kind, level: float) -> Ins
     theta, scores_of, n = estimate.theta, estimate.influence.scores, estimate.rows.n
     robustly = not estimate.targets_mean
     curved = estimate.regulariser if estimate.targets_mean else estimate.regulariser.at(0)
-    white = (curved if design.n > design.p else estimate.regulariser).freedom(estimate.gram, theta) / np.sqrt(n)
+    white = (curved if design.n > design.p else estimate.regulariser).free_directions(estimate.gram, theta) / np.sqrt(n)
     dimension = float(np.sum(white * (estimate.gram @ white)) * n)
 
     sample = estimate.rows.sample(2000)
     r = sample.residuals(theta)
-    typical, scores = typical_size(r, sample.w), scores_of(sample, r)
-    pooled = np.array([typical_size(g, sample.w) or float(np.abs(g).mean()) for g in scores])
-    weighting = estimate.weighting or Weighting(max(typical, 100 * design.tiny))
+    typical, scores = mad_scale(r, sample.counts), scores_of(sample, r)
+    pooled = np.array([mad_scale(g, sample.counts) or float(np.abs(g).mean()) for g in scores])
+    weighting = estimate.weighting or Weighting(max(typical, 100 * design.zero_tolerance))
     leverage_of = _leverages(white, dimension / n, exact=kind == "hc3" or design.is_small)
 
     # Under a penalty, the scores are those of the unpenalised fit, and so must their leverages be.
@@ -94,15 +94,15 @@ def inspect(design: Design, estimate: Estimate, kind: Kind, level: float) -> Ins
         say = weight if robustly else kept
         leverage = np.minimum(leverage_of(block) * say, 1)
         free_leverage = np.minimum(free_leverage_of(block) * say, 1) if free_leverage_of else leverage
-        y, miss = block.y / block.root + level, r / block.root
+        y, miss = block.y / block.sqrt_weight + level, r / block.sqrt_weight
         held_out = np.square(r * kept / np.maximum(1 - leverage, 1e-3)) if penalised else np.zeros(len(r))
         return Sums(
-            float(block.w @ y),
-            float(block.w @ np.abs(y)),
-            float(block.w @ miss),
-            float(block.w @ (miss * miss)),
-            counted.w @ (r * r),
-            np.array([block.w @ held_out, block.w @ np.square(held_out)]),
+            float(block.counts @ y),
+            float(block.counts @ np.abs(y)),
+            float(block.counts @ miss),
+            float(block.counts @ (miss * miss)),
+            counted.counts @ (r * r),
+            np.array([block.counts @ held_out, block.counts @ np.square(held_out)]),
             Extent.of(leverage),
             Tally.of(block, r, weighting.stands_out(r, weight * kept), level),
             Tally.of(block, r, ~kept, level),
@@ -119,15 +119,15 @@ def inspect(design: Design, estimate: Estimate, kind: Kind, level: float) -> Ins
 def _leverages(white: Array, mean: float, exact: bool) -> Callable[[Block], Array]:
     """In a large table, a row whose leverage is surely below 1% may be given the mean: it is a fraction of the work."""
     if exact or mean > 0.005:
-        return lambda block: row_norms(transformed(block.x, white))
+        return lambda block: squared_row_norms(transformed(block.x, white))
     greatest = np.linalg.eigvalsh(white.T @ white).max(initial=0)  # ‖x·white‖² is at most this times ‖x‖²
 
     def leverages(block: Block) -> Array:
-        doubtful = greatest * row_norms(block.x) > 0.01
+        doubtful = greatest * squared_row_norms(block.x) > 0.01
         if doubtful.mean() > 0.2:
-            return np.where(doubtful, row_norms(transformed(block.x, white)), mean)
+            return np.where(doubtful, squared_row_norms(transformed(block.x, white)), mean)
         found = np.full(len(block.y), mean)
-        found[doubtful] = row_norms(block.take(doubtful).x @ white)
+        found[doubtful] = squared_row_norms(block.take(doubtful).x @ white)
         return found
 
     return leverages
@@ -137,6 +137,6 @@ def _wobble(estimate: Estimate, sample: Block, scores: Array, white: Array) -> f
     """From how unevenly the rows contribute to the variance."""
     rows = (scores[:, None] * sample.x.T).reshape(-1, len(sample.y))
     mix = estimate.influence.mix
-    shares = row_norms(rows.T @ (white if mix is None else mix.T @ white))
-    shares /= (sample.w @ shares) / sample.w.sum() or 1
-    return float(np.sqrt(sample.w @ np.square(shares - 1) / sample.w.sum() / estimate.rows.n))
+    shares = squared_row_norms(rows.T @ (white if mix is None else mix.T @ white))
+    shares /= (sample.counts @ shares) / sample.counts.sum() or 1
+    return float(np.sqrt(sample.counts @ np.square(shares - 1) / sample.counts.sum() / estimate.rows.n))

@@ -11,7 +11,7 @@ from robreg.estimators.estimate import Estimate
 from robreg.estimators.paths import profiled
 from robreg.inference import bounds, constants
 from robreg.inference.inspection import Inspection
-from robreg.numerics.linalg import row_norms, whitener
+from robreg.numerics.linalg import squared_row_norms, whitener
 from robreg.numerics.scales import quantile, quantiles
 from robreg.numerics.summaries import Extent
 
@@ -81,7 +81,7 @@ def add_theorems(found: Bounds, estimate: Estimate, seen: Inspection, sigma: flo
     variance, linear = _conditional_moments(sample, best, r)
     variance = variance if sigma is None else sigma**2
     finite = Assumption(
-        "the noise's variance is at most noise_bound² at every x", _looks_bounded(r, sample.w, variance)
+        "the noise's variance is at most noise_bound² at every x", _looks_bounded(r, sample.counts, variance)
     )
     found.noise_bound = float(np.sqrt(variance))
     found.fixed_design = FixedDesign(bounds.fixed_design(variance, rank, rows.n), rank, [finite])
@@ -94,10 +94,12 @@ def add_theorems(found: Bounds, estimate: Estimate, seen: Inspection, sigma: flo
     spectrum, centre = np.maximum(spectrum, 0), q[0] / q[0, 0] * rows.intercept
 
     def norms(block: Block) -> Array:
-        return row_norms((block.x - np.outer(block.root, centre))[:, sizes > 0] / sizes[sizes > 0]) * (block.w > 0)
+        return squared_row_norms((block.x - np.outer(block.sqrt_weight, centre))[:, sizes > 0] / sizes[sizes > 0]) * (
+            block.counts > 0
+        )
 
     radius = rows.reduce(lambda block: Extent.of(norms(block))).high
-    bounded = Assumption("‖φ(x)‖² is at most radius_squared", radius < 10 * quantile(norms(sample), sample.w, 0.9))
+    bounded = Assumption("‖φ(x)‖² is at most radius_squared", radius < 10 * quantile(norms(sample), sample.counts, 0.9))
     bias, noise = bounds.theorem_1(spectrum, (best * sizes)[sizes > 0] @ vectors, lam, radius, variance, rows.n)
     noise += rows.intercept * variance / rows.n
     assumptions = [Assumption("the mean of y is linear in φ(x)", linear), finite, bounded]
@@ -109,7 +111,7 @@ def add_theorems(found: Bounds, estimate: Estimate, seen: Inspection, sigma: flo
 def add_constants(found: Bounds, estimate: Estimate, to_user: Array) -> None:
     """`to_user` takes θ to the coefficients as reported, whose Gram matrix gives q_min and q_max."""
     sample, q, regulariser = estimate.rows.sample(), estimate.rows.gram, estimate.regulariser
-    x, w, r = sample.x, sample.w / sample.w.sum(), sample.residuals(estimate.theta)
+    x, w, r = sample.x, sample.counts / sample.counts.sum(), sample.residuals(estimate.theta)
     q_lambda, white, back = q + np.diag(regulariser.curvature), whitener(q), np.linalg.inv(to_user)
     diameter = constants.diameter(regulariser.region, q_lambda, estimate.theta)
     if diameter is None and estimate.rows.intercept:  # a free intercept is left to follow the slopes
@@ -134,7 +136,7 @@ def _trace(q: Array, q_lambda: Array) -> float:
 def _conditional_moments(sample: Block, theta: Array, r: Array) -> tuple[float, bool]:
     """Within bands of the fitted value and of the fitted size of the noise: the greatest mean squared residual, and
     whether the mean residuals look like zero."""
-    w, x = sample.w, sample.x
+    w, x = sample.counts, sample.x
     white = whitener(sample.moments()[0])
     count = int(np.clip(len(w) // 100, 1, 10))
     variance, worst = 0.0, 0.0

@@ -8,7 +8,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.estimators.estimate import Estimate
-from robreg.numerics.linalg import gram, row_norms, tamed_weights, whitener
+from robreg.numerics.linalg import gram, squared_row_norms, tamed_weights, whitener
 from robreg.numerics.scales import quantile
 
 # Each is where simulated 95% intervals begin to cover less than 90%: see tests/inference/test_withholding.py.
@@ -67,21 +67,21 @@ def _influences(x: Array, w: Array, to_user: Array) -> tuple[Array, Array]:
 def _visible_variance(sample: Block, to_user: Array) -> Array:
     """The share of each coefficient's variance that clusters' residuals can show: 1 − Σ aᵀHa, with H a cluster's
     block of the hat matrix (Bell and McCaffrey)."""
-    z, a = _influences(sample.x, sample.w, to_user)
+    z, a = _influences(sample.x, sample.counts, to_user)
     _, cluster = np.unique(sample.cluster, return_inverse=True)
-    leverage = np.bincount(cluster, sample.w * row_norms(z))
+    leverage = np.bincount(cluster, sample.counts * squared_row_norms(z))
     visible = np.ones(len(to_user))
     for k in np.flatnonzero(leverage > 0.05):  # the others hide less than that
         rows = cluster == k
-        visible -= row_norms((a[rows].T * sample.w[rows]) @ z[rows])
+        visible -= squared_row_norms((a[rows].T * sample.counts[rows]) @ z[rows])
     return visible
 
 
 def _effective_rows(sample: Block, n: float, to_user: Array) -> Array:
     """How many rows of equal say would pin each coefficient down as its rows do: (Σa²)²/Σa⁴."""
-    tame = tamed_weights(sample.x, quantile(row_norms(sample.x), sample.w))
-    _, a = _influences(sample.x * np.sqrt(tame)[:, None], sample.w, to_user)
-    rows: Array = n / sample.w.sum() / (sample.w @ np.square(a * a) + 1e-300)
+    tame = tamed_weights(sample.x, quantile(squared_row_norms(sample.x), sample.counts))
+    _, a = _influences(sample.x * np.sqrt(tame)[:, None], sample.counts, to_user)
+    rows: Array = n / sample.counts.sum() / (sample.counts @ np.square(a * a) + 1e-300)
     return rows
 
 
@@ -89,9 +89,9 @@ def _excess_rejection(estimate: Estimate, to_user: Array) -> Array:
     """The share of far residuals among the rows that bear on each coefficient, less that among all rows."""
     sample = estimate.rows.sample(2000)
     far = np.abs(sample.residuals(estimate.theta)) > FAR * (estimate.scale or 0)
-    z, a = _influences(sample.x, sample.w * ~far, to_user)
-    leverage = row_norms(z)
-    w = sample.w * (leverage <= 1.5 * leverage[~far].max(initial=0))  # a wild predictor is an error, not noise
+    z, a = _influences(sample.x, sample.counts * ~far, to_user)
+    leverage = squared_row_norms(z)
+    w = sample.counts * (leverage <= 1.5 * leverage[~far].max(initial=0))  # a wild predictor is an error, not noise
     say = np.square(a.T) * w
     excess: Array = say @ far / (say.sum(1) + 1e-300) - w @ far / (w.sum() or 1)
     return excess

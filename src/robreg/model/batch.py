@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 
 from robreg.arrays import Array
-from robreg.design.threads import single_threaded_blas
-from robreg.errors import DataError, UsageError, counted, listing, suggestion
+from robreg.errors import DataError, UsageError
 from robreg.features.bases import LOCAL, Levels
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model
 from robreg.numerics.summaries import merge
 from robreg.progress import watch
+from robreg.stores.threads import single_threaded_blas
 from robreg.tables.chunk import Chunk, Purpose, Reading, match_name
 from robreg.tables.json_text import with_members
 from robreg.tables.merging import aligned, common_schema, conformed
@@ -22,6 +22,7 @@ from robreg.tables.numbers import is_plain, plain_numbers
 from robreg.tables.rows import Fault, Rows, refuse, typed
 from robreg.tables.sources import format_of, pieces_of
 from robreg.tables.survey import Findings, Survey, examine
+from robreg.wording import counted, listing, suggestion
 
 BLOCK_BYTES = 2**23
 

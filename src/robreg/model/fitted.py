@@ -13,7 +13,7 @@ from robreg.features.featuremap import FeatureMap
 from robreg.features.variable import Variable
 from robreg.inference.conformal import Calibration
 from robreg.model.summary import Summary
-from robreg.numerics.linalg import row_norms
+from robreg.numerics.linalg import squared_row_norms
 from robreg.tables.rows import Rows
 
 BLOCK_CELLS = 2**19  # small enough to stay in the processor's cache
@@ -84,5 +84,7 @@ class Fitted(Struct, frozen=True):
         size = self.encoder.block_rows
         for number, part in enumerate(rows.slices(size)):
             block = self.encoder.block(part)
-            good = np.flatnonzero((row_norms(block.x) + block.y**2 < 1e200) & part.usable & (block.root > 0))
+            good = np.flatnonzero(
+                (squared_row_norms(block.x) + block.y**2 < 1e200) & part.usable & (block.sqrt_weight > 0)
+            )
             yield number * size + good, block if len(good) == len(part) else block.take(good)

@@ -77,6 +77,7 @@ class Summary(Struct, kw_only=True):
     lambda_path: LambdaPath | UnsetType = UNSET
     active_constraints: list[str] | UnsetType = UNSET
     warnings: list[str]
+    warning_codes: list[str] = []  # one for each warning, for programs to go by
     notes: list[str]
 
 

@@ -33,7 +33,7 @@ def total(x: Array, w: Array) -> Array:
     return summed
 
 
-def row_norms(x: Array) -> Array:
+def squared_row_norms(x: Array) -> Array:
     """The squared length of each row."""
     norms: Array = np.einsum("ij,ij->i", x, x)
     return norms
@@ -97,17 +97,17 @@ def condition(h: Array) -> float:
 
 
 @dataclass(frozen=True)
-class Triangle:
+class QRFactor:
     """The R of a QR factorisation. The sum of two is that of their rows stacked."""
 
     r: Array
 
     @classmethod
-    def of(cls, x: Array) -> "Triangle":
+    def of(cls, x: Array) -> "QRFactor":
         return cls(np.asarray(np.linalg.qr(x, mode="r")))
 
-    def __add__(self, other: "Triangle") -> "Triangle":
-        return Triangle.of(np.vstack([self.r, other.r]))
+    def __add__(self, other: "QRFactor") -> "QRFactor":
+        return QRFactor.of(np.vstack([self.r, other.r]))
 
 
 def independent_columns(r: Array) -> tuple[list[int], dict[int, Array]]:
@@ -132,5 +132,5 @@ def independent_columns(r: Array) -> tuple[list[int], dict[int, Array]]:
 
 def tamed_weights(x: Array, typical: float) -> Array:
     """Weights that shrink each wild row of x to ten times the length of a row whose squared length is `typical`."""
-    weights: Array = 1 / np.maximum(row_norms(x) / (100 * typical or 1), 1)
+    weights: Array = 1 / np.maximum(squared_row_norms(x) / (100 * typical or 1), 1)
     return weights

@@ -26,7 +26,7 @@ class Huber(Struct, frozen=True, tag="huber"):
         weight: Array = edge / np.maximum(np.abs(u), edge)
         return weight
 
-    def slope(self, u: Array) -> Array:
+    def psi_prime(self, u: Array) -> Array:
         inside: Array = (np.abs(u - self.k * self.tilt) <= self.k).astype(float)
         return inside
 
@@ -44,7 +44,7 @@ class Cauchy(Struct, frozen=True, tag="cauchy"):
         weight: Array = self.k**2 / (self.k**2 + u * u)
         return weight
 
-    def slope(self, u: Array) -> Array:
+    def psi_prime(self, u: Array) -> Array:
         weight = self.weight(u)
         slope: Array = weight * (2 * weight - 1)
         return slope
@@ -69,7 +69,7 @@ class Bisquare(Struct, frozen=True, tag="bisquare"):
         weight: Array = np.square(self.room(u))
         return weight
 
-    def slope(self, u: Array) -> Array:
+    def psi_prime(self, u: Array) -> Array:
         room = self.room(u)
         slope: Array = room * (5 * room - 4)
         return slope
@@ -88,7 +88,7 @@ class Trim(Struct, frozen=True, tag="trim"):
         inside: Array = (np.abs(u) <= self.k).astype(float)
         return inside
 
-    def slope(self, u: Array) -> Array:
+    def psi_prime(self, u: Array) -> Array:
         return self.weight(u)
 
 
@@ -110,7 +110,7 @@ def truncation(x: Array) -> Array:
     return psi
 
 
-def truncation_slope(x: Array) -> Array:
+def truncation_prime(x: Array) -> Array:
     """ψ′(x) = (1 − |x|) / (1 − |x| + x²/2), and 0 beyond 1."""
     a = np.minimum(np.abs(x), 1)
     slope: Array = (1 - a) / (1 - a + a * a / 2)

@@ -6,7 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.errors import FitError, UsageError, listing
+from robreg.errors import FitError, UsageError
+from robreg.wording import listing
 
 TOUCHING = 1e-6  # relative slack within which a constraint counts as active
 

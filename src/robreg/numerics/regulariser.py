@@ -58,7 +58,7 @@ class Regulariser:
         best = minimise_l1(curved, b, self.cost, theta) if self.cost.any() else solve(curved, b)
         return best if self.region.contains(best) else self.region.minimise(curved, b, self.cost, best)
 
-    def freedom(self, h: Array, theta: Array) -> Array:
+    def free_directions(self, h: Array, theta: Array) -> Array:
         """W (p, k) such that a small pull moves θ by W·Wᵀ·pull: zeros and active constraints stay as they are."""
         if not self:
             return whitener(h)

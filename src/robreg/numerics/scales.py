@@ -13,7 +13,7 @@ GAUSSIAN_MAD = 0.6745
 gaussian_quantile = NormalDist().inv_cdf
 
 
-def ranked(values: Array, w: Array, rank: float) -> Array:
+def order_statistic(values: Array, w: Array, rank: float) -> Array:
     """Along the last axis, the smallest value at or below which lies a weight of `rank`."""
     last = values.shape[-1] - 1
     if w.min() == w.max():
@@ -25,7 +25,7 @@ def ranked(values: Array, w: Array, rank: float) -> Array:
 
 
 def quantile(values: Array, w: Array, level: float = 0.5) -> float:
-    return float(ranked(values, w, level * w.sum()))
+    return float(order_statistic(values, w, level * w.sum()))
 
 
 def quantiles(values: Array, w: Array, levels: Array) -> Array:
@@ -35,14 +35,14 @@ def quantiles(values: Array, w: Array, levels: Array) -> Array:
     return found
 
 
-def typical_size(r: Array, w: Array) -> float:
+def mad_scale(r: Array, w: Array) -> float:
     """median |r| / 0.6745, which is σ for a Gaussian."""
     return quantile(np.abs(r), w) / GAUSSIAN_MAD
 
 
-def positive_size(r: Array, w: Array) -> float:
+def nonzero_mad_scale(r: Array, w: Array) -> float:
     """The typical size, or if most of r is zero, that of the rest."""
-    return typical_size(r, w) or (typical_size(r[r != 0], w[r != 0]) if r.any() else 0.0)
+    return mad_scale(r, w) or (mad_scale(r[r != 0], w[r != 0]) if r.any() else 0.0)
 
 
 def m_scale_sums(u: Array, w: Array) -> Array:
@@ -71,7 +71,7 @@ def m_scale(sums: Callable[[Array], Array], guess: Array, freedom: float, floor:
 def log_spread_slopes(x: Array, w: Array, r: Array, tiny: float) -> Array:
     """γ such that the noise's size is about proportional to exp(x·γ): log |r| regressed on x, and shrunk by James
     and Stein's factor."""
-    m, size = w.sum(), max(typical_size(r, w), tiny)
+    m, size = w.sum(), max(mad_scale(r, w), tiny)
     logs = np.log(np.clip(np.abs(r) / size, 0.1, 100))
     mean = w @ x / m
     white = whitener((x.T * w) @ x / m - np.outer(mean, mean) + np.diag(1e-9 * mean**2))

@@ -6,10 +6,10 @@ from math import inf, sqrt
 from statistics import median
 from typing import Any
 
-from robreg.errors import counted, listing, number
 from robreg.inference.theory import Assumption, Bounds
 from robreg.model.model import Model
 from robreg.model.summary import Failure, Summary
+from robreg.wording import counted, listing, number
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from matplotlib.style import context
 from scipy.special import ndtri
 
 from robreg.arrays import Array
-from robreg.errors import printable
 from robreg.evaluation.residuals import Points, Residuals
 from robreg.model.summary import Summary
 from robreg.reports.sketch import shown_points, window
+from robreg.wording import printable
 
 BLUE, ORANGE, RED, INK = "#3b6ea5", "#d98200", "#c0392b", "#222222"
 STYLE = {

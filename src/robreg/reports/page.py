@@ -4,16 +4,17 @@ from base64 import b64encode
 from collections.abc import Iterator
 from html import escape
 
-from robreg.design.loading import Table
-from robreg.errors import RobregError, number, printable
+from robreg.errors import RobregError
 from robreg.evaluation.residuals import listed, residuals
 from robreg.fitting.fit import fit_table
-from robreg.fitting.options import Options
 from robreg.model.model import Model
 from robreg.model.summary import Summary
+from robreg.options import Options
 from robreg.reports import content
 from robreg.reports.content import Facts, Grid, Heading, Part
 from robreg.reports.figures import figures
+from robreg.stores.loading import Table
+from robreg.wording import number, printable
 
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """

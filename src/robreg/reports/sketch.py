@@ -6,10 +6,10 @@ import numpy as np
 import plotille
 
 from robreg.arrays import Array
-from robreg.design.loading import Table
-from robreg.errors import number, printable
 from robreg.evaluation.residuals import Points, Residuals, residuals
 from robreg.model.model import Model
+from robreg.stores.loading import Table
+from robreg.wording import number, printable
 
 HEIGHT, MARGIN = 18, 11
 

@@ -7,8 +7,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from robreg.errors import printable
 from robreg.reports.content import Facts, Grid, Heading, Part
+from robreg.wording import printable
 
 
 def show(parts: Iterable[Part]) -> None:

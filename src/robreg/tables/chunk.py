@@ -12,7 +12,8 @@ import polars as pl
 
 from robreg import limits
 from robreg.arrays import Array
-from robreg.errors import DataError, UsageError, keywords
+from robreg.errors import DataError, UsageError
+from robreg.keywords import keywords
 
 MISSING_MARKS = ("", "na", "n/a", "nan", "null", "#n/a", ".", "?")
 

@@ -11,11 +11,12 @@ import numpy as np
 import polars as pl
 
 from robreg import limits
-from robreg.errors import DataError, counted
+from robreg.errors import DataError
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
 from robreg.tables.layout import HEAD_ROWS, Layout, cells_of, find_layout, without_empty_rows, without_totals
 from robreg.tables.numbers import is_plain, plain_numbers
 from robreg.tables.quoting import is_well_quoted, records
+from robreg.wording import counted
 
 T = TypeVar("T")
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from robreg.errors import DataError, listing
+from robreg.errors import DataError
 from robreg.tables.chunk import Chunk, Purpose, Reading, match_name
 from robreg.tables.sources import Piece, format_of
+from robreg.wording import listing
 
 Schema = dict[str, pl.DataType]
 

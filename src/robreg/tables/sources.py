@@ -14,11 +14,12 @@ from typing import IO, Any
 import numpy as np
 import polars as pl
 
-from robreg.errors import DataError, UsageError, listing
+from robreg.errors import DataError, UsageError
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
 from robreg.tables.delimited import read_delimited
 from robreg.tables.folders import walk
 from robreg.tables.typed_files import read_arrow, read_json_lines, read_parquet, read_sheet
+from robreg.wording import listing
 
 FORMATS = {
     **dict.fromkeys((".csv", ".tsv", ".txt", ".tab", ".psv"), "csv"),

@@ -12,9 +12,10 @@ from typing import IO, Any
 
 import polars as pl
 
-from robreg.errors import DataError, UsageError, printable
+from robreg.errors import DataError, UsageError
 from robreg.tables.merging import as_text
 from robreg.tables.sources import format_of
+from robreg.wording import printable
 
 OUTPUT_FORMATS = ("csv", "tsv", "parquet", "jsonl", "arrow")
 STDOUT = 1

@@ -28,24 +28,24 @@ class Anchor:
         sample, edge = rows.sample(), -1.0
         if rows.rows > 2 * TAIL_ROWS:
             level = 1 - max(TAIL_ROWS / rows.rows, 3 / len(sample.y))
-            edge = quantile(np.abs(sample.residuals(start)), sample.w, level)
+            edge = quantile(np.abs(sample.residuals(start)), sample.counts, level)
 
         def summarise(block: Block) -> tuple[tuple[Array, Array], float, float, list[Block]]:
             r = block.residuals(start)
-            far = block.take((np.abs(r) > edge) & (block.w > 0))
-            return block.moments(), block.w.sum(), block.w @ (r * r), [far]
+            far = block.take((np.abs(r) > edge) & (block.counts > 0))
+            return block.moments(), block.counts.sum(), block.counts @ (r * r), [far]
 
         moments, n, squares, tails = rows.reduce(summarise)
         q, xy = rows.remember(moments, n)
         tail = Block.join(tails)
         r = tail.residuals(start)
-        clip = catoni_level(r, tail.w, squares, clipped_rows) or rows.tiny
+        clip = catoni_level(r, tail.counts, squares, clipped_rows) or rows.zero_tolerance
         clipped = np.clip(r, -clip, clip)
         unclipped = start + solve(q, xy - q @ start)
-        theta = unclipped - solve(q, (tail.w * (r - clipped)) @ tail.x / n)
-        squares = max(squares - tail.w @ (r * r), 0) * (edge >= 0) + tail.w @ (clipped * clipped)
+        theta = unclipped - solve(q, (tail.counts * (r - clipped)) @ tail.x / n)
+        squares = max(squares - tail.counts @ (r * r), 0) * (edge >= 0) + tail.counts @ (clipped * clipped)
         variance = squares / n - (theta - start) @ q @ (theta - start)
-        return cls(theta, start, clip, max(variance, 1e-6 * squares / n, rows.tiny**2), unclipped, tail)
+        return cls(theta, start, clip, max(variance, 1e-6 * squares / n, rows.zero_tolerance**2), unclipped, tail)
 
     def standing_for(self, rows: Design) -> Block:
         """The tail, and the rest of the sample weighted up: enough to tell a variance without a pass."""
@@ -53,7 +53,7 @@ class Anchor:
         if rows.is_small:
             return sample
         bulk = sample.take(~np.isin(sample.row, self.tail.row))
-        return Block.join([self.tail, bulk.weighted((rows.n - self.tail.w.sum()) / (bulk.w.sum() or 1))])
+        return Block.join([self.tail, bulk.weighted((rows.n - self.tail.counts.sum()) / (bulk.counts.sum() or 1))])
 
     def scores(self, block: Block) -> Array:
         """The residuals of the clipped responses."""

@@ -18,7 +18,7 @@ from robreg.estimators.truncated.steady import Plan, plan, ramp, steady_fit
 from robreg.estimators.weighting import Screen, Weighting
 from robreg.numerics.linalg import gram, invert, total, whitener
 from robreg.numerics.losses import Huber, Loss
-from robreg.numerics.scales import typical_size
+from robreg.numerics.scales import mad_scale
 
 MIDDLE = Huber(3)  # sees the skew of the bulk, and is deaf to a few huge rows
 
@@ -65,14 +65,14 @@ def blend(rows: Design, anchor: Anchor, screen: Screen, keep_all: bool) -> tuple
     sample, q, massive = rows.sample(), rows.gram, bool(screen.masses)
     white = whitener(q)
     back, k = white.T @ q, white.shape[1]
-    z, w, spread = sample.x @ white, sample.w / sample.w.sum(), screen.spread(sample)
-    level = _unit((w * sample.root) @ z)
+    z, w, spread = sample.x @ white, sample.counts / sample.counts.sum(), screen.spread(sample)
+    level = _unit((w * sample.sqrt_weight) @ z)
 
     start = anchor.theta if massive else screen.theta
     r = sample.residuals(start)
-    scale = max(screen.scale, typical_size(r, w) if massive else 1e-6 * np.sqrt(anchor.variance))
+    scale = max(screen.scale, mad_scale(r, w) if massive else 1e-6 * np.sqrt(anchor.variance))
     plain = np.clip(r, -anchor.clip, anchor.clip) / scale
-    chosen = plan(z - np.outer(z @ level, level), sample.w, r / (scale * spread), spread, plain, massive)
+    chosen = plan(z - np.outer(z @ level, level), sample.counts, r / (scale * spread), spread, plain, massive)
     steady = steady_fit(rows, screen, chosen.loss, start, scale)
     u = sample.residuals(steady.theta) / (scale * spread)
     size = (w * scale * spread * np.minimum(np.abs(u), chosen.cap)) @ z
@@ -87,12 +87,15 @@ def blend(rows: Design, anchor: Anchor, screen: Screen, keep_all: bool) -> tuple
     # The first direction is the noise's fitted size. If that has a trend, the second is the rest of their plane.
     directions = [level]
     if chosen.trend:
-        size = size + white.T @ rows.reduce(lambda block: total(block.x, block.w * scores(block, block.y)[2])) / rows.n
+        size = (
+            size
+            + white.T @ rows.reduce(lambda block: total(block.x, block.counts * scores(block, block.y)[2])) / rows.n
+        )
         trend = size - (size @ level) * level
         shape = _unit((size @ level) * level + 1.2 * chosen.trend * trend)  # the cap flattens the trend a little
         directions = [shape, _unit(trend - (trend @ shape) * shape)]
     skew = spread * (_normalised(MIDDLE, u, w) - _normalised(chosen.loss, u, w))
-    shares = [1.0 if massive else _share(*mixture.along(a), skew * (z @ a), sample.w, k) for a in directions]
+    shares = [1.0 if massive else _share(*mixture.along(a), skew * (z @ a), sample.counts, k) for a in directions]
     skewed = shares[0] = 1.0 if keep_all else shares[0]
     doubt = skewed * (chosen.trend > 0)  # skew and uneven noise together may bias any direction
     for a, share in zip(directions, shares, strict=True):
@@ -113,7 +116,7 @@ def _covariance(rows: Design, anchor: Anchor, scores: Callable[[Block, Array], A
     """Of the means of the scores times x."""
     some = anchor.standing_for(rows)
     stacked = (scores(some, some.y)[:, None] * some.x.T).reshape(-1, len(some.y))
-    return gram(stacked.T, some.w) / (rows.n * max(rows.n - rank, 1))
+    return gram(stacked.T, some.counts) / (rows.n * max(rows.n - rank, 1))
 
 
 def _share(square: float, variance: float, skew: Array, counts: Array, k: int) -> float:
@@ -142,7 +145,7 @@ def _scores(
 
 def _normalised(loss: Loss, u: Array, w: Array) -> Array:
     """ψ(u)/E ψ′: how far each row pulls a fit under this loss."""
-    pull: Array = u * loss.weight(u) / max(w @ loss.slope(u), 0.1)
+    pull: Array = u * loss.weight(u) / max(w @ loss.psi_prime(u), 0.1)
     return pull
 
 

@@ -26,13 +26,13 @@ def default(design: Design, settings: Settings) -> Estimate:
     screen = start(design, settings.keep_all)
     screen = screen if settings.keep_all else screened(design, screen)
     rows = design if screen.is_open else design.view(screen.apply)
-    if rows.sample().w.sum() <= design.p:
+    if rows.sample().counts.sum() <= design.p:
         screen, rows = Screen(screen.theta, screen.scale), design
     anchor = Anchor.fit(rows, screen.theta, 1.5 if settings.keep_all else min(4, 1 + design.n / 20))
     q, misses = rows.gram, (np.abs(block.residuals(anchor.unclipped)) for block in (rows.sample(), anchor.tail))
-    if exact := all((miss <= 100 * rows.tiny).all() for miss in misses):
+    if exact := all((miss <= 100 * rows.zero_tolerance).all() for miss in misses):
         theta, influence = anchor.unclipped, Influence.of_squares(q)
-        weighting = Weighting(100 * rows.tiny, Trim(), screen=screen)
+        weighting = Weighting(100 * rows.zero_tolerance, Trim(), screen=screen)
     else:
         theta, influence, weighting = blend(rows, anchor, screen, settings.keep_all)
 
@@ -60,7 +60,7 @@ def _tamed(rows: Design, theta: Array, weighting: Weighting) -> Design:
 def _game(rows: Design, anchor: Anchor, alpha: float, regulariser: Regulariser) -> Game:
     """ψ is linear on the bulk of a large table, so only the tail is played row by row."""
     tail, (q, xy) = anchor.tail, rows.moments
-    if tail.w.sum() >= rows.n * (1 - 1e-12) or not len(tail.y):
+    if tail.counts.sum() >= rows.n * (1 - 1e-12) or not len(tail.y):
         return Game(rows.holding(rows.sample()) if rows.is_small else rows, rows.n, q, alpha, regulariser)
     tail_q, tail_xy = tail.moments()
     return Game(rows.holding(tail), rows.n, q, alpha, regulariser, (rows.n * q - tail_q, rows.n * xy - tail_xy))

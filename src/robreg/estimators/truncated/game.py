@@ -8,8 +8,8 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.errors import FitError
-from robreg.numerics.linalg import invert, row_norms, whitener
-from robreg.numerics.losses import truncation, truncation_slope
+from robreg.numerics.linalg import invert, squared_row_norms, whitener
+from robreg.numerics.losses import truncation, truncation_prime
 from robreg.numerics.regulariser import Regulariser
 
 ALPHA = 0.3  # the default's, times 1/σ²: near 1 the game cuts real tails, and near 0.1 it lets gross errors in
@@ -37,8 +37,8 @@ class Game:
         def summarise(block: Block) -> tuple[Array, Array, Array]:
             r, u = block.residuals(theta), steps @ block.x.T
             gain = alpha * u * (2 * r - u)
-            slope = truncation_slope(gain) * block.w
-            return truncation(gain) @ block.w / alpha, (slope * (r - u)) @ block.x, (slope * r) @ block.x
+            slope = truncation_prime(gain) * block.counts
+            return truncation(gain) @ block.counts / alpha, (slope * (r - u)) @ block.x, (slope * r) @ block.x
 
         total, theirs, ours = self.rows.reduce(summarise)
         if self.bulk:
@@ -145,13 +145,13 @@ class Game:
         sample = self.rows.sample(3000 if effort == 1 else 1500)
         white = whitener(self.gram)
         z, r = sample.x @ white, sample.residuals(theta)
-        extreme = np.argsort(-np.abs(r) * np.sqrt(row_norms(z)), kind="stable")[:effort]
-        leaning = (sample.w * np.sign(r)) @ z
+        extreme = np.argsort(-np.abs(r) * np.sqrt(squared_row_norms(z)), kind="stable")[:effort]
+        leaning = (sample.counts * np.sign(r)) @ z
         directions = np.vstack([z[extreme], leaning])
         if effort > 1:
             spread = np.random.default_rng(self.rows.seed).standard_normal((4 * effort, len(sample.y)))
-            directions = np.vstack([directions, (spread * np.sqrt(sample.w)) @ z])
-        directions /= np.sqrt(row_norms(directions))[:, None] + 1e-300
+            directions = np.vstack([directions, (spread * np.sqrt(sample.counts)) @ z])
+        directions /= np.sqrt(squared_row_norms(directions))[:, None] + 1e-300
         lengths = np.geomspace(0.1 / np.sqrt(self.n), 1.5**effort, 4 * effort) / np.sqrt(self.alpha)
         away = np.vstack([directions, -directions]) @ white.T
         reach = np.geomspace(1, 0.03, len(lengths))
@@ -159,7 +159,7 @@ class Game:
         # Judged on the sample, as if it were all of `rows`.
         judge = self
         if len(sample.y) < self.rows.rows:
-            rows = self.rows.holding(sample.weighted(np.array(self.rows.n / sample.w.sum())))
+            rows = self.rows.holding(sample.weighted(np.array(self.rows.n / sample.counts.sum())))
             judge = Game(rows, self.n, self.gram, self.alpha, self.regulariser, self.bulk)
         tried = theta + steps.reshape(-1, len(theta))
         batches = np.array_split(tried, len(tried) * len(sample.y) // 2**15 + 1)  # each within the cache

@@ -9,7 +9,7 @@ from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.weighting import Screen
 from robreg.numerics.linalg import solve
-from robreg.numerics.scales import quantile, typical_size
+from robreg.numerics.scales import mad_scale, quantile
 
 MASS = 0.2  # a value with this share of the rows is one
 
@@ -29,21 +29,23 @@ class Masses:
         sample, screen = design.sample(), Screen(np.zeros(design.p), 1.0, masses=(mass,))
         rest = design.view(lambda block: block.weighted(~screen.is_mass(block))).own_sample()
         theta = (
-            mass * np.eye(design.p)[0] if design.intercept else solve(*sample._replace(y=mass * sample.root).moments())
+            mass * np.eye(design.p)[0]
+            if design.intercept
+            else solve(*sample._replace(y=mass * sample.sqrt_weight).moments())
         )
-        scale = typical_size(rest.residuals(theta), rest.w) if len(rest.y) else 0.0
-        return Screen(theta, max(scale, design.tiny), masses=(mass,))
+        scale = mad_scale(rest.residuals(theta), rest.counts) if len(rest.y) else 0.0
+        return Screen(theta, max(scale, design.zero_tolerance), masses=(mass,))
 
 
 def masses_in(sample: Block) -> Masses:
-    y: Array = sample.y / sample.root
+    y: Array = sample.y / sample.sqrt_weight
     values, index = np.unique(y, return_inverse=True)
-    counts, gaps = np.bincount(index, sample.w), np.sort(np.diff(values))
+    counts, gaps = np.bincount(index, sample.counts), np.sort(np.diff(values))
     shares, step = counts / counts.sum(), float(gaps[len(gaps) // 4]) if len(gaps) else 0.0
     if not (common := (shares >= MASS) & (counts > 2.5)).any():
         return Masses(sample, (), None, step, 0.0)
     muted = sample.weighted(np.where(common, MASS / 4 / shares, 1)[index])
-    centre = quantile(y, muted.w)
-    near = np.abs(values - centre) <= 10 * typical_size(y - centre, muted.w)
+    centre = quantile(y, muted.counts)
+    near = np.abs(values - centre) <= 10 * mad_scale(y - centre, muted.counts)
     majority = float(values[shares.argmax()]) if shares[common].max() >= 0.5 else None
     return Masses(muted, tuple(values[common & near].tolist()), majority, step, step)

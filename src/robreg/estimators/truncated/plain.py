@@ -19,10 +19,13 @@ def play(design: Design, alpha: float, regulariser: Regulariser, guide: Estimate
     rough = regulariser.step(q, np.zeros(design.p), start(design).theta) if design.n > 2 * design.p else guide.theta
     shares = np.array([0, 0.03, 0.15, 0.4, 0.7, 0.9, 1])[:, None]
     candidates = np.vstack([guide.theta + shares * (plain - guide.theta), rough])
-    scale = max(guide.scale or 0, design.tiny)
+    scale = max(guide.scale or 0, design.zero_tolerance)
     for rows, precision in design.stages(0.02, 1):
         noise = min(scale**2, 1 / alpha) * design.p / rows.n
-        game, tolerance = Game(rows, rows.n, rows.gram, alpha, regulariser), max(precision * noise, design.tiny**2)
+        game, tolerance = (
+            Game(rows, rows.n, rows.gram, alpha, regulariser),
+            max(precision * noise, design.zero_tolerance**2),
+        )
         theta, value = game.minimise(candidates, tolerance, starts=len(candidates) if rows.rows <= 500 else 1)
         candidates = np.array([theta, guide.theta, plain])
     # The challengers stand about √V away, so a residual counts until 2α·r·√V reaches 1.

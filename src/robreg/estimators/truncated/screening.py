@@ -20,10 +20,12 @@ WILD = 30  # spreads; nearer than that, a cluster of predictors is suspect only 
 
 def screened(design: Design, screen: Screen) -> Screen:
     """The screen, closed at the valleys among the residuals of all rows, and against remote rows that misfit."""
-    if screen.scale <= design.tiny and not screen.masses:
+    if screen.scale <= design.zero_tolerance and not screen.masses:
         return replace(screen, low=-100.0, high=100.0)
     box = Box.learn(design)
-    reach, *residuals = design.reduce(lambda block: (histogram(box.reach(block), block.w), *_histograms(screen, block)))
+    reach, *residuals = design.reduce(
+        lambda block: (histogram(box.reach(block), block.counts), *_histograms(screen, block))
+    )
     suspect, wild = suspect_rows(design, box, reach)
     if suspect and (boxed := _without_remote_rows(design, suspect, wild)):
         return closed(design, boxed)
@@ -51,7 +53,7 @@ def closed(design: Design, screen: Screen, residuals: Sequence[Array] = ()) -> S
 
 def _histograms(screen: Screen, block: Block) -> tuple[Array, Array]:
     """Of the negative and of the positive residuals."""
-    u, w = screen.scaled(block), block.w * ~screen.is_mass(block) if screen.masses else block.w
+    u, w = screen.scaled(block), block.counts * ~screen.is_mass(block) if screen.masses else block.counts
     return histogram(-u, w * (u < 0)), histogram(u, w * (u >= 0))
 
 
@@ -60,10 +62,10 @@ def _is_a_bend(design: Design, screen: Screen, sign: int, near: float, far: floa
     predictors' ordinary range to themselves, and their residuals grow out of the others' with no jump."""
     sample = design.sample(2000)
     u = sign * screen.scaled(sample)
-    beyond, w = (u >= near) & (u < far), sample.w * (u < far)
+    beyond, w = (u >= near) & (u < far), sample.counts * (u < far)
     if beyond.sum() < 10 or np.quantile(u[beyond], 0.1) > 1.7 * near:
         return False
-    xx, xy = sample._replace(y=beyond * 1.0, w=w).moments()
+    xx, xy = sample._replace(y=beyond * 1.0, counts=w).moments()
     outermost = np.argsort(-np.where(w > 0, sample.x @ solve(xx, xy), -np.inf))[: beyond.sum()]
     return bool(beyond[outermost].mean() > 0.75 and np.median(Box.learn(design).reach(sample.take(beyond))) < 3.5)
 
@@ -71,7 +73,7 @@ def _is_a_bend(design: Design, screen: Screen, sign: int, near: float, far: floa
 def suspect_rows(design: Design, box: Box, reach: Array | None = None) -> tuple[Box | None, bool]:
     """The box, closed at a valley among the predictors if few rows lie far beyond one; and whether those are wild.
     `reach` is the histogram of the rows' reach, if it is known."""
-    reach = design.reduce(lambda block: histogram(box.reach(block), block.w)) if reach is None else reach
+    reach = design.reduce(lambda block: histogram(box.reach(block), block.counts)) if reach is None else reach
     for limit in cuts(reach, reach.sum()):
         remote, far, wild = (reach[EDGES[:-1] >= max(limit, size)].sum() for size in (5, 8, WILD))
         is_wild = wild > 0.8 * remote
@@ -86,7 +88,7 @@ def _without_remote_rows(design: Design, box: Box, wild: bool) -> Screen | None:
     A few wild predictors can pin a slope near zero, and then have no large residuals to betray them.
     """
     inside = design.view(box.apply)
-    if (rows := inside.sample().w.sum()) <= 2 * design.p:
+    if (rows := inside.sample().counts.sum()) <= 2 * design.p:
         return None
     screen = start(inside)
 
@@ -94,7 +96,7 @@ def _without_remote_rows(design: Design, box: Box, wild: bool) -> Screen | None:
         reach = box.reach(block)
         remote = block.take(reach >= box.limit)
         t = np.square(screen.scaled(remote)) / (1 + 2 * np.square(reach[reach >= box.limit]) / rows)
-        return np.array([remote.w @ np.minimum(t, 9), remote.w.sum()])
+        return np.array([remote.counts @ np.minimum(t, 9), remote.counts.sum()])
 
     total, count = design.reduce(misfit)
     return replace(screen, box=box) if total > 3 * count or (wild and screen.masses) else None

@@ -8,9 +8,9 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
-from robreg.estimators.reweighting import Descent, descend
+from robreg.estimators.irls import IrlsFit, irls
 from robreg.estimators.weighting import Screen
-from robreg.numerics.linalg import row_norms
+from robreg.numerics.linalg import squared_row_norms
 from robreg.numerics.losses import Bisquare, Cauchy, Loss
 
 LOSSES: tuple[Loss, ...] = (Cauchy(12), Bisquare(7), Cauchy(4), Bisquare(), Cauchy(2.4), Cauchy(1.5), Cauchy(0.9))
@@ -37,7 +37,7 @@ def plan(z: Array, counts: Array, u: Array, spread: Array | float, plain: Array,
     """
     m, k = counts.sum(), z.shape[1]
     w, freedom = counts / m, max(m - k, 1)
-    leverage = w * (row_norms(z) + 1e-300)
+    leverage = w * (squared_row_norms(z) + 1e-300)
     sizes = np.minimum(np.abs(u), np.array(CAPS)[:, None]) * spread
     sizes -= (sizes @ w)[:, None]
     slope = (w * sizes[-1]) @ z
@@ -45,7 +45,7 @@ def plan(z: Array, counts: Array, u: Array, spread: Array | float, plain: Array,
     # Beside a point mass, a slope in the mean is also one in the size.
     trend = float(k > 1) if massive else ramp((ratio - 1) * np.sqrt((k - 1) / 2), 2.5, 5.5)
 
-    slopes = np.array([loss.slope(u) for loss in LOSSES])
+    slopes = np.array([loss.psi_prime(u) for loss in LOSSES])
     gain = np.maximum(slopes @ w, 0.02)[:, None]
     scores = np.array([loss.weight(u) for loss in LOSSES]) * (u * spread) / gain
     scores -= (scores @ w)[:, None]
@@ -64,10 +64,10 @@ def plan(z: Array, counts: Array, u: Array, spread: Array | float, plain: Array,
     return Plan(LOSSES[best], CAPS[cap], trend)
 
 
-def steady_fit(rows: Design, screen: Screen, loss: Loss, start: Array, scale: float) -> Descent:
-    fit = Descent(start, scale, rows.gram)
+def steady_fit(rows: Design, screen: Screen, loss: Loss, start: Array, scale: float) -> IrlsFit:
+    fit = IrlsFit(start, scale, rows.gram)
     for part, tolerance in rows.stages(0.05, 0.2):
-        fit = descend(_levelled(part, screen), loss, fit.theta, scale, tolerance=tolerance)
+        fit = irls(_levelled(part, screen), loss, fit.theta, scale, tolerance=tolerance)
     return fit
 
 
@@ -78,6 +78,6 @@ def _levelled(rows: Design, screen: Screen) -> Design:
 
     def change(block: Block) -> Block:
         spread = np.asarray(screen.spread(block))
-        return block._replace(x=block.x / spread[:, None], y=block.y / spread, w=block.w * spread**2)
+        return block._replace(x=block.x / spread[:, None], y=block.y / spread, counts=block.counts * spread**2)
 
     return replace(rows.view(change), count=rows.n)

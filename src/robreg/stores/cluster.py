@@ -10,12 +10,12 @@ from functools import reduce
 from importlib import import_module
 from typing import Any, TypeVar
 
-from robreg.design.machine import processes
-from robreg.design.store import Store
-from robreg.design.threads import single_threaded_blas
 from robreg.errors import FitError, RobregError, UsageError
 from robreg.numerics.summaries import merge
 from robreg.progress import watch
+from robreg.stores.machine import processes
+from robreg.stores.store import Store
+from robreg.stores.threads import single_threaded_blas
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -130,7 +130,7 @@ def _check_installed(client: Any) -> None:
 
     def installed() -> str:  # nested, so that it travels as code and not as a name in robreg
         try:
-            import_module("robreg.design.loading")  # and with it the libraries
+            import_module("robreg.stores.loading")  # and with it the libraries
             return f"has robreg {import_module('robreg').__version__}"
         except Exception as error:
             return f"cannot import robreg ({error})"

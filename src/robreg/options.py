@@ -6,10 +6,12 @@ from math import inf
 from numbers import Integral, Real
 from typing import Any
 
-from robreg.design.loading import Resources
-from robreg.errors import UsageError, keywords, listing, suggestion
-from robreg.fitting.methods import METHODS
+from robreg.errors import UsageError
+from robreg.keywords import keywords
+from robreg.methods import METHODS
+from robreg.stores.loading import Resources
 from robreg.tables.chunk import Reading, folded
+from robreg.wording import listing, suggestion
 
 Names = str | Sequence[str] | None
 

@@ -11,11 +11,11 @@ from typing import IO, Any, TypeVar
 
 import numpy as np
 
-from robreg.design.store import Store
-from robreg.design.threads import CORES, ordered_map
 from robreg.errors import DataError
 from robreg.numerics.summaries import merge
 from robreg.progress import watch
+from robreg.stores.store import Store
+from robreg.stores.threads import CORES, ordered_map
 
 T = TypeVar("T")
 U = TypeVar("U")

@@ -16,7 +16,7 @@ from robreg.numerics.regulariser import Regulariser
 MAX_PASSES = 1000
 
 
-class Descent(NamedTuple):
+class IrlsFit(NamedTuple):
     theta: Array
     scale: float
     hessian: Array  # the mean of ψ′·x xᵀ, at a point on the way
@@ -28,7 +28,7 @@ class _Sums(NamedTuple):
     hessian: Array | None
 
 
-def descend(
+def irls(
     design: Design,
     loss: Loss,
     theta: Array,
@@ -37,7 +37,7 @@ def descend(
     rescale: Callable[[Array, float], float] | None = None,
     tolerance: float = 1e-4,
     passes: int | None = None,
-) -> Descent:
+) -> IrlsFit:
     """Minimises mean 2s²ρ(r/s) + penalty from θ, to within `tolerance` standard errors.
 
     Newton's curvature ψ′(u) is quick and the weight ψ(u)/u is safe. Each step uses a mix of the two, which moves
@@ -54,7 +54,7 @@ def descend(
             stalls = stalls + 1 if gain < 1e-3 * (tolerance * scale) ** 2 and abs(scale / last_scale - 1) < 1e-6 else 0
             if gain < -1e-13 * n * scale**2 and (last is not start or regulariser.region.contains(last)):
                 if safe:  # only rounding can spoil that step
-                    return Descent(last, last_scale, hessian)
+                    return IrlsFit(last, last_scale, hessian)
                 theta, scale, last, stride, fresh = last, last_scale, None, np.inf, True
                 caution = min(1.0, max(5 * caution, 0.1))
                 continue
@@ -67,14 +67,14 @@ def descend(
         last, last_scale, theta = theta, scale, regulariser.step(hessian, sums.pull / n, theta)
         if rescale:
             scale = rescale(theta, scale)
-            if scale <= design.tiny:
-                return Descent(theta, scale, hessian)
+            if scale <= design.zero_tolerance:
+                return IrlsFit(theta, scale, hessian)
         length = np.sqrt(abs((theta - last) @ hessian @ (theta - last)) + (scale - last_scale) ** 2)
         shrinkage = min(length / stride, 0.9) if stride < np.inf else 0.5
         if stalls > 5 or length * shrinkage / (1 - shrinkage) <= max(
-            tolerance * scale / np.sqrt(n), 1e-3 * design.tiny
+            tolerance * scale / np.sqrt(n), 1e-3 * design.zero_tolerance
         ):
-            return Descent(theta, scale, hessian)
+            return IrlsFit(theta, scale, hessian)
         fresh = shrinkage > 0.1 and (stride < np.inf or length > 0.1 * scale)
         stride, caution = length, max(caution / 2, 1e-3)
     raise FitError(f"The fit did not converge in {MAX_PASSES} passes. Try fewer features, or another method.")
@@ -90,12 +90,12 @@ def _summing(
             moved = block.x @ ((theta - last) / last_scale)
             reach = 1e4 + 2 * np.abs(moved)
             now = np.minimum(np.maximum(r / last_scale, -reach), reach)
-            gain = 2 * last_scale**2 * float(block.w @ (loss.rho(now + moved) - loss.rho(now)))
+            gain = 2 * last_scale**2 * float(block.counts @ (loss.rho(now + moved) - loss.rho(now)))
         u = r / scale
         weight = loss.weight(u)
-        curvature = None if caution is None else block.w * (caution * weight + (1 - caution) * loss.slope(u))
+        curvature = None if caution is None else block.counts * (caution * weight + (1 - caution) * loss.psi_prime(u))
         return _Sums(
-            gain, total(block.x, block.w * weight * r), None if curvature is None else gram(block.x, curvature)
+            gain, total(block.x, block.counts * weight * r), None if curvature is None else gram(block.x, curvature)
         )
 
     return summarise

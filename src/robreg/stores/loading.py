@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from robreg.design.local import LocalStore
-from robreg.design.machine import container_memory, free_memory
-from robreg.design.store import Store
-from robreg.design.threads import single_threaded_blas
-from robreg.errors import DataError, UsageError, suggestion
+from robreg.errors import DataError, UsageError
 from robreg.progress import watch
+from robreg.stores.local import LocalStore
+from robreg.stores.machine import container_memory, free_memory
+from robreg.stores.store import Store
+from robreg.stores.threads import single_threaded_blas
 from robreg.tables.chunk import Chunk, Purpose, Reading, match_name
 from robreg.tables.rows import MISSING, Column, Rows, ragged_rows, refuse, typed
 from robreg.tables.sources import Piece, pieces_of, split_row_groups
 from robreg.tables.survey import Evidence, Survey, examine
+from robreg.wording import suggestion
 
 CHUNK_ROWS = 2**16
 MEMORY_SHARE = 0.6
@@ -91,7 +92,7 @@ def opened(data: Any, reading: Reading, purpose: Purpose, resources: Resources) 
         with single_threaded_blas():
             yield _surveyed(LocalStore(watch(chunks, "reading"), budget), reading, budget)
         return
-    from robreg.design.cluster import ClusterStore, connected
+    from robreg.stores.cluster import ClusterStore, connected
 
     if any(piece.path is None and piece.frame is None for piece in pieces):
         raise UsageError("The workers of --scheduler read their own files, so it cannot take standard input.")

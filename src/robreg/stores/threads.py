@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from robreg.design.machine import cores
+from robreg.stores.machine import cores
 
 T = TypeVar("T")
 U = TypeVar("U")

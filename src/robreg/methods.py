@@ -1,0 +1,64 @@
+"""Each method, described once. The command line reads this, so it imports none of the code that it names."""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+PENALISED = ("lam", "standardize")
+
+
+@dataclass(frozen=True)
+class Method:
+    estimator: str  # module:function in `estimators`. It takes a design, a `Regularisation`, and its `own` options
+    aims_at: Literal["the mean", "the typical row", "a quantile"]
+    own: tuple[str, ...] = ()  # options that only its estimator or its preparation takes
+    shared: tuple[str, ...] = ()  # options of the penalty and the constraints that apply
+    penalty: Literal["l1", "l2"] | None = None  # one that is part of the method; its λ is `auto` by default
+    withstands_wild_predictors: bool = False
+    preparation: str = "linear:prepare"  # module:function in `fitting`, which turns the rows into its design
+    in_compare: bool = True  # by default
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """Beyond those that apply to every method."""
+        return self.own + self.shared
+
+    def load_estimator(self) -> Any:
+        return resolve_name(f"robreg.estimators.{self.estimator}")
+
+    def load_preparation(self) -> Any:
+        return resolve_name(f"robreg.fitting.{self.preparation}")
+
+
+METHODS = {
+    "truncated": Method(
+        "truncated:truncated",
+        "the mean",
+        own=("alpha", "keep_all"),
+        shared=(*PENALISED, "penalty", "constraint"),
+        withstands_wild_predictors=True,
+    ),
+    "ols": Method("least_squares:least_squares", "the mean", shared=("constraint",)),
+    "ridge": Method("least_squares:least_squares", "the mean", shared=(*PENALISED, "constraint"), penalty="l2"),
+    "lasso": Method("least_squares:least_squares", "the mean", shared=(*PENALISED, "constraint"), penalty="l1"),
+    "huber": Method("huber:huber", "the typical row", shared=(*PENALISED, "penalty", "constraint")),
+    "mm": Method("mm:mm", "the typical row", withstands_wild_predictors=True),
+    "lts": Method("lts:lts", "the typical row", withstands_wild_predictors=True),
+    "quantile": Method("quantile:quantile", "a quantile", own=("tau",), shared=(*PENALISED, "penalty")),
+    "projection": Method(
+        "projection:projection",
+        "the mean",
+        own=("input_law",),
+        preparation="projection:prepare",
+        in_compare=False,
+    ),
+    "kernel-ridge": Method(
+        "least_squares:least_squares",
+        "the mean",
+        own=("kernel", "bandwidth", "degree"),
+        shared=PENALISED,
+        penalty="l2",
+        preparation="kernel_ridge:prepare",
+        in_compare=False,
+    ),
+}
