@@ -1,6 +1,6 @@
 """The options of a fit, checked before any data is read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from math import inf
 from numbers import Integral, Real
@@ -89,6 +89,12 @@ class Options:
             pass
         raise UsageError(f"--lambda takes 'auto' or a number, 0 or more; not '{self.lam}'.")
 
+    def given(self) -> dict[str, Any]:
+        """The options that differ from their defaults, as JSON values. The law of the inputs is data, not a choice."""
+        names = [option.name for option in fields(self) if option.name != "input_law"]
+        plain = {name: _plain(getattr(self, name)) for name in names}
+        return {name: value for name, value in plain.items() if value != getattr(Options, name)}
+
     def _check_method(self) -> None:
         for option in fields(self):
             takers = [name for name, method in METHODS.items() if option.name in method.options]
@@ -124,6 +130,16 @@ class Options:
         for message, found in conflicts.items():
             if found:
                 raise UsageError(message)
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's numbers and arrays
+        value = value.tolist()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Real):
+        return float(value)
+    return [str(item) for item in value] if isinstance(value, Iterable) else str(value)
 
 
 def flag(name: str) -> str:
