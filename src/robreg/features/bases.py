@@ -17,9 +17,20 @@ class _Basis(Struct, frozen=True):
     PARTITION: ClassVar[bool] = False
 
 
-class Plain(_Basis, frozen=True, tag="plain"):
+class _Univariate(_Basis, frozen=True):
     x: Variable
 
+    @property
+    def variables(self) -> list[Variable]:
+        return [self.x]
+
+    @property
+    def label(self) -> str:
+        """As a formula writes it."""
+        return self.x.name
+
+
+class Plain(_Univariate, frozen=True, tag="plain"):
     def names(self) -> list[str]:
         return [self.x.name]
 
@@ -28,11 +39,10 @@ class Plain(_Basis, frozen=True, tag="plain"):
         return self.x.values(rows)[None]
 
 
-class Levels(_Basis, frozen=True, tag="cat"):
+class Levels(_Univariate, frozen=True, tag="cat"):
     """An indicator for each level; NaN for a missing or unseen one."""
 
     PARTITION = True
-    x: Variable
     levels: list[str]
 
     @classmethod
@@ -55,10 +65,9 @@ class Levels(_Basis, frozen=True, tag="cat"):
         return indicators if positions.min(initial=0) >= 0 else np.where(positions < 0, np.nan, indicators)
 
 
-class Powers(_Basis, frozen=True, tag="poly"):
+class Powers(_Univariate, frozen=True, tag="poly"):
     """The powers of (x − centre)/unit, which keep their digits where those of x would not."""
 
-    x: Variable
     degree: int
     centre: float = 0.0
     unit: float = 1.0
@@ -72,6 +81,10 @@ class Powers(_Basis, frozen=True, tag="poly"):
         low, middle, high = profile.quantiles(self.x, [0.1, 0.5, 0.9])
         unit = float(2 ** np.round(np.log2((high - low) / 2 or 1)))
         return Powers(self.x, self.degree, float(np.round(8 * middle / unit) * unit / 8), unit)
+
+    @property
+    def label(self) -> str:
+        return f"poly({self.x.name}, {self.degree})"
 
     def names(self) -> list[str]:
         return [self.x.name + (f"^{k}" if k > 1 else "") for k in range(1, self.degree + 1)]
@@ -88,10 +101,9 @@ class Powers(_Basis, frozen=True, tag="poly"):
         return raw
 
 
-class _Local(_Basis, frozen=True):
+class _Local(_Univariate, frozen=True):
     """A basis on the training range. Outside it, each column keeps its value at the nearer end."""
 
-    x: Variable
     low: float
     high: float
 
@@ -121,8 +133,12 @@ class Spline(_Local, frozen=True, tag="bs"):
         knots = np.unique((profile.quantiles(x, levels) - low) / (high - low or 1))
         return cls(x, low, high, int(degree), knots[(knots > 0) & (knots < 1)].tolist())
 
+    @property
+    def label(self) -> str:
+        return f"bs({self.x.name})"
+
     def names(self) -> list[str]:
-        return [f"bs({self.x.name})[{k}]" for k in range(len(self.knots) + self.degree + 1)]
+        return [f"{self.label}[{k}]" for k in range(len(self.knots) + self.degree + 1)]
 
     def columns(self, rows: Rows) -> Array:
         """Cox and de Boor's recursion, on the degree + 1 splines that are not zero at each row."""
@@ -154,6 +170,10 @@ class Pieces(_Local, frozen=True, tag="piecewise"):
     def learn(cls, profile: Profile, x: Variable, pieces: float, degree: float) -> Self:
         return cls(x, *profile.ranges[x.name], int(pieces), int(degree))
 
+    @property
+    def label(self) -> str:
+        return f"piecewise({self.x.name}, {self.pieces})"
+
     def names(self) -> list[str]:
         powers = ["", *(f"^{k}" for k in range(1, self.degree + 1))]
         return [f"piecewise({self.x.name})[{i + 1}]{power}" for power in powers for i in range(self.pieces)]
@@ -172,6 +192,10 @@ class Haar(_Local, frozen=True, tag="haar"):
     def learn(cls, profile: Profile, x: Variable, levels: float) -> Self:
         return cls(x, *profile.ranges[x.name], int(levels))
 
+    @property
+    def label(self) -> str:
+        return f"haar({self.x.name}, {self.levels})"
+
     def names(self) -> list[str]:
         return [f"haar({self.x.name})[{j},{k}]" for j in range(self.levels) for k in range(2**j)]
 
@@ -180,16 +204,19 @@ class Haar(_Local, frozen=True, tag="haar"):
         return np.vstack([cells * np.where(within < 0.5, 1, -1) * np.sqrt(len(cells)) for cells, within in levels])
 
 
-class Harmonics(_Basis, frozen=True, tag="trig"):
+class Harmonics(_Univariate, frozen=True, tag="trig"):
     """sin and cos of 2πk·x/period, for k up to `order`."""
 
-    x: Variable
     order: int
     period: float
 
     @classmethod
     def learn(cls, profile: Profile, x: Variable, order: float, period: float) -> Self:
         return cls(x, int(order), period)
+
+    @property
+    def label(self) -> str:
+        return f"trig({self.x.name}, {self.order}, {self.period:g})"
 
     def names(self) -> list[str]:
         waves = ((wave, k) for k in range(1, self.order + 1) for wave in ("sin", "cos"))
@@ -217,8 +244,16 @@ class RandomFourier(_Basis, frozen=True, tag="rff"):
         frequencies = rng.standard_normal((int(features), len(xs))) / spread
         return cls(list(xs), middle, frequencies, rng.uniform(0, 2 * np.pi, int(features)))
 
+    @property
+    def variables(self) -> list[Variable]:
+        return self.xs
+
+    @property
+    def label(self) -> str:
+        return f"rff({', '.join(x.name for x in self.xs)})"
+
     def names(self) -> list[str]:
-        return [f"rff({', '.join(x.name for x in self.xs)})[{k + 1}]" for k in range(len(self.phases))]
+        return [f"{self.label}[{k + 1}]" for k in range(len(self.phases))]
 
     def columns(self, rows: Rows) -> Array:
         centred = np.array([x.values(rows) for x in self.xs]) - self.centre[:, None]

@@ -1,8 +1,9 @@
 """φ: from rows to the columns of a design."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import product
+from itertools import accumulate, pairwise, product
 from math import prod
 
 import numpy as np
@@ -12,15 +13,26 @@ from robreg import limits
 from robreg.arrays import Array
 from robreg.errors import DataError, UsageError
 from robreg.features.bases import Basis, Levels, Powers
+from robreg.features.catalogue import Call
 from robreg.features.formula import Formula, Term
 from robreg.features.kernels import Kernel
 from robreg.features.variable import Profile, Variable
 from robreg.tables.rows import Rows
 
+INTERCEPT = "intercept"
+
 
 class Factor(Struct, frozen=True):
+    """One of the bases whose product is a term."""
+
     basis: Basis
     skip: int  # 1 if its first column is the reference, and left out
+
+    def names(self) -> list[str]:
+        return self.basis.names()[self.skip :]
+
+    def columns(self, rows: Rows) -> Array:
+        return self.basis.columns(rows)[self.skip :]
 
 
 class FeatureMap(Struct, frozen=True, dict=True):
@@ -34,18 +46,15 @@ class FeatureMap(Struct, frozen=True, dict=True):
     @classmethod
     def learn(cls, formula: Formula, profile: Profile, centre_powers: bool) -> "FeatureMap":
         """`centre_powers` is for fits that a change of basis leaves as they are: those with no penalty."""
-        spanned: set[frozenset[object]] = {frozenset(term) for term in formula.terms}
-        spanned |= {frozenset()} if formula.intercept else set()
-        terms, width = [], 0
+        spanned = {frozenset(term) for term in formula.terms}
+        if formula.intercept:
+            spanned.add(frozenset())
+        terms = []
+        width = 0
         for term in formula.terms:
-            factors = []
-            for call in term:
-                basis, margin = call.learn(profile), frozenset(term) - {call}
-                if isinstance(basis, Powers) and centre_powers and formula.intercept and len(term) == 1:
-                    basis = basis.centred(profile)
-                factors.append(Factor(basis, int(basis.PARTITION and margin in spanned)))
-                spanned |= {margin} if basis.PARTITION else set()
-            width += prod(len(factor.basis.names()) - factor.skip for factor in factors)
+            centre = centre_powers and formula.intercept and len(term) == 1
+            factors = _learn_factors(term, profile, spanned, centre)
+            width += prod(len(factor.names()) for factor in factors)
             if width > limits.DESIGN_COLUMNS:
                 raise DataError(_too_wide(term, width))
             terms.append(factors)
@@ -53,32 +62,80 @@ class FeatureMap(Struct, frozen=True, dict=True):
 
     @cached_property
     def term_names(self) -> list[list[str]]:
-        return [[":".join(n) for n in product(*(f.basis.names()[f.skip :] for f in term))] for term in self.terms]
+        """The names of each term's columns."""
+        return [[_joined(names) for names in product(*(factor.names() for factor in term))] for term in self.terms]
 
     @cached_property
     def names(self) -> list[str]:
-        rest = [name for names in self.term_names for name in names]
+        """Of φ's columns."""
         if self.kernel:
-            rest = [f"landmark {k + 1}" for k in range(len(self.kernel.landmarks))]
-        return ["intercept"] * self.intercept + rest
+            names = [f"landmark {k + 1}" for k in range(len(self.kernel.landmarks))]
+        else:
+            names = [name for names in self.term_names for name in names]
+        return [INTERCEPT, *names] if self.intercept else names
+
+    @cached_property
+    def _input_columns(self) -> list[range]:
+        """Where each term lies in `inputs`."""
+        edges = accumulate(map(len, self.term_names), initial=int(self.intercept))
+        return [range(start, stop) for start, stop in pairwise(edges)]
+
+    @property
+    def _landmark_columns(self) -> range:
+        return range(int(self.intercept), len(self.names))
+
+    @property
+    def term_columns(self) -> dict[str, range]:
+        """φ's columns by term, such as `age:region`, without the intercept. A kernel is one term, `kernel`.
+
+        Terms that would share a label, such as two splines of x, are `bs(x)` and `bs(x) #2`.
+        """
+        if self.kernel:
+            return {"kernel": self._landmark_columns}
+        by_label = {}
+        uses = Counter[str]()
+        for term, columns in zip(self.terms, self._input_columns, strict=True):
+            label = _joined([factor.basis.label for factor in term])
+            uses[label] += 1
+            by_label[label if uses[label] == 1 else f"{label} #{uses[label]}"] = columns
+        return by_label
+
+    def columns_of(self, column_name: str) -> list[int]:
+        """The columns of φ that read this column of the table."""
+        found: list[int] = []
+        for term, columns in zip(self.terms, self._input_columns, strict=True):
+            if any(x.column == column_name for factor in term for x in factor.basis.variables):
+                found += columns
+        return list(self._landmark_columns) if self.kernel and found else found
+
+    @property
+    def indicator_columns(self) -> list[int]:
+        """The columns of φ that are products of categories' indicators only."""
+        if self.kernel:
+            return []
+        found: list[int] = []
+        for term, columns in zip(self.terms, self._input_columns, strict=True):
+            if all(isinstance(factor.basis, Levels) for factor in term):
+                found += columns
+        return found
 
     def bases(self) -> Iterator[Basis]:
         return (factor.basis for term in self.terms for factor in term)
 
     def variables(self) -> list[Variable]:
         """The numeric ones."""
-        found = (getattr(basis, "xs", None) or [basis.x] for basis in self.bases() if not isinstance(basis, Levels))  # type: ignore[union-attr]
-        return list(dict.fromkeys(x for xs in found for x in xs))
+        numeric = (basis for basis in self.bases() if not isinstance(basis, Levels))
+        return list(dict.fromkeys(x for basis in numeric for x in basis.variables))
 
     def inputs(self, rows: Rows) -> Array:
         """The intercept and the terms (n, columns), with contiguous columns. A row that has none holds NaN."""
         phi = np.empty((self.intercept + sum(map(len, self.term_names)), len(rows)))
-        phi[: self.intercept], at = 1, int(self.intercept)
-        for term in self.terms:
-            columns, *others = (factor.basis.columns(rows)[factor.skip :] for factor in term)
+        phi[: self.intercept] = 1
+        for term, place in zip(self.terms, self._input_columns, strict=True):
+            columns, *others = (factor.columns(rows) for factor in term)
             for other in others:
                 columns = (columns[:, None] * other).reshape(len(columns) * len(other), len(rows))
-            phi[at : at + len(columns)], at = columns, at + len(columns)
+            phi[place.start : place.stop] = columns
         return phi.T
 
     def matrix(self, rows: Rows) -> Array:
@@ -90,14 +147,39 @@ class FeatureMap(Struct, frozen=True, dict=True):
 
     def reported(self, coefficients: Array) -> Array:
         """Coefficients of φ's columns (len(names), ...) as those of the named terms: poly() reports raw powers."""
-        reported, at = coefficients.copy(), int(self.intercept)
-        for term, names in zip(self.terms, self.term_names, strict=True) if not self.kernel else ():
-            if isinstance(basis := term[0].basis, Powers) and (basis.centre, basis.unit) != (0, 1):
-                raw = basis.to_raw_powers() @ coefficients[at : at + len(names)]
+        reported = coefficients.copy()
+        if self.kernel:
+            return reported
+        for term, place in zip(self.terms, self._input_columns, strict=True):
+            basis = term[0].basis
+            if isinstance(basis, Powers) and (basis.centre, basis.unit) != (0, 1):
+                raw = basis.to_raw_powers() @ coefficients[place.start : place.stop]
                 reported[0] += raw[0]
-                reported[at : at + len(names)] = raw[1:]
-            at += len(names)
+                reported[place.start : place.stop] = raw[1:]
         return reported
+
+
+def _learn_factors(term: Term, profile: Profile, spanned: set[frozenset[Call]], centre_powers: bool) -> list[Factor]:
+    """A basis that sums to one spans the term without it, its margin, which is then added to `spanned`.
+
+    If the margin is there already, the basis loses its first column.
+    """
+    factors = []
+    for call in term:
+        basis = call.learn(profile)
+        if isinstance(basis, Powers) and centre_powers:
+            basis = basis.centred(profile)
+        margin = frozenset(term) - {call}
+        factors.append(Factor(basis, skip=int(basis.PARTITION and margin in spanned)))
+        if basis.PARTITION:
+            spanned.add(margin)
+    return factors
+
+
+def _joined(names: Sequence[str]) -> str:
+    """a:b. A user's column named intercept gets backticks, so that it is never taken for the constant."""
+    name = ":".join(names)
+    return f"`{name}`" if name == INTERCEPT else name
 
 
 def refuse_if_too_wide(formula: Formula) -> None:
