@@ -46,5 +46,4 @@ def test_every_landmark_reads_every_input():
 
 def test_a_column_named_intercept_is_not_the_constant():
     result = fit({"intercept": X, "y": 2 + 3 * X}, method="ols")
-    assert list(named(result)) == ["intercept", "`intercept`"]
-    assert result.predict({"intercept": [0.0, 1.0]}) == pytest.approx([2, 5])
+    assert named(result) == pytest.approx({"intercept": 2, "`intercept`": 3})

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from robreg import limits
 from robreg.arrays import Array
+from robreg.numerics.scales import interpolated_quantiles, systematic_sample
 from robreg.tables.rows import Rows
 
 TRANSFORMS = {"log": np.log, "log10": np.log10, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp, "abs": np.abs}
@@ -45,15 +46,7 @@ class Profile:
 
     def spaced(self, x: Variable, most: int) -> Rows:
         """Rows at even steps through x's distribution, so the same ones in any order and however copies are given."""
-        order = np.argsort(x.values(self.sample), kind="stable")
-        ends = np.cumsum(self.counts[order])
-        count = int(min(most, ends[-1]))
-        return self.sample.take(order[np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)])
+        return self.sample.take(systematic_sample(x.values(self.sample), self.counts, most))
 
     def quantiles(self, x: Variable, probabilities: Array | list[float]) -> Array:
-        """As np.quantile would give them, with each row repeated as often as it counts."""
-        values = x.values(self.sample)
-        order = np.argsort(values)
-        ends = np.cumsum(self.counts[order])
-        ranks = np.column_stack([ends - self.counts[order], ends - 1]).ravel()
-        return np.asarray(np.interp(np.asarray(probabilities) * (ends[-1] - 1), ranks, np.repeat(values[order], 2)))
+        return interpolated_quantiles(x.values(self.sample), self.counts, np.asarray(probabilities))

@@ -1,5 +1,7 @@
 """Quantile regression of rows in memory, by a primal-dual interior-point method."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from robreg.arrays import Array
@@ -7,43 +9,101 @@ from robreg.errors import FitError
 from robreg.numerics.linalg import gram, invert
 from robreg.numerics.losses import check_loss
 
+MAX_ITERATIONS = 300
+GAP_TOLERANCE = 1e-11  # of the duality gap per row, in typical residuals
+FEASIBILITY_TOLERANCE = 1e-9  # the share of the start's dual infeasibility that may remain
+FRACTION_TO_BOUNDARY = 0.9995  # a step stops this far along the way to the nearest bound
+
+
+class _Direction(NamedTuple):
+    """A change of a `_Point`. That of b is −a."""
+
+    theta: Array
+    a: Array
+    over: Array
+    under: Array
+
+
+class _Point(NamedTuple):
+    """The residuals are split as y − xθ = over − under, both positive. Each row has a dual variable a ∈ (0, 1)."""
+
+    theta: Array
+    a: Array
+    b: Array  # 1 − a, kept apart for its digits
+    over: Array
+    under: Array
+
+    def duality_gap(self) -> float:
+        return float(self.a @ self.under + self.b @ self.over)
+
+    def step_length(self, direction: _Direction) -> float:
+        """The longest, up to 1, that keeps a, b, over and under positive."""
+        fastest_decrease = max(
+            (direction.a / self.b).max(),
+            -(direction.a / self.a).min(),
+            -(direction.under / self.under).min(),
+            -(direction.over / self.over).min(),
+        )
+        return float(FRACTION_TO_BOUNDARY / max(fastest_decrease, FRACTION_TO_BOUNDARY))
+
+    def moved(self, direction: _Direction, length: float) -> "_Point":
+        return _Point(
+            theta=self.theta + length * direction.theta,
+            a=self.a + length * direction.a,
+            b=self.b - length * direction.a,
+            over=self.over + length * direction.over,
+            under=self.under + length * direction.under,
+        )
+
 
 def minimise_check_loss(x: Array, y: Array, tau: float, ridge: Array, start: Array) -> Array:
-    """argmin Σ check(y − xθ) + Σ ridge·θ², with Mehrotra's predictor and corrector.
+    """argmin Σ check(y − xθ) + Σ ridge·θ².
 
-    The residuals are split as y − xθ = over − under. Each row has a multiplier a ∈ (0, 1), with
-    xᵀ(a − 1 + τ) = 2·ridge·θ; at the solution a·under = (1 − a)·over = 0.
+    At the solution, xᵀ(a − 1 + τ) = 2·ridge·θ (dual feasibility) and a·under = (1 − a)·over = 0 (complementarity).
     """
-    theta, r = start.copy(), y - x @ start
-    size = float(np.abs(r).mean())
-    if size == 0 and not ridge.any():
-        return theta
-    margin = float(np.median(np.abs(r))) or size or 1.0
-    over, under = np.maximum(r, 0) + margin, np.maximum(-r, 0) + margin
-    a, b = np.full(len(y), 1 - tau), np.full(len(y), tau)  # b = 1 − a, kept apart for its digits
-    unbalanced = 1.0
-    for _ in range(300):
-        gap = float(a @ under + b @ over)
-        if gap < 1e-11 * margin * len(y) and unbalanced < 1e-9:
-            return _nearest_vertex(x, y, tau, theta) if not ridge.any() else theta
-        q = 1 / (under / a + over / b)
-        inverse = invert(gram(x, q) + np.diag(2 * ridge))
-        balance = (tau - b) @ x - 2 * ridge * theta
-        aim_under = aim_over = np.zeros(len(y))
-        for corrected in (False, True):
-            push = over - under + aim_under / a - aim_over / b
-            d_theta = inverse @ (balance + (q * push) @ x)
-            da = q * (push - x @ d_theta)
-            d_under, d_over = (aim_under - under * da) / a - under, (aim_over + over * da) / b - over
-            steepest = max((da / b).max(), -(da / a).min(), -(d_under / under).min(), -(d_over / over).min())
-            t = 0.9995 / max(steepest, 0.9995)
-            if not corrected:
-                left = (a + t * da) @ (under + t * d_under) + (b - t * da) @ (over + t * d_over)
-                centre = (left / gap) ** 3 * gap / (2 * len(y))
-                aim_under, aim_over = centre - da * d_under, centre + da * d_over
-        theta, a, b = theta + t * d_theta, a + t * da, b - t * da
-        under, over, unbalanced = under + t * d_under, over + t * d_over, unbalanced * (1 - t)
+    residuals = y - x @ start
+    mean_residual = float(np.abs(residuals).mean())
+    if mean_residual == 0 and not ridge.any():
+        return start.copy()
+    typical_residual = float(np.median(np.abs(residuals))) or mean_residual or 1.0
+    point = _Point(
+        theta=start,
+        a=np.full(len(y), 1 - tau),
+        b=np.full(len(y), tau),
+        over=np.maximum(residuals, 0) + typical_residual,
+        under=np.maximum(-residuals, 0) + typical_residual,
+    )
+    infeasibility = 1.0
+    for _ in range(MAX_ITERATIONS):
+        gap = point.duality_gap()
+        if gap < GAP_TOLERANCE * typical_residual * len(y) and infeasibility < FEASIBILITY_TOLERANCE:
+            return point.theta if ridge.any() else _nearest_vertex(x, y, tau, point.theta)
+        direction = _mehrotra_direction(x, tau, ridge, point, gap)
+        length = point.step_length(direction)
+        point = point.moved(direction, length)
+        infeasibility *= 1 - length
     raise FitError("The quantile fit did not converge.")
+
+
+def _mehrotra_direction(x: Array, tau: float, ridge: Array, point: _Point, gap: float) -> _Direction:
+    """A predictor aims at a gap of zero. How far it gets sets the barrier parameter μ, at which the corrector aims."""
+    weights = 1 / (point.under / point.a + point.over / point.b)
+    inverse = invert(gram(x, weights) + np.diag(2 * ridge))
+    dual_residual = (tau - point.b) @ x - 2 * ridge * point.theta
+
+    def newton(under_target: Array | float, over_target: Array | float) -> _Direction:
+        """Toward a·under = under_target and b·over = over_target, by weighted least squares."""
+        response = point.over - point.under + under_target / point.a - over_target / point.b
+        d_theta = inverse @ (dual_residual + (weights * response) @ x)
+        d_a = weights * (response - x @ d_theta)
+        d_over = (over_target + point.over * d_a) / point.b - point.over
+        d_under = (under_target - point.under * d_a) / point.a - point.under
+        return _Direction(theta=d_theta, a=d_a, over=d_over, under=d_under)
+
+    predictor = newton(0.0, 0.0)
+    predicted_gap = point.moved(predictor, point.step_length(predictor)).duality_gap()
+    mu = (predicted_gap / gap) ** 3 * gap / (2 * len(x))
+    return newton(mu - predictor.a * predictor.under, mu + predictor.a * predictor.over)
 
 
 def _nearest_vertex(x: Array, y: Array, tau: float, theta: Array) -> Array:

@@ -10,6 +10,11 @@ from robreg.arrays import Array
 JITTER = 1e-13  # relative to the diagonal: lets a singular system solve, and leaves its null space alone
 COLLINEAR = 1e-7  # a column is a combination of others when this share of its length is left; R's tolerance
 SAFE_CONDITION = 1e3  # of the rows; their Gram matrix then keeps ten digits
+LEAST_PIVOT = 1e-8  # relative to the diagonal: below it, a Cholesky factor cannot tell the rank
+RANK_TOLERANCE = 1e-12  # an eigenvalue below this share of the largest is zero
+NEGLIGIBLE_COEFFICIENT = 1e-10  # in a combination of columns of unit length
+HIGH_LEVERAGE = 10  # times the length of a typical row
+TINY = 1e-300  # added to a divisor that may be zero
 
 
 def gram(x: Array, w: Array) -> Array:
@@ -17,11 +22,11 @@ def gram(x: Array, w: Array) -> Array:
 
     Here and in `total`, np.dot lets the other threads run, which @ does only when its result is large.
     """
-    lightest = w.min(initial=1)
-    if lightest < 0:
+    least_weight = w.min(initial=1)
+    if least_weight < 0:
         signed: Array = np.dot(x.T, x * w[:, None])
         return signed
-    if lightest != 1 or w.max(initial=1) != 1:
+    if least_weight != 1 or w.max(initial=1) != 1:
         x = x * np.sqrt(w)[:, None]
     symmetric: Array = np.dot(x.T, x)
     return symmetric
@@ -82,12 +87,12 @@ def whitener(h: Array) -> Array:
     """W (p, rank) with Wᵀ h W = I, so that ‖xW‖² is a leverage."""
     with suppress(np.linalg.LinAlgError):
         lower = np.linalg.cholesky(h)
-        if (lower.diagonal() ** 2 > 1e-8 * h.diagonal()).all():
+        if (lower.diagonal() ** 2 > LEAST_PIVOT * h.diagonal()).all():
             return np.linalg.inv(lower).T
     values, vectors = equilibrated_spectrum(h)
-    kept = values > 1e-12 * values.max(initial=0)
-    white: Array = vectors[:, kept] / np.sqrt(values[kept])
-    return white
+    kept = values > RANK_TOLERANCE * values.max(initial=0)
+    whitening: Array = vectors[:, kept] / np.sqrt(values[kept])
+    return whitening
 
 
 def condition(h: Array) -> float:
@@ -125,12 +130,14 @@ def independent_columns(r: Array) -> tuple[list[int], dict[int, Array]]:
             basis[len(kept)] = rest / left
             kept.append(j)
     others = sorted(set(range(r.shape[1])) - set(kept))
-    recipes = np.linalg.lstsq(unit[:, kept], unit[:, others])[0].T
-    recipes[np.abs(recipes) < 1e-10] = 0
-    return kept, {j: recipe * lengths[j] / lengths[kept] for j, recipe in zip(others, recipes, strict=True)}
+    combinations = np.linalg.lstsq(unit[:, kept], unit[:, others])[0].T
+    combinations[np.abs(combinations) < NEGLIGIBLE_COEFFICIENT] = 0
+    return kept, {
+        j: combination * lengths[j] / lengths[kept] for j, combination in zip(others, combinations, strict=True)
+    }
 
 
 def tamed_weights(x: Array, typical: float) -> Array:
-    """Weights that shrink each wild row of x to ten times the length of a row whose squared length is `typical`."""
-    weights: Array = 1 / np.maximum(squared_row_norms(x) / (100 * typical or 1), 1)
+    """Weights that shrink each row of x to at most HIGH_LEVERAGE·√typical in length."""
+    weights: Array = 1 / np.maximum(squared_row_norms(x) / (HIGH_LEVERAGE**2 * typical or 1), 1)
     return weights

@@ -1,4 +1,4 @@
-"""Losses of a scaled residual u. Each is ρ(u) ≈ u²/2 near zero, its weight ψ(u)/u, and its slope ψ′(u)."""
+"""Losses of a scaled residual u. Each is ρ(u) ≈ u²/2 near zero, its weight ψ(u)/u, and its derivative ψ′(u)."""
 
 import numpy as np
 from msgspec import Struct
@@ -22,8 +22,8 @@ class Huber(Struct, frozen=True, tag="huber"):
         return rho
 
     def weight(self, u: Array) -> Array:
-        edge = self.k * (1 + self.tilt * np.sign(u)) if self.tilt else self.k
-        weight: Array = edge / np.maximum(np.abs(u), edge)
+        corner = self.k * (1 + self.tilt * np.sign(u)) if self.tilt else self.k
+        weight: Array = corner / np.maximum(np.abs(u), corner)
         return weight
 
     def psi_prime(self, u: Array) -> Array:
@@ -46,8 +46,8 @@ class Cauchy(Struct, frozen=True, tag="cauchy"):
 
     def psi_prime(self, u: Array) -> Array:
         weight = self.weight(u)
-        slope: Array = weight * (2 * weight - 1)
-        return slope
+        derivative: Array = weight * (2 * weight - 1)
+        return derivative
 
 
 class Bisquare(Struct, frozen=True, tag="bisquare"):
@@ -55,24 +55,24 @@ class Bisquare(Struct, frozen=True, tag="bisquare"):
 
     k: float = 4.685061
 
-    def room(self, u: Array) -> Array:
+    def sqrt_weight(self, u: Array) -> Array:
         """1 − (u/k)², or 0 beyond k."""
-        room: Array = np.maximum(1 - np.square(u / self.k), 0)
-        return room
+        sqrt_weight: Array = np.maximum(1 - np.square(u / self.k), 0)
+        return sqrt_weight
 
     def rho(self, u: Array) -> Array:
-        room = self.room(u)
-        rho: Array = self.k**2 / 6 * (1 - room * room * room)
+        sqrt_weight = self.sqrt_weight(u)
+        rho: Array = self.k**2 / 6 * (1 - sqrt_weight * sqrt_weight * sqrt_weight)
         return rho
 
     def weight(self, u: Array) -> Array:
-        weight: Array = np.square(self.room(u))
+        weight: Array = np.square(self.sqrt_weight(u))
         return weight
 
     def psi_prime(self, u: Array) -> Array:
-        room = self.room(u)
-        slope: Array = room * (5 * room - 4)
-        return slope
+        sqrt_weight = self.sqrt_weight(u)
+        derivative: Array = sqrt_weight * (5 * sqrt_weight - 4)
+        return derivative
 
 
 class Trim(Struct, frozen=True, tag="trim"):
@@ -113,5 +113,5 @@ def truncation(x: Array) -> Array:
 def truncation_prime(x: Array) -> Array:
     """ψ′(x) = (1 − |x|) / (1 − |x| + x²/2), and 0 beyond 1."""
     a = np.minimum(np.abs(x), 1)
-    slope: Array = (1 - a) / (1 - a + a * a / 2)
-    return slope
+    derivative: Array = (1 - a) / (1 - a + a * a / 2)
+    return derivative

@@ -6,8 +6,8 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.numerics.lasso import minimise_l1
-from robreg.numerics.linalg import solve, whitener
-from robreg.numerics.region import Region
+from robreg.numerics.linalg import TINY, solve, whitener
+from robreg.numerics.region import DEPENDENT_NORMALS, Region
 
 
 @dataclass(frozen=True)
@@ -45,26 +45,28 @@ class Regulariser:
         total: Array = np.abs(theta) @ self.cost if self.l1 else np.square(theta) @ self.curvature
         return total
 
-    def step(self, h: Array, pull: Array, theta: Array) -> Array:
-        """θ + δ, for the δ that minimises δᵀhδ − 2·pullᵀδ + penalty(θ + δ) in the region. Rows (k, p) go at once."""
+    def step(self, h: Array, score: Array, theta: Array) -> Array:
+        """θ + δ, for the δ that minimises δᵀhδ − 2·scoreᵀδ + penalty(θ + δ) in the region. Rows (k, p) go at once."""
         if not self:
-            return theta + solve(h, pull.T).T
-        curved = h + np.diag(self.curvature)
+            return theta + solve(h, score.T).T
+        penalised = h + np.diag(self.curvature)
         if not (self.region or self.l1):
-            return theta + solve(curved, (pull - self.curvature * theta).T).T
+            return theta + solve(penalised, (score - self.curvature * theta).T).T
         if theta.ndim == 2:
-            return np.array([self.step(h, g, t) for g, t in zip(pull, theta, strict=True)])
-        b = pull + h @ theta
-        best = minimise_l1(curved, b, self.cost, theta) if self.cost.any() else solve(curved, b)
-        return best if self.region.contains(best) else self.region.minimise(curved, b, self.cost, best)
+            return np.array([self.step(h, *pair) for pair in zip(score, theta, strict=True)])
+        b = score + h @ theta
+        best = minimise_l1(penalised, b, self.cost, theta) if self.cost.any() else solve(penalised, b)
+        return best if self.region.contains(best) else self.region.minimise(penalised, b, self.cost, best)
 
     def free_directions(self, h: Array, theta: Array) -> Array:
-        """W (p, k) such that a small pull moves θ by W·Wᵀ·pull: zeros and active constraints stay as they are."""
+        """W (p, k) such that a small score moves θ by W·Wᵀ·score: zeros and active constraints stay as they are."""
         if not self:
             return whitener(h)
         directions = np.eye(len(theta))[:, (self.cost == 0) | (theta != 0)]
         if len(normals := self.region.normals(theta) @ directions):
-            _, values, vectors = np.linalg.svd(normals / (np.linalg.norm(normals, axis=1, keepdims=True) + 1e-300))
-            directions = directions @ vectors[(values > 1e-9).sum() :].T
+            unit_normals = normals / (np.linalg.norm(normals, axis=1, keepdims=True) + TINY)
+            _, singular_values, vectors = np.linalg.svd(unit_normals)
+            rank = (singular_values > DEPENDENT_NORMALS).sum()
+            directions = directions @ vectors[rank:].T
         free: Array = directions @ whitener(directions.T @ (h + np.diag(self.curvature)) @ directions)
         return free

@@ -2,81 +2,131 @@
 
 from collections.abc import Callable
 from statistics import NormalDist
+from typing import Literal
 
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.numerics.linalg import whitener
+from robreg.numerics.linalg import TINY, whitener
 from robreg.numerics.losses import BREAKDOWN
 
 GAUSSIAN_MAD = 0.6745
+RANK_SHRINK = 1 - 1e-12  # so that rounding cannot carry a rank past the count that it equals
+RANK_TOLERANCE = 1e-9  # the same, in rows
+MAX_NEWTON_STEPS = 200
+LEAST_DERIVATIVE = 1e-9  # of an M-scale's equation, per degree of freedom
+RESIDUAL_CLIP = (0.1, 100)  # in MAD scales: keeps zeros and outliers from ruling a regression of log |r|
+JAMES_STEIN_MARGIN = 1.5  # shrinks harder than their factor, so that constant noise more often gives γ = 0
+LEAST_ROWS_PER_SLOPE = 5
+CONSTANT_COLUMN_RIDGE = 1e-9  # of its squared mean: the variance of a constant column is only rounding
+
 gaussian_quantile = NormalDist().inv_cdf
 
 
-def order_statistic(values: Array, w: Array, rank: float) -> Array:
-    """Along the last axis, the smallest value at or below which lies a weight of `rank`."""
+def _cumulative_counts(values: Array, counts: Array, kind: Literal["stable"] | None = None) -> tuple[Array, Array]:
+    """The empirical distribution along the last axis: the order that sorts the values, and the count up to each."""
+    order = np.argsort(values, axis=-1, kind=kind)
+    return order, np.cumsum(counts[order], axis=-1)
+
+
+def _index_at(order: Array, cumulative: Array, ranks: Array) -> Array:
+    """Its inverse: for each rank, the index of the first value whose cumulative count reaches it."""
+    index: Array = order[np.minimum(np.searchsorted(cumulative, ranks), len(order) - 1)]
+    return index
+
+
+def order_statistic(values: Array, counts: Array, rank: float) -> Array:
+    """Along the last axis, the smallest value at or below which lies a count of `rank`."""
     last = values.shape[-1] - 1
-    if w.min() == w.max():
-        k = min(max(int(np.ceil(rank / w[0] - 1e-9)) - 1, 0), last)
+    if counts.min() == counts.max():  # no need to sort
+        k = min(max(int(np.ceil(rank / counts[0] - RANK_TOLERANCE)) - 1, 0), last)
         return np.partition(values, k, axis=-1)[..., k]
-    order = np.argsort(values, axis=-1)
-    position = np.minimum((np.cumsum(w[order], axis=-1) < rank * (1 - 1e-12)).sum(-1, keepdims=True), last)
+    order, cumulative = _cumulative_counts(values, counts)
+    position = np.minimum((cumulative < rank * RANK_SHRINK).sum(-1, keepdims=True), last)
     return np.take_along_axis(values, np.take_along_axis(order, position, -1), -1)[..., 0]
 
 
-def quantile(values: Array, w: Array, level: float = 0.5) -> float:
-    return float(order_statistic(values, w, level * w.sum()))
+def quantile(values: Array, counts: Array, probability: float = 0.5) -> float:
+    """The inverse of the empirical distribution function, so always one of the values."""
+    return float(order_statistic(values, counts, probability * counts.sum()))
 
 
-def quantiles(values: Array, w: Array, levels: Array) -> Array:
-    order = np.argsort(values)
-    below = np.cumsum(w[order])
-    found: Array = values[order[np.minimum(np.searchsorted(below, levels * below[-1] * (1 - 1e-12)), len(w) - 1)]]
+def quantiles(values: Array, counts: Array, probabilities: Array) -> Array:
+    """Several of `quantile`, from one sort."""
+    order, cumulative = _cumulative_counts(values, counts)
+    found: Array = values[_index_at(order, cumulative, probabilities * cumulative[-1] * RANK_SHRINK)]
     return found
 
 
-def mad_scale(r: Array, w: Array) -> float:
+def interpolated_quantiles(values: Array, counts: Array, probabilities: Array) -> Array:
+    """As np.quantile would give them, with each value repeated as often as it counts."""
+    order, cumulative = _cumulative_counts(values, counts)
+    first_and_last_ranks = np.column_stack([cumulative - counts[order], cumulative - 1]).ravel()
+    ranks = probabilities * (cumulative[-1] - 1)
+    return np.asarray(np.interp(ranks, first_and_last_ranks, np.repeat(values[order], 2)))
+
+
+def systematic_sample(values: Array, counts: Array, most: int) -> Array:
+    """The indices of at most `most` values, at even steps through their distribution."""
+    order, cumulative = _cumulative_counts(values, counts, "stable")
+    size = int(min(most, cumulative[-1]))
+    return _index_at(order, cumulative, (np.arange(size) + 0.5) * cumulative[-1] / size)
+
+
+def mad_scale(r: Array, counts: Array) -> float:
     """median |r| / 0.6745, which is σ for a Gaussian."""
-    return quantile(np.abs(r), w) / GAUSSIAN_MAD
+    return quantile(np.abs(r), counts) / GAUSSIAN_MAD
 
 
-def nonzero_mad_scale(r: Array, w: Array) -> float:
-    """The typical size, or if most of r is zero, that of the rest."""
-    return mad_scale(r, w) or (mad_scale(r[r != 0], w[r != 0]) if r.any() else 0.0)
+def nonzero_mad_scale(r: Array, counts: Array) -> float:
+    """The MAD scale, or if most of r is zero, that of the rest."""
+    scale = mad_scale(r, counts)
+    if scale or not r.any():
+        return scale
+    return mad_scale(r[r != 0], counts[r != 0])
 
 
-def m_scale_sums(u: Array, w: Array) -> Array:
+def m_scale_sums(u: Array, counts: Array) -> Array:
     """Σ ρ(u) and Σ u·ρ′(u) along the last axis, for the 50%-breakdown bisquare scaled to a maximum of 1."""
-    room = BREAKDOWN.room(u)
-    square = room * room
-    cube = (square * room) @ w
-    return np.array([w.sum() - cube, 6 * (square @ w - cube)])
+    sqrt_weight = BREAKDOWN.sqrt_weight(u)
+    weight = sqrt_weight * sqrt_weight
+    one_minus_rho = (weight * sqrt_weight) @ counts
+    return np.array([counts.sum() - one_minus_rho, 6 * (weight @ counts - one_minus_rho)])
 
 
 def m_scale(sums: Callable[[Array], Array], guess: Array, freedom: float, floor: float, tolerance: float) -> Array:
     """The s ≥ floor with Σ ρ(r/s) = freedom/2, by Newton's method on log s. `sums(s)` is `m_scale_sums` at r/s."""
     scale: Array = np.maximum(guess, floor)
-    reach, previous = np.ones_like(scale), np.zeros_like(scale)
-    for _ in range(200):
-        total, slope = sums(scale)
-        step = (total - freedom / 2) / np.maximum(slope, 1e-9 * freedom)
-        reach = np.where(step * previous < 0, np.abs(previous) / 2, reach)  # bisect once the root is straddled
-        previous = np.minimum(np.maximum(step, -reach), reach)
-        scale, before = np.maximum(scale * np.exp(previous), floor), scale
-        if np.abs(scale / before - 1).max() < tolerance:
+    longest_step = np.ones_like(scale)
+    step = np.zeros_like(scale)
+    for _ in range(MAX_NEWTON_STEPS):
+        rho_sum, derivative = sums(scale)
+        newton_step = (rho_sum - freedom / 2) / np.maximum(derivative, LEAST_DERIVATIVE * freedom)
+        passed_root = newton_step * step < 0
+        longest_step = np.where(passed_root, np.abs(step) / 2, longest_step)  # bisection
+        step = np.minimum(np.maximum(newton_step, -longest_step), longest_step)
+        previous = scale
+        scale = np.maximum(scale * np.exp(step), floor)
+        if np.abs(scale / previous - 1).max() < tolerance:
             break
     return scale
 
 
-def log_spread_slopes(x: Array, w: Array, r: Array, tiny: float) -> Array:
-    """γ such that the noise's size is about proportional to exp(x·γ): log |r| regressed on x, and shrunk by James
+def log_spread_slopes(x: Array, counts: Array, r: Array, zero_tolerance: float) -> Array:
+    """γ such that the noise's scale is about proportional to exp(x·γ): log |r| regressed on x, and shrunk by James
     and Stein's factor."""
-    m, size = w.sum(), max(mad_scale(r, w), tiny)
-    logs = np.log(np.clip(np.abs(r) / size, 0.1, 100))
-    mean = w @ x / m
-    white = whitener((x.T * w) @ x / m - np.outer(mean, mean) + np.diag(1e-9 * mean**2))
-    logs -= w @ logs / m
-    slopes = (w * logs) @ x @ white / m
-    noise = (w @ np.square(logs) / m - slopes @ slopes) * (len(slopes) + 2) / max(m - len(slopes), 1)
-    gamma: Array = white @ slopes * max(0, 1 - 1.5 * noise / (slopes @ slopes + 1e-300)) * (m > 5 * len(slopes))
+    n = counts.sum()
+    scale = max(mad_scale(r, counts), zero_tolerance)
+    logs = np.log(np.clip(np.abs(r) / scale, *RESIDUAL_CLIP))
+    logs -= counts @ logs / n
+    mean = counts @ x / n
+    covariance = (x.T * counts) @ x / n - np.outer(mean, mean)
+    whitening = whitener(covariance + np.diag(CONSTANT_COLUMN_RIDGE * mean**2))
+    slopes = (counts * logs) @ x @ whitening / n
+    p = len(slopes)
+    explained = slopes @ slopes
+    unexplained = counts @ np.square(logs) / n - explained
+    explained_by_chance = unexplained * (p + 2) / max(n - p, 1)
+    shrinkage = max(0, 1 - JAMES_STEIN_MARGIN * explained_by_chance / (explained + TINY))
+    gamma: Array = whitening @ slopes * (shrinkage if n > LEAST_ROWS_PER_SLOPE * p else 0)
     return gamma

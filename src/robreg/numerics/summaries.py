@@ -56,7 +56,8 @@ class Moments:
         return cls(float(w.sum()), mean, float(w @ np.square(values - mean)))
 
     def __add__(self, other: "Moments") -> "Moments":
-        n, gap = self.n + other.n, other.mean - self.mean
+        n = self.n + other.n
+        gap = other.mean - self.mean
         share = other.n / (n or 1)
         return Moments(n, self.mean + share * gap, self.squares + other.squares + self.n * share * gap**2)
 
@@ -73,7 +74,8 @@ class Top:
     def of(cls, most: int, keys: Array, *columns: Array) -> "Top":
         if len(keys) > most:
             near = np.flatnonzero(keys >= np.partition(keys, -most)[-most])
-            keys, columns = keys[near], tuple(column[near] for column in columns)
+            keys = keys[near]
+            columns = tuple(column[near] for column in columns)
         order = np.argsort(-keys, kind="stable")[:most]
         return cls(most, keys[order], np.array([column[order] for column in columns]))
 

@@ -12,6 +12,11 @@ PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 GROUPED_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 
 
+def plain_number(text: str) -> float | None:
+    """The value of a bare number such as 12, -.5 or 1e3; None for any other text, such as nan, 1_000 or $3."""
+    return float(text) if PLAIN.fullmatch(text) else None
+
+
 def is_plain(cells: Sequence[str], trusting: bool) -> bool:
     """Whether these are bare numbers. Unless `trusting`, a point must also show itself to be a decimal point."""
     values = [cell.strip() for cell in cells if cell.strip().lower() not in MISSING_MARKS]

@@ -13,7 +13,7 @@ from robreg.arrays import Array
 from robreg.errors import DataError
 from robreg.tables.chunk import Chunk
 from robreg.tables.dates import to_days
-from robreg.tables.numbers import dissect, to_numbers
+from robreg.tables.numbers import dissect, plain_number, to_numbers
 from robreg.tables.survey import Survey
 
 MISSING = "a missing value"
@@ -164,7 +164,7 @@ def _numbers(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) ->
         if numbers.null_count() > text.null_count():
             numbers, faults = _unread(text, numbers, column, survey, survey.units(chunk.source, series.name))
     values = numbers.to_numpy()
-    if codes := [float(mark) for mark in survey.reading.na if mark.lstrip("-").replace(".", "", 1).isdecimal()]:
+    if codes := [code for code in map(plain_number, survey.reading.na) if code is not None]:
         values = np.where(np.isin(values, codes), np.nan, values)
     with np.errstate(all="ignore"):
         ordinary = np.dot(values, values) <= limits.MAGNITUDE**2  # one quick pass finds NaN too
