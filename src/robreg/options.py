@@ -1,79 +1,192 @@
-"""The options of a fit, checked before any data is read."""
+"""The options of a fit, each declared once. The command line reads this, so it imports nothing slow."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from inspect import get_annotations
 from math import inf
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from robreg.errors import UsageError
 from robreg.keywords import keywords
 from robreg.methods import METHODS
-from robreg.stores.loading import Resources
-from robreg.tables.chunk import Reading, folded
-from robreg.wording import listing, suggestion
+from robreg.wording import joined, listing, suggestion
+
+if TYPE_CHECKING:
+    from robreg.stores.loading import Resources
+    from robreg.tables.chunk import Reading
 
 Names = str | Sequence[str] | None
 
-CHOICES = {
-    "method": tuple(METHODS),
-    "penalty": ("l2", "l1"),
-    "se": ("robust", "classical", "hc1", "hc3"),
-    "kernel": ("rbf", "matern", "polynomial"),
-}
-OPEN_RANGES = {"alpha": (0, inf), "sigma": (0, inf), "bandwidth": (0, inf), "tau": (0, 1), "confidence": (0, 1)}
+DEFAULT_METHOD = "truncated"
+MAX_LAMBDA = 1e60
+MAX_DEGREE = 10
+POSITIVE = (0, inf)
+FRACTION = (0, 1)
+
+# The panels of --help.
+COLUMNS = "Columns"
+TUNING = "Tuning"
+INFERENCE = "Standard errors and bounds"
+
+
+@dataclass(frozen=True)
+class Option:
+    """How the command line offers an option, and which values it takes."""
+
+    flags: str  # separated by spaces, with the one that messages name last
+    metavar: str = " "
+    help: str = ""
+    panel: str | None = None
+    choices: tuple[str, ...] = ()
+    between: tuple[float, float] | None = None  # the ends are excluded
+    parsed_as: Any = None  # its type on the command line, where Python takes more
+
+    @property
+    def flag(self) -> str:
+        return self.flags.split()[-1]
+
+    def checked(self, value: Any) -> Any:
+        """A choice comes back in its usual spelling."""
+        if value is None:
+            return None
+        if self.choices:
+            value = str(value).lower().replace("_", "-")
+            if value not in self.choices:
+                raise UsageError(f"{self.flag} cannot be '{value}'. {suggestion(value, self.choices)}")
+        if self.between:
+            low, high = self.between
+            if not (isinstance(value, Real) and low < float(value) < high):
+                allowed = "positive" if self.between == POSITIVE else f"between {low} and {high}"
+                raise UsageError(f"{self.flag} must be {allowed}, not {value}.")
+        return value
+
+
+def methods_taking(option: str) -> list[str]:
+    """Empty for an option that applies to every method."""
+    return [name for name, method in METHODS.items() if option in method.options]
+
+
+PENALISED_METHODS = [name for name, method in METHODS.items() if method.penalty]
+# An aggregate's weights are constrained, and not shrunk.
+AGGREGATING_METHODS = [name for name in methods_taking("constraint") if name not in PENALISED_METHODS]
 
 
 @dataclass
 class Options:
-    """docs/commands.md explains each."""
+    """Each field is a keyword of `robreg.fit` and an option of `robreg fit`. docs/commands.md explains them."""
 
-    method: str = "truncated"
-    target: str | None = None
-    features: Names = None
-    exclude: Names = None
-    formula: str | None = None
-    intercept: bool = True
-    lam: float | str | None = None
-    penalty: str | None = None
-    standardize: bool = True
-    alpha: float | None = None
-    keep_all: bool = False
-    bounds: bool = False
-    sigma: float | None = None
-    tau: float | None = None
-    constraint: Names = None
-    weights: str | None = None
-    counts: str | None = None
-    by: Names = None
-    se: str | None = None
-    cluster: str | None = None
-    confidence: float = 0.95
-    seed: int = 0
-    kernel: str | None = None
-    bandwidth: float | None = None
-    degree: int | None = None
-    input_law: Any = None
+    method: Annotated[str, Option("-m --method", "NAME", f"{', '.join(METHODS)}.", choices=tuple(METHODS))] = (
+        DEFAULT_METHOD
+    )
+    by: Annotated[Names, Option("--by", "COLS", "One fit for each value of these columns.")] = None
+    keep_all: Annotated[bool, Option("--keep-all", help="truncated: every row is genuine, so set none aside.")] = False
+    seed: Annotated[int, Option("--seed", "N", "Of samples, folds and random starts.")] = 0
+
+    target: Annotated[
+        str | None,
+        Option("-y --target", "COL", "The response. Default: y, target, or the last numeric column.", COLUMNS),
+    ] = None
+    features: Annotated[
+        Names, Option("-x --features", "COLS", "Comma-separated. Default: all the other columns.", COLUMNS)
+    ] = None
+    exclude: Annotated[Names, Option("--exclude", "COLS", "Columns to leave out.", COLUMNS)] = None
+    formula: Annotated[
+        str | None, Option("-f --formula", "TEXT", "Such as 'y ~ a + log(b) + poly(c, 3) + cat(zip) + a:b'.", COLUMNS)
+    ] = None
+    intercept: Annotated[bool, Option("--no-intercept", help="Fit through the origin.", panel=COLUMNS)] = True
+    weights: Annotated[str | None, Option("--weights", "COL", "A column of inverse variances.", COLUMNS)] = None
+    counts: Annotated[str | None, Option("--counts", "COL", "A column of repeat counts.", COLUMNS)] = None
+    cluster: Annotated[
+        str | None, Option("--cluster", "COL", "Rows that share this column are not independent.", COLUMNS)
+    ] = None
+
+    lam: Annotated[
+        float | str | None,
+        Option(
+            "--lambda",
+            "X|auto",
+            f"The penalty. Default: auto for {joined(PENALISED_METHODS)}, else 0.",
+            TUNING,
+            parsed_as=str | None,
+        ),
+    ] = None
+    penalty: Annotated[
+        str | None,
+        Option(
+            "--penalty", "l2|l1", f"For {joined(methods_taking('penalty'))}. Default: l2.", TUNING, choices=("l2", "l1")
+        ),
+    ] = None
+    standardize: Annotated[bool, Option("--no-standardize", help="Penalise the raw coefficients.", panel=TUNING)] = True
+    constraint: Annotated[
+        Names,
+        Option(
+            "--constraint",
+            "TEXT",
+            "nonneg, simplex, 'l2<=R', 'l1<=R', 'sup<=H', 'TERM>=a' or 'TERM<=b'. Repeatable.",
+            TUNING,
+        ),
+    ] = None
+    alpha: Annotated[
+        float | None,
+        Option("--alpha", "X", "truncated: play the paper's plain game at this α.", TUNING, between=POSITIVE),
+    ] = None
+    tau: Annotated[
+        float | None, Option("--tau", "X", "quantile: which quantile. Default: 0.5.", TUNING, between=FRACTION)
+    ] = None
+    kernel: Annotated[
+        str | None,
+        Option(
+            "--kernel",
+            "NAME",
+            "kernel-ridge: rbf (default), matern or polynomial.",
+            TUNING,
+            choices=("rbf", "matern", "polynomial"),
+        ),
+    ] = None
+    bandwidth: Annotated[
+        float | None, Option("--bandwidth", "X", "kernel-ridge. Default: cross-validated.", TUNING, between=POSITIVE)
+    ] = None
+    degree: Annotated[int | None, Option("--degree", "N", "Of the polynomial kernel. Default: 3.", TUNING)] = None
+    input_law: Annotated[
+        Any,
+        Option(
+            "--input-law",
+            "FILE",
+            "projection: unlabelled rows from the law of the inputs.",
+            TUNING,
+            parsed_as=str | None,
+        ),
+    ] = None
+
+    se: Annotated[
+        str | None,
+        Option(
+            "--se",
+            "KIND",
+            "robust (default), classical, hc1 or hc3.",
+            INFERENCE,
+            choices=("robust", "classical", "hc1", "hc3"),
+        ),
+    ] = None
+    confidence: Annotated[
+        float, Option("--confidence", "X", "Of intervals and bounds.", INFERENCE, between=FRACTION)
+    ] = 0.95
+    bounds: Annotated[bool, Option("--bounds", help="Add every bound and constant of the papers.", panel=INFERENCE)] = (
+        False
+    )
+    sigma: Annotated[
+        float | None,
+        Option("--sigma", "X", "A known bound on the noise's standard deviation.", INFERENCE, between=POSITIVE),
+    ] = None
 
     def __post_init__(self) -> None:
-        for name, choices in CHOICES.items():
-            if (value := getattr(self, name)) is not None:
-                setattr(self, name, value := str(value).lower().replace("_", "-"))
-                if value not in choices:
-                    raise UsageError(f"{flag(name)} cannot be '{value}'. {suggestion(value, choices)}")
-        for name, (low, high) in OPEN_RANGES.items():
-            if (value := getattr(self, name)) is not None and not (
-                isinstance(value, Real) and low < float(value) < high
-            ):
-                raise UsageError(
-                    f"{flag(name)} must be {'positive' if high == inf else 'between 0 and 1'}, not {value}."
-                )
+        for name, option in DECLARED.items():
+            setattr(self, name, option.checked(getattr(self, name)))
         if not isinstance(self.seed, Integral) or self.seed < 0:
             raise UsageError("--seed must be a whole number, 0 or more.")
-        self.seed, self.constraint = (
-            int(self.seed),
-            [self.constraint] if isinstance(self.constraint, str) else self.constraint or None,
-        )
+        self.seed = int(self.seed)
+        self.constraint = [self.constraint] if isinstance(self.constraint, str) else self.constraint or None
         self._check_method()
         self._check_combinations()
 
@@ -83,7 +196,7 @@ class Options:
         if self.lam is None or str(self.lam).lower() == "auto":
             return None if self.lam or METHODS[self.method].penalty else 0.0
         try:
-            if 0 <= (lam := float(self.lam)) <= 1e60:
+            if 0 <= (lam := float(self.lam)) <= MAX_LAMBDA:
                 return lam
         except ValueError:
             pass
@@ -91,20 +204,23 @@ class Options:
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults, as JSON values. The law of the inputs is data, not a choice."""
-        names = [option.name for option in fields(self) if option.name != "input_law"]
+        names = [name for name in DECLARED if name != "input_law"]
         plain = {name: _plain(getattr(self, name)) for name in names}
         return {name: value for name, value in plain.items() if value != getattr(Options, name)}
 
     def _check_method(self) -> None:
-        for option in fields(self):
-            takers = [name for name, method in METHODS.items() if option.name in method.options]
-            value = getattr(self, option.name)
-            given = value is not None if option.default is None else value != option.default
+        for name, option in DECLARED.items():
+            takers = methods_taking(name)
+            value = getattr(self, name)
+            default = getattr(Options, name)
+            given = value is not None if default is None else value != default
             if takers and given and self.method not in takers:
-                raise UsageError(f"{flag(option.name)} does not apply to {self.method}. It is for {listing(takers)}.")
+                raise UsageError(f"{option.flag} does not apply to {self.method}. It is for {listing(takers)}.")
 
     def _check_combinations(self) -> None:
-        unpenalised, polynomial = self.fixed_lambda == 0, self.kernel == "polynomial"
+        unpenalised = self.fixed_lambda == 0
+        has_kernel = self.method in methods_taking("kernel")
+        needs_input_law = self.method in methods_taking("input_law")
         conflicts = {
             "--formula names the target and the features, so it takes no -y, -x or --exclude.": (
                 self.formula is not None and (self.target or self.features or self.exclude)
@@ -116,20 +232,26 @@ class Options:
             "--cluster gives standard errors of its own, so it takes no --se.": (
                 self.cluster and self.se not in (None, "robust")
             ),
-            "kernel-ridge needs a --lambda above 0.": self.method == "kernel-ridge" and unpenalised,
-            "--degree is for --kernel polynomial, and runs from 1 to 10.": (
-                self.degree is not None and not (polynomial and self.degree in range(1, 11))
+            f"{self.method} needs a --lambda above 0.": has_kernel and unpenalised,
+            f"--degree is for --kernel polynomial, and runs from 1 to {MAX_DEGREE}.": (
+                self.degree is not None
+                and not (self.kernel == "polynomial" and self.degree in range(1, MAX_DEGREE + 1))
             ),
-            "projection needs the law of the inputs: pass unlabelled rows with --input-law FILE.": (
-                self.method == "projection" and self.input_law is None
+            f"{self.method} needs the law of the inputs: pass unlabelled rows with --input-law FILE.": (
+                needs_input_law and self.input_law is None
             ),
-            "projection takes no --weights or --by: both would change the law of the inputs.": (
-                self.method == "projection" and (self.weights or self.by)
+            f"{self.method} takes no --weights or --by: both would change the law of the inputs.": (
+                needs_input_law and (self.weights or self.by)
             ),
         }
         for message, found in conflicts.items():
             if found:
                 raise UsageError(message)
+
+
+DECLARED: dict[str, Option] = {name: hint.__metadata__[0] for name, hint in get_annotations(Options).items()}
+COLUMN_OPTIONS = tuple(name for name, option in DECLARED.items() if option.panel == COLUMNS)
+COMPARE_OPTIONS = (*COLUMN_OPTIONS, "keep_all", "seed")
 
 
 def _plain(value: Any) -> Any:
@@ -142,21 +264,28 @@ def _plain(value: Any) -> Any:
     return [str(item) for item in value] if isinstance(value, Iterable) else str(value)
 
 
-def flag(name: str) -> str:
-    return {"lam": "--lambda", "standardize": "--no-standardize"}.get(name, "--" + name.replace("_", "-"))
-
-
-def sorted_out(given: Mapping[str, Any], allowed: Sequence[str] | None = None) -> tuple[Options, Reading, Resources]:
+def sorted_out(
+    given: Mapping[str, Any], allowed: Sequence[str] | None = None
+) -> tuple[Options, "Reading", "Resources"]:
     """Keywords as users give them, by whom they are for. `allowed` narrows those of the fit."""
-    names = [[option.name for option in fields(kind)] for kind in (Options, Reading, Resources)]
-    names[0] = names[0] if allowed is None else list(allowed)
-    found = keywords(given, [name for group in names for name in group])
-    fit, reading, resources = ({name: found[name] for name in group if name in found} for group in names)
-    return Options(**fit), Reading(**reading), Resources(**resources)
+    from robreg.stores.loading import Resources
+    from robreg.tables.chunk import Reading
+
+    of_fit = list(DECLARED if allowed is None else allowed)
+    of_reading = [field.name for field in fields(Reading)]
+    of_resources = [field.name for field in fields(Resources)]
+    found = keywords(given, of_fit + of_reading + of_resources)
+
+    def among(names: list[str]) -> dict[str, Any]:
+        return {name: found[name] for name in names if name in found}
+
+    return Options(**among(of_fit)), Reading(**among(of_reading)), Resources(**among(of_resources))
 
 
 def split_names(names: Names, header: Sequence[str] = ()) -> list[str]:
     """From a list, or from text with commas, unless the whole of it names a column."""
+    from robreg.tables.chunk import folded
+
     if names is None:
         return []
     listed = [names] if isinstance(names, str) else [str(name) for name in names]

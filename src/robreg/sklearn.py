@@ -8,7 +8,8 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.fitting.fit import fit
-from robreg.options import sorted_out
+from robreg.methods import METHODS, Method
+from robreg.options import DEFAULT_METHOD, sorted_out
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin
@@ -18,9 +19,11 @@ except ImportError as error:
         "robreg.sklearn needs scikit-learn. Install robreg with its extra: pip install '.[sklearn]'"
     ) from error
 
-TARGET, WEIGHT = "(target)", "(weight)"
+TARGET = "(target)"
+WEIGHT = "(weight)"
 RESERVED = ("", "intercept", TARGET, WEIGHT)
 NUDGE = 1e-12  # relative; robreg.fit takes a constant target for a mistake, but one fold may well have it
+LEAST_NORM = {"method": "ridge", "lam": 1e-4, "keep_all": False, "penalty": None, "tau": None}
 
 
 class RobustRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -31,7 +34,7 @@ class RobustRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        method: str = "truncated",
+        method: str = DEFAULT_METHOD,
         *,
         lam: float | str | None = None,
         penalty: str | None = None,
@@ -61,37 +64,44 @@ class RobustRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         for stale in ("coef_", "intercept_", "model_"):
             self.__dict__.pop(stale, None)
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
-        w = _check_sample_weight(sample_weight, X, ensure_non_negative=True)
-        options, features = self.get_params(), self._table(X)
+        weights = _check_sample_weight(sample_weight, X, ensure_non_negative=True)
+        options = self.get_params()
         options["intercept"] = options.pop("fit_intercept")
-        sorted_out(options)  # a wrong parameter is an error whatever the data
-        y, used = y.astype(float), w > 0
-        if (level := self._flat_fit(X[used], y[used])) is not None:
-            self.model_, self.coef_, self.intercept_ = None, np.zeros(X.shape[1]), level
+        checked, _, _ = sorted_out(options)  # a wrong parameter is an error whatever the data
+        y = y.astype(float)
+        used = weights > 0
+        if (intercept := self._flat_fit(X[used], y[used])) is not None:
+            self.model_ = None
+            self.coef_ = np.zeros(X.shape[1])
+            self.intercept_ = intercept
             return self
         if np.ptp(y[used]) == 0:
             y[used.argmax()] += NUDGE * (abs(y[used][0]) or 1)
+        features = self._table(X)
         table = features | {TARGET: y}
         if sample_weight is not None:
-            options["weights" if (w % 1).any() else "counts"] = WEIGHT
-            table[WEIGHT] = w
-        if self.fit_intercept and self.method != "kernel-ridge" and not np.ptp(X[used], axis=0).any():
-            options["formula"] = f"`{TARGET}` ~ 1"
-        else:
-            options |= {"target": TARGET, "features": list(features)}
-            penalised = self.lam or self.method in ("ridge", "lasso", "kernel-ridge")
-            if used.sum() <= X.shape[1] + 1 and not penalised:
-                warnings.warn(
-                    "Too few rows: the fit passes through them all, with the least norm. Set lam.", stacklevel=2
-                )
-                options |= {"method": "ridge", "lam": 1e-4, "keep_all": False, "penalty": None, "tau": None}
+            options["weights" if (weights % 1).any() else "counts"] = WEIGHT
+            table[WEIGHT] = weights
+        options |= self._terms(X[used], list(features), METHODS[checked.method])
         self.model_ = fit(table, **options)
         summary = self.model_.fits[0].summary
         if not summary.kernel:
-            estimates = {c.term: c.estimate for c in summary.coefficients}
+            estimates = {coefficient.term: coefficient.estimate for coefficient in summary.coefficients}
             self.coef_ = np.array([estimates.get(name, 0.0) for name in features])
             self.intercept_ = estimates["intercept"] if self.fit_intercept else 0.0
         return self
+
+    def _terms(self, X: Array, names: list[str], method: Method) -> dict[str, Any]:
+        """The options that choose the columns, and that get a fit where `robreg.fit` would refuse these rows."""
+        all_constant = not np.ptp(X, axis=0).any()
+        if all_constant and self.fit_intercept and "kernel" not in method.options:
+            return {"formula": f"`{TARGET}` ~ 1"}
+        columns: dict[str, Any] = {"target": TARGET, "features": names}
+        penalised = self.lam or method.penalty
+        if len(X) <= len(names) + 1 and not penalised:
+            warnings.warn("Too few rows: the fit passes through them all, with the least norm. Set lam.", stacklevel=3)
+            return columns | LEAST_NORM
+        return columns
 
     def _flat_fit(self, X: Array, y: Array) -> float | None:
         """The intercept, if every method would give that and no slopes."""

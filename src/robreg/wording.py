@@ -1,7 +1,7 @@
 """Numbers, lists and users' text, as messages and reports write them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -15,6 +15,17 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     """The first few items, comma-separated, and how many more there are."""
     words = [str(item) for item in items]
     return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
+
+
+def joined(words: Sequence[str], conjunction: str = "and") -> str:
+    """As in "a, b and c"."""
+    return f"{', '.join(words[:-1])} {conjunction} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return "-"
+    return f"{100 * share:.3g}%" if abs(share) < 9.9 else f"{share:,.0%}"  # three digits, but never an exponent
 
 
 def number(value: float | None, digits: int = 4) -> str:

@@ -13,6 +13,8 @@ import pytest
 from helpers import COMMAND, SAMPLES, cli
 
 import robreg
+from robreg.methods import METHODS
+from robreg.options import Options
 
 VISITS = SAMPLES / "doctor_visits.csv"
 
@@ -203,8 +205,23 @@ def test_among_many_groups_the_broken_one_stands_out(tmp_path):
     assert "far outside" in cli("predict", saved, data).stderr
 
 
-def test_help_names_every_method():
-    from robreg.cli.fit import METHODS as offered
-    from robreg.methods import METHODS
+def test_help_names_every_method_and_imports_nothing_slow():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "robreg", "fit", "-h"], capture_output=True, text=True
+    )
+    assert all(name in done.stdout for name in METHODS)
+    assert "robreg.options" in done.stderr and "numpy" not in done.stderr and "polars" not in done.stderr
 
-    assert list(offered) == list(METHODS)
+
+@pytest.mark.parametrize(("words", "want"), [("-m l", ["lasso", "lts"]), ("--se h", ["hc1", "hc3"])])
+def test_the_shell_completes_choices(words, want):
+    shell = {"_ROBREG_COMPLETE": "complete_bash", "COMP_WORDS": f"robreg fit {words}", "COMP_CWORD": "3"}
+    done = subprocess.run([sys.executable, "-m", "robreg"], env=os.environ | shell, capture_output=True, text=True)
+    assert done.stdout.split() == want
+
+
+def test_the_given_options_are_plain_json():
+    options = Options(method="RIDGE", lam=np.float32(2), features=("a", "b"), intercept=False, seed=np.int64(0))
+    want = {"method": "ridge", "lam": 2, "features": ["a", "b"], "intercept": False}
+    assert json.loads(json.dumps(options.given())) == want
+    assert Options(method="projection", input_law={"x": [1]}).given() == {"method": "projection"}

@@ -4,6 +4,9 @@ import polars as pl
 import pytest
 from helpers import cli, problem, table_of
 
+import robreg
+from robreg.reports.remarks import remarks
+
 HOSTILE = "<img src=x onerror=document.title='run'>$\\x$"
 
 
@@ -12,6 +15,18 @@ def test_the_terminal_plot_marks_the_rows_set_aside(tmp_path, p, title):
     pl.DataFrame(table_of(*problem(100, p, errors=0.03))).write_csv(tmp_path / "data.csv")
     picture = cli("fit", tmp_path / "data.csv", "--plot").stdout.split(title + "\n")[1].splitlines()
     assert "".join(picture[:3]).count("x") == 3 and "x set aside" in picture[-1] and max(map(len, picture)) <= 80
+
+
+def test_warnings_are_picked_by_their_codes():
+    table = table_of(*problem())
+    single = robreg.fit(table)
+    grouped = robreg.fit(table | {"site": ["a"] * 200}, by="site")
+    for model in (single, grouped):
+        model.fits[0].summary.warnings = ["One.", "Two.", "Set aside in words only."]
+        model.fits[0].summary.warning_codes = ["set_aside", "missed_total_set_aside", "other"]
+    assert remarks(single)[1] == ["One.", "Two.", "Set aside in words only."]
+    assert remarks(single, beside_facts=True)[1] == ["Two.", "Set aside in words only."]
+    assert remarks(grouped)[1] == ["Group a: Set aside in words only."]
 
 
 def test_the_page_in_a_browser(tmp_path):

@@ -5,6 +5,7 @@ import os
 import sys
 
 from robreg.cli.process import INTERRUPTED, prepare_interrupts, prepare_streams
+from robreg.errors import DataError, FitError, RobregError
 
 
 def main() -> None:
@@ -40,18 +41,20 @@ def main() -> None:
 
 def _reported(error: Exception) -> int:
     from robreg.cli.output import say
-    from robreg.errors import RobregError
 
+    failure = _explained(error)
+    say("error", str(failure))
+    return failure.exit_code
+
+
+def _explained(error: Exception) -> RobregError:
     if isinstance(error, RobregError):
-        message, code = str(error), error.exit_code
-    elif isinstance(error, OSError):
-        message, code = f"Cannot write the output: {error.strerror or error}.", 3
-    elif isinstance(error, MemoryError):
-        message, code = "Out of memory. Pass a lower --memory-limit.", 4
-    else:
-        message, code = f"Unexpected {type(error).__name__}: {error}. Please report it, with the output of --debug.", 4
-    say("error", message)
-    return code
+        return error
+    if isinstance(error, OSError):
+        return DataError(f"Cannot write the output: {error.strerror or error}.")
+    if isinstance(error, MemoryError):
+        return FitError("Out of memory. Pass a lower --memory-limit.")
+    return FitError(f"Unexpected {type(error).__name__}: {error}. Please report it, with the output of --debug.")
 
 
 def _leave(code: int) -> None:

@@ -4,24 +4,26 @@ from typing import Annotated, Any
 import typer
 
 import robreg
-from robreg.cli.options import Json, KeepAll, Quiet, SaveModel, Seed, option, reading_options, resource_options
+from robreg.cli.options import Json, Quiet, SaveModel, fit_options, option, reading_options, resource_options
 from robreg.cli.output import emit_model, progress_bar
+from robreg.options import AGGREGATING_METHODS, DEFAULT_METHOD
+from robreg.wording import joined
+
+METHOD_HELP = f"{joined(AGGREGATING_METHODS, 'or')}. Default: {DEFAULT_METHOD}."
 
 
-@resource_options
+@fit_options("keep_all", "seed")
 @reading_options
+@resource_options
 def aggregate(
     models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="Saved models of one target.")],
     data: Annotated[
         list[str], option("--data", help="Labelled rows that no model was fitted on. Repeatable.", metavar="HOLDOUT")
     ],
     kind: Annotated[str, option("--kind", help="select, convex (default) or linear.", metavar="KIND")] = "convex",
-    method: Annotated[
-        str, option("-m", "--method", help="truncated (default), ols or huber.", metavar="NAME")
-    ] = "truncated",
+    method: Annotated[str, option("-m", "--method", help=METHOD_HELP, metavar="NAME")] = DEFAULT_METHOD,
+    *,
     output: SaveModel = None,
-    keep_all: KeepAll = False,
-    seed: Seed = 0,
     as_json: Json = False,
     quiet: Quiet = False,
     **shared: Any,
@@ -37,7 +39,7 @@ def aggregate(
     spare_tables(output, data, is_model)
     spare_models(output, models)
     with progress_bar(quiet):
-        model = robreg.aggregate([robreg.load(path) for path in models], data, kind, method, keep_all, seed, **shared)
+        model = robreg.aggregate([robreg.load(path) for path in models], data, kind, method, **shared)
     if output:
         model.save(output)
     emit_model(model, as_json, quiet, is_stdout(output))

@@ -1,23 +1,18 @@
 from typing import Annotated, Any
 
 import robreg
-from robreg.cli.options import (
-    Data,
-    Json,
-    KeepAll,
-    Quiet,
-    Seed,
-    column_options,
-    option,
-    reading_options,
-    resource_options,
-)
+from robreg.cli.options import Data, Json, Quiet, fit_options, option, reading_options, resource_options
 from robreg.cli.output import emit, progress_bar
+from robreg.methods import METHODS
+from robreg.options import COMPARE_OPTIONS
+from robreg.wording import joined
+
+ONLY_ON_REQUEST = [name for name, method in METHODS.items() if not method.in_compare]
 
 
-@resource_options
+@fit_options(*COMPARE_OPTIONS)
 @reading_options
-@column_options
+@resource_options
 def compare(
     data: Data,
     methods: Annotated[
@@ -26,13 +21,12 @@ def compare(
             "-m",
             "--methods",
             "--method",
-            help="Comma-separated. Default: all but projection and kernel-ridge.",
+            help=f"Comma-separated. Default: all but {joined(ONLY_ON_REQUEST)}.",
             metavar="NAMES",
         ),
     ] = None,
     folds: Annotated[int, option("--folds", help="Default: 5.", metavar="N")] = 5,
-    keep_all: KeepAll = False,
-    seed: Seed = 0,
+    *,
     as_json: Json = False,
     quiet: Quiet = False,
     **shared: Any,
@@ -43,9 +37,9 @@ def compare(
     robreg compare costs.csv -y cost
     robreg compare costs.csv -m truncated,ols,kernel-ridge --folds 10
     """
-    from robreg.reports.content import of_comparison
+    from robreg.reports.scores import of_comparison
 
     with progress_bar(quiet):
-        found = robreg.compare(data, methods, folds, keep_all=keep_all, seed=seed, **shared)
+        found = robreg.compare(data, methods, folds, **shared)
     failures = [f"{row['method']} failed. {row['reason']}" for row in found["methods"] if row["status"] == "failed"]
     emit(lambda: found, lambda: of_comparison(found), as_json, quiet, found["notes"], failures)

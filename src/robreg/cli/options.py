@@ -1,11 +1,13 @@
 """The arguments and options that several commands share."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature, get_annotations, signature
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 import typer
+
+from robreg.options import Names, Option, Options
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -24,86 +26,77 @@ ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model that -
 Json = Annotated[bool, option("--json", help="Print one JSON document.")]
 Quiet = Annotated[bool, option("-q", "--quiet", help="No notes, warnings or progress on stderr.")]
 SaveModel = Annotated[Path | None, option("-o", "--output", help="Save the model here; - is stdout.", metavar="FILE")]
-Seed = Annotated[int, option("--seed", help="Of samples, folds and random starts. Default: 0.", metavar="N")]
-KeepAll = Annotated[bool, option("--keep-all", help="truncated: every row is genuine, so set none aside.")]
 
 
-def _columns(
-    target: Annotated[
-        str | None,
-        option("-y", "--target", help="The response. Default: y, target, or the last numeric column.", metavar="COL"),
-    ] = None,
-    features: Annotated[
-        list[str] | None,
-        option("-x", "--features", help="Comma-separated. Default: all the other columns.", metavar="COLS"),
-    ] = None,
-    exclude: Annotated[list[str] | None, option("--exclude", help="Columns to leave out.", metavar="COLS")] = None,
-    formula: Annotated[
-        str | None,
-        option("-f", "--formula", help="Such as 'y ~ a + log(b) + poly(c, 3) + cat(zip) + a:b'.", metavar="TEXT"),
-    ] = None,
-    no_intercept: Annotated[bool, option("--no-intercept", help="Fit through the origin.")] = False,
-    weights: Annotated[str | None, option("--weights", help="A column of inverse variances.", metavar="COL")] = None,
-    counts: Annotated[str | None, option("--counts", help="A column of repeat counts.", metavar="COL")] = None,
-    cluster: Annotated[
-        str | None, option("--cluster", help="Rows that share this column are not independent.", metavar="COL")
-    ] = None,
-) -> None:
-    """Columns"""
+class _Reading:
+    """As in `tables.chunk.Reading`, which checks them and has the defaults, but is slow to import."""
 
-
-def _reading(
     separator: Annotated[
-        str | None, option("--separator", "--sep", help="One character, or tab. Default: detected.", metavar="CHAR")
-    ] = None,
-    decimal: Annotated[
-        str | None, option("--decimal", help="The decimal mark, . or , Default: detected.", metavar="CHAR")
-    ] = None,
-    encoding: Annotated[
-        str | None, option("--encoding", help="Such as cp1252 or utf-16. Default: UTF-8.", metavar="NAME")
-    ] = None,
-    skip_rows: Annotated[
-        int | None, option("--skip-rows", help="Lines above the header. Default: detected.", metavar="N")
-    ] = None,
-    no_header: Annotated[bool, option("--no-header", help="Name the columns column1, column2, ...")] = False,
-    sheet: Annotated[str | None, option("--sheet", help="Of a workbook. Default: the first.", metavar="NAME")] = None,
-    na: Annotated[
-        list[str] | None, option("--na", help="One more value that means missing. Repeatable.", metavar="VALUE")
-    ] = None,
-    dash_zero: Annotated[bool, option("--dash-zero", help="A lone - means zero, as in accounts.")] = False,
-    date_order: Annotated[
-        str | None, option("--date-order", help="For dates like 01/02/2024.", metavar="dmy|mdy")
-    ] = None,
-) -> None:
-    """Reading"""
+        str | None, Option("--separator --sep", "CHAR", "One character, or tab. Default: detected.")
+    ] = None
+    decimal: Annotated[str | None, Option("--decimal", "CHAR", "The decimal mark, . or , Default: detected.")] = None
+    encoding: Annotated[str | None, Option("--encoding", "NAME", "Such as cp1252 or utf-16. Default: UTF-8.")] = None
+    skip_rows: Annotated[int | None, Option("--skip-rows", "N", "Lines above the header. Default: detected.")] = None
+    header: Annotated[bool, Option("--no-header", help="Name the columns column1, column2, ...")] = True
+    sheet: Annotated[str | None, Option("--sheet", "NAME", "Of a workbook. Default: the first.")] = None
+    na: Annotated[Names, Option("--na", "VALUE", "One more value that means missing. Repeatable.")] = None
+    dash_zero: Annotated[bool, Option("--dash-zero", help="A lone - means zero, as in accounts.")] = False
+    date_order: Annotated[str | None, Option("--date-order", "dmy|mdy", "For dates like 01/02/2024.")] = None
 
 
-def _resources(
+class _Resources:
+    """Likewise for `stores.loading.Resources`."""
+
     memory_limit: Annotated[
-        str | None, option("--memory-limit", help="Such as 500MB. Default: 60% of the free memory.", metavar="SIZE")
-    ] = None,
-    scheduler: Annotated[
-        str | None, option("--scheduler", help="A Dask scheduler, or local.", metavar="ADDRESS")
-    ] = None,
-) -> None:
-    """Large tables"""
+        str | None, Option("--memory-limit", "SIZE", "Such as 500MB. Default: 60% of the free memory.")
+    ] = None
+    scheduler: Annotated[str | None, Option("--scheduler", "ADDRESS", "A Dask scheduler, or local.")] = None
 
 
-def _taking(group: Callable[..., None]) -> Callable[[F], F]:
-    """Gives a command the options of `group`, in a help panel named by its docstring. They arrive as keywords."""
-    added = [p.replace(kind=p.KEYWORD_ONLY) for p in inspect.signature(group).parameters.values()]
-    for parameter in added:
-        parameter.annotation.__metadata__[0].rich_help_panel = group.__doc__
+def _parameter(group: type, name: str, panel: str | None) -> Parameter:
+    """What typer needs to offer the option that `group` declares under this name."""
+    kind, declared = get_args(get_annotations(group)[name])
+    default = getattr(group, name)
+    if kind == Names:
+        kind = list[str] | None
+    if default is True:  # its flag turns it off
+        name = f"no_{name}"
+        default = False
+
+    def complete(incomplete: str) -> list[str]:
+        return [choice for choice in declared.choices if choice.startswith(incomplete)]
+
+    offered = option(
+        *declared.flags.split(),
+        help=declared.help if default is None or kind is bool else f"{declared.help} Default: {default}.",
+        metavar=declared.metavar,
+        panel=declared.panel or panel,
+        autocompletion=complete if declared.choices else None,
+    )
+    annotation = Annotated[declared.parsed_as or kind, offered]  # type: ignore[valid-type]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def _taking(group: type, names: Sequence[str] = (), panel: str | None = None) -> Callable[[F], F]:
+    """Gives a command the options that `group` declares, or the named ones. They arrive in its ** keywords."""
+    added = [_parameter(group, name, panel) for name in names or get_annotations(group)]
 
     def decorate(command: F) -> F:
-        own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
-        command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-        command.__annotations__ |= group.__annotations__
+        own = signature(command).parameters.values()
+        # --help lists the added options where the command has a *.
+        before = [parameter for parameter in own if parameter.kind == Parameter.POSITIONAL_OR_KEYWORD]
+        after = [parameter for parameter in own if parameter.kind == Parameter.KEYWORD_ONLY]
+        command.__signature__ = Signature([*before, *added, *after])  # type: ignore[attr-defined]
+        command.__annotations__ |= {parameter.name: parameter.annotation for parameter in added}
         return command
 
     return decorate
 
 
-column_options = _taking(_columns)
-reading_options = _taking(_reading)
-resource_options = _taking(_resources)
+def fit_options(*names: str) -> Callable[[F], F]:
+    """All of them, unless some are named."""
+    return _taking(Options, names)
+
+
+reading_options = _taking(_Reading, panel="Reading")
+resource_options = _taking(_Resources, panel="Large tables")

@@ -5,8 +5,8 @@ from robreg.cli.options import Data, Json, ModelFile, Quiet, option, reading_opt
 from robreg.cli.output import emit, progress_bar
 
 
-@resource_options
 @reading_options
+@resource_options
 def outliers(
     model: ModelFile,
     data: Data,
@@ -22,7 +22,7 @@ def outliers(
     \b
     robreg outliers model.json costs.csv --top 10
     """
-    from robreg.reports.content import of_outliers
+    from robreg.reports.scores import of_outliers
 
     with progress_bar(quiet):
         found = robreg.outliers(robreg.load(model), data, top, **shared)

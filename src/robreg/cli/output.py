@@ -11,9 +11,11 @@ from robreg.wording import printable
 
 if TYPE_CHECKING:
     from robreg.model.model import Model
-    from robreg.reports.content import Part
+    from robreg.reports.parts import Part
 
 PATIENCE = 0.7  # seconds before a progress bar appears
+STEPS_AHEAD = 10  # shown as still to come, where the total is unknown
+NEVER_FINISHED = 0.01  # added to the total, since a full bar stops its clock
 
 
 def say(kind: str, text: str) -> None:
@@ -42,21 +44,24 @@ def emit(
 
 
 def remark(quiet: bool, notes: Iterable[str], warnings: Iterable[str]) -> None:
-    for kind, texts in () if quiet else (("note", notes), ("warning", warnings)):
-        for text in texts:
-            say(kind, text)
+    if quiet:
+        return
+    for note in notes:
+        say("note", note)
+    for warning in warnings:
+        say("warning", warning)
 
 
 def emit_model(model: "Model", as_json: bool, quiet: bool, stdout_taken: bool = False) -> None:
     """If a file went to stdout, only the remarks follow it."""
-    from robreg.reports import content
+    from robreg.reports.content import of_model
+    from robreg.reports.remarks import remarks
 
-    notes, warnings = content.remarks(model)
+    notes, warnings = remarks(model, beside_facts=not (as_json or stdout_taken))
     if stdout_taken:
         remark(quiet, notes, warnings)
-        return
-    warnings = warnings if as_json else content.beyond_the_facts(warnings)
-    emit(model.to_dict, lambda: content.of_model(model), as_json, quiet, notes, warnings)
+    else:
+        emit(model.to_dict, lambda: of_model(model), as_json, quiet, notes, warnings)
 
 
 @contextmanager
@@ -70,13 +75,17 @@ def progress_bar(quiet: bool) -> Iterator[None]:
 
     columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-    task, start, passes = bar.add_task("", total=None), time.monotonic(), 0
+    task = bar.add_task("", total=None)
+    start = time.monotonic()
+    passes = 0
 
     def report(activity: str, done: int, total: int | None) -> None:
         nonlocal passes
-        passes += activity == "pass" and done == 1
+        if activity == "pass" and done == 1:
+            passes += 1
         text = f"pass {passes} over the data" if activity == "pass" else activity
-        bar.update(task, description=text, completed=done, total=(total or done + 10) + 0.01)
+        steps = total or done + STEPS_AHEAD
+        bar.update(task, description=text, completed=done, total=steps + NEVER_FINISHED)
         if time.monotonic() - start > PATIENCE:
             bar.start()
 

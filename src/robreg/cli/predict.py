@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from robreg.cli.options import Data, ModelFile, Quiet, option, reading_options
-from robreg.cli.output import progress_bar, say
+from robreg.cli.output import progress_bar, remark
 
 
 @reading_options
@@ -51,5 +51,4 @@ def predict(
     on_screen = is_stdout(output) and sys.stdout.isatty()
     with progress_bar(quiet or on_screen), replacing(output) as file:
         write_table(batch.frames(data, name, kind), file, kind, compression)
-    for warning in () if quiet else batch.warnings():
-        say("warning", warning)
+    remark(quiet, notes=(), warnings=batch.warnings())

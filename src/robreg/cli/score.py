@@ -5,8 +5,8 @@ from robreg.cli.options import Data, Json, ModelFile, Quiet, reading_options, re
 from robreg.cli.output import emit, progress_bar
 
 
-@resource_options
 @reading_options
+@resource_options
 def score(model: ModelFile, data: Data, as_json: Json = False, quiet: Quiet = False, **shared: Any) -> None:
     """Measure a model on labelled rows: risk, MAE, R², and predicted over actual total.
 
@@ -14,7 +14,7 @@ def score(model: ModelFile, data: Data, as_json: Json = False, quiet: Quiet = Fa
     robreg score model.json holdout.csv
     robreg score model.json today.csv --json | jq .total_ratio
     """
-    from robreg.reports.content import of_score
+    from robreg.reports.scores import of_score
 
     with progress_bar(quiet):
         found = robreg.score(robreg.load(model), data, **shared)

@@ -16,32 +16,35 @@ from robreg.fitting.selection import Selection
 from robreg.fitting.single import fit_rows
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model, add_predictions, member_name
-from robreg.options import Options
+from robreg.options import AGGREGATING_METHODS, DEFAULT_METHOD, Options
 from robreg.stores.store import Store
 from robreg.tables.rows import Rows
 from robreg.wording import listing
 
 KINDS = ("select", "convex", "linear")
-METHODS = ("truncated", "ols", "huber")
 
 
 def aggregate(
     models: Sequence[Model],
     data: Any,
     kind: str = "convex",
-    method: str = "truncated",
+    method: str = DEFAULT_METHOD,
     keep_all: bool = False,
     seed: int = 0,
     **reading: Any,
 ) -> Model:
     """The best single model, convex combination or linear combination of `models`, on rows that none was fitted on."""
-    options, members = Options(method=method, keep_all=keep_all, seed=seed), list(models)
-    if kind not in KINDS or options.method not in METHODS or not members:
-        raise UsageError(f"aggregate takes models, a --kind among {listing(KINDS)} and a -m among {listing(METHODS)}.")
+    options = Options(method=method, keep_all=keep_all, seed=seed)
+    members = list(models)
+    if kind not in KINDS or options.method not in AGGREGATING_METHODS or not members:
+        raise UsageError(
+            f"aggregate takes models, a --kind among {listing(KINDS)} and a -m among {listing(AGGREGATING_METHODS)}."
+        )
     targets = list(dict.fromkeys(model.roles.target for model in members))
     if len(targets) > 1:
         raise DataError(f"The models predict different targets: {listing(target.name for target in targets)}.")
-    names, inputs = [member_name(k) for k in range(len(members))], inputs_of(members)
+    names = [member_name(k) for k in range(len(members))]
+    inputs = inputs_of(members)
     formula = Formula(targets[0], [(Call("", (Variable(name),)),) for name in names], intercept=False)
 
     with opened_for(members, data, reading) as table:
@@ -67,7 +70,8 @@ def _nearest(store: Store[Rows], linear: Fitted, names: list[str]) -> int:
     def distances(rows: Rows) -> Array:
         total = np.zeros(len(names))
         for at, block in linear.blocks(rows):
-            gaps = np.array([rows.numbers[name][at] for name in names]) * block.sqrt_weight - block.x @ linear.theta
+            predictions = np.array([rows.numbers[name][at] for name in names])
+            gaps = predictions * block.sqrt_weight - block.x @ linear.theta
             total += np.square(gaps) @ (block.counts * linear.weighting.keeps(block))
         return total
 

@@ -27,9 +27,8 @@ def opened_for(models: Sequence[Model], data: Any, options: Mapping[str, Any]) -
     _, reading, resources = sorted_out(options, allowed=())
     columns = [*inputs_of(models), *(column for model in models for column in role_columns(model.roles))]
     text = frozenset(folded(column.name) for column in columns if column.kind == "text")
-    with opened(
-        data, reading, Purpose(columns=frozenset(folded(c.name) for c in columns), text=text), resources
-    ) as table:
+    purpose = Purpose(columns=frozenset(folded(column.name) for column in columns), text=text)
+    with opened(data, reading, purpose, resources) as table:
         yield table
 
 

@@ -16,7 +16,12 @@ from robreg.model.summary import Summary
 from robreg.reports.sketch import shown_points, window
 from robreg.wording import printable
 
-BLUE, ORANGE, RED, INK = "#3b6ea5", "#d98200", "#c0392b", "#222222"
+BLUE = "#3b6ea5"
+ORANGE = "#d98200"
+RED = "#c0392b"
+INK = "#222222"
+GAUSSIAN_IQR = 1.349  # in standard deviations
+CROWDED = 300  # from so many points on, they are fainter
 STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -57,27 +62,37 @@ def _axes(across: str, up: str) -> Axes:
 
 
 def _scatter(points: Points, x: Array, y: Array, across: str, up: str) -> Axes:
-    axes, odd, aside = _axes(across, up), points["outlier"] > 0, points["set_aside"] > 0
-    frame = window(x, ~odd), window(y, ~odd)
-    x, y = np.clip(x, *frame[0]), np.clip(y, *frame[1])
-    axes.scatter(x[~odd], y[~odd], s=9, color=BLUE, alpha=0.7 if len(x) < 300 else 0.3, linewidths=0, rasterized=True)
-    for rows, name, marker, colour in ((odd & ~aside, "outlier", "+", ORANGE), (aside, "set aside", "x", RED)):
+    axes = _axes(across, up)
+    outlier = points["outlier"] > 0
+    set_aside = points["set_aside"] > 0
+    x_limits = window(x, ~outlier)
+    y_limits = window(y, ~outlier)
+    x = np.clip(x, *x_limits)
+    y = np.clip(y, *y_limits)
+    opacity = 0.7 if len(x) < CROWDED else 0.3
+    axes.scatter(x[~outlier], y[~outlier], s=9, color=BLUE, alpha=opacity, linewidths=0, rasterized=True)
+
+    def mark(rows: Array, label: str, marker: str, colour: str) -> None:
         if rows.any():
             axes.scatter(
-                x[rows], y[rows], s=22, color=colour, marker=marker, label=name, rasterized=True, clip_on=False
+                x[rows], y[rows], s=22, color=colour, marker=marker, label=label, rasterized=True, clip_on=False
             )
-    if odd.any():
+
+    mark(outlier & ~set_aside, "outlier", "+", ORANGE)
+    mark(set_aside, "set aside", "x", RED)
+    if outlier.any():
         axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0.2)
-    axes.set(xlim=frame[0], ylim=frame[1])
+    axes.set(xlim=x_limits, ylim=y_limits)
     return axes
 
 
 def _tails(sample: Points) -> Axes:
     r = np.sort(sample["residual"][sample["set_aside"] == 0])
-    z, axes = ndtri((np.arange(len(r)) + 0.5) / max(len(r), 1)), _axes("Gaussian quantile", "residual (rows kept)")
+    z = ndtri((np.arange(len(r)) + 0.5) / max(len(r), 1))
+    axes = _axes("Gaussian quantile", "residual (rows kept)")
     if len(r):
         low, middle, high = np.quantile(r, [0.25, 0.5, 0.75])
-        axes.plot(z[[0, -1]], middle + z[[0, -1]] * (high - low) / 1.349, color=INK, linewidth=0.8)
+        axes.plot(z[[0, -1]], middle + z[[0, -1]] * (high - low) / GAUSSIAN_IQR, color=INK, linewidth=0.8)
     axes.scatter(z, r, s=9, color=BLUE, linewidths=0, rasterized=True)
     return axes
 

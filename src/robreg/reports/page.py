@@ -4,18 +4,25 @@ from base64 import b64encode
 from collections.abc import Iterator
 from html import escape
 
-from robreg.errors import RobregError
-from robreg.evaluation.residuals import listed, residuals
-from robreg.fitting.fit import fit_table
+from robreg.evaluation.residuals import Residuals, listed, residuals
 from robreg.model.model import Model
-from robreg.model.summary import Summary
-from robreg.options import Options
+from robreg.model.summary import Coefficient, Summary
 from robreg.reports import content
-from robreg.reports.content import Facts, Grid, Heading, Part
+from robreg.reports.bounds import of_bounds
 from robreg.reports.figures import figures
+from robreg.reports.groups import of_groups
+from robreg.reports.parts import Facts, Grid, Heading, Part
+from robreg.reports.remarks import remarks
+from robreg.reports.scores import worst_rows
 from robreg.stores.loading import Table
 from robreg.wording import number, printable
 
+DRAWN_OUTLIERS = 300
+DRAWN_ROWS = 4000
+LISTED_GROUPS = 2000
+LISTED_ROWS = 15
+EFFECTS_IN_WORDS = 3
+COMPOUND_TERM_MARKS = set("^[:")  # powers, bases and interactions have no effect "for each unit"
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 68rem; margin: 2rem auto;
@@ -31,57 +38,48 @@ figure { margin: 0 } img { width: 100%; max-width: 32rem } figcaption { font-siz
 """
 
 
-def page(model: Model, table: Table, options: Options) -> str:
-    """About a model that was just fitted to `table` with `options`."""
-    found = residuals(model, table, worst=300, sample=4000)
-    summary, (notes, warnings) = model.fits[0].summary, content.remarks(model)
-    heading, *body = (
-        content.of_model(model, most_groups=2000) if model.by else _single(summary, _least_squares(table, options))
-    )
+def page(model: Model, table: Table, least_squares: Model | None) -> str:
+    """About a model that was just fitted to `table`. The coefficients of `least_squares` stand beside its own."""
+    found = residuals(model, table, worst=DRAWN_OUTLIERS, sample=DRAWN_ROWS)
+    summary = model.fits[0].summary
+    notes, warnings = remarks(model, beside_facts=True)
+    heading, *body = of_groups(model, LISTED_GROUPS) if model.by else _single(summary, least_squares)
     assert isinstance(heading, Heading)
-    drawn = "".join(
-        f'<figure><img alt="{escape(caption)}" src="data:image/svg+xml;base64,{b64encode(svg).decode()}">'
-        f"<figcaption>{escape(caption)}</figcaption></figure>"
-        for caption, svg in figures(found, summary)
-    )
-    shown = len(found.sample["row"])
-    ending: list[Part] = [f"The figures show {shown:,} rows drawn at random, and the worst outliers."] * (
-        shown < found.rows
-    )
-    ending += [Heading("The rows that fit worst"), content.worst_rows(listed(model, found.worst, 15))]
-    ending += [] if model.by else content.theory(summary.bounds)
+    drawn = "".join(_figure(caption, svg) for caption, svg in figures(found, summary))
     return "\n".join(
         [
             '<!doctype html><html lang="en"><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">',
             f"<title>{_text(heading.text)}</title><style>{STYLE}</style><h1>{_text(heading.text)}</h1>",
-            *(f'<p class="warning">{_text(text)}</p>' for text in content.beyond_the_facts(warnings)),
+            *(f'<p class="warning">{_text(text)}</p>' for text in warnings),
             *map(_html, [*body, *notes, Heading("Residuals")]),
             f'<div class="figures">{drawn}</div>',
-            *map(_html, ending),
+            *map(_html, _ending(model, found)),
             "</html>\n",
         ]
     )
 
 
-def _least_squares(table: Table, options: Options) -> Model | None:
-    """The same formula under ols, if that is another fit and can be made."""
-    same = ("target", "features", "exclude", "formula", "intercept", "weights", "counts", "cluster", "confidence")
-    try:
-        return (
-            fit_table(table, Options("ols", **{k: getattr(options, k) for k in same}))
-            if options.method != "ols"
-            else None
-        )
-    except RobregError:
-        return None
+def _figure(caption: str, svg: bytes) -> str:
+    image = f'<img alt="{escape(caption)}" src="data:image/svg+xml;base64,{b64encode(svg).decode()}">'
+    return f"<figure>{image}<figcaption>{escape(caption)}</figcaption></figure>"
+
+
+def _ending(model: Model, found: Residuals) -> Iterator[Part]:
+    shown = len(found.sample["row"])
+    if shown < found.rows:
+        yield f"The figures show {shown:,} rows drawn at random, and the worst outliers."
+    yield Heading("The rows that fit worst")
+    yield worst_rows(listed(model, found.worst, LISTED_ROWS))
+    if not model.by:
+        yield from of_bounds(model.fits[0].summary.bounds)
 
 
 def _single(summary: Summary, least_squares: Model | None) -> Iterator[Part]:
     yield Heading(content.title(summary))
     yield from _in_words(summary)
-    yield Facts(list(content.facts(summary)))
+    yield content.facts(summary)
     yield Heading("Coefficients")
     grid = content.coefficients(summary)
     if least_squares:
@@ -98,16 +96,19 @@ def _in_words(summary: Summary) -> Iterator[str]:
     """The clearest effects."""
     slopes = [c for c in summary.coefficients if c.term != "intercept" and c.std_error]
     clear = [c for c in slopes if (c.ci_low or 0) * (c.ci_high or 0) > 0]
-    effects = [
-        f"{summary.target} is {number(abs(c.estimate), 3)} {'higher' if c.estimate > 0 else 'lower'} "
-        + (f"for {c.term} than for the reference level" if "=" in c.term else f"for each unit of {c.term}")
-        for c in sorted(clear, key=lambda c: -abs(c.estimate) / (c.std_error or 1))[:3]
-        if not set(c.term) & set("^[:")
-    ]
+    clear.sort(key=lambda c: abs(c.estimate) / (c.std_error or 1), reverse=True)
+    effects = [_effect(summary.target, c) for c in clear[:EFFECTS_IN_WORDS] if COMPOUND_TERM_MARKS.isdisjoint(c.term)]
     if effects:
         yield f"With the other features fixed, {'; '.join(effects)}."
     if slopes:
         yield f"{len(clear):,} of the {len(slopes):,} slopes differ clearly from zero."
+
+
+def _effect(target: str, slope: Coefficient) -> str:
+    change = f"{target} is {number(abs(slope.estimate), 3)} {'higher' if slope.estimate > 0 else 'lower'}"
+    if "=" in slope.term:
+        return f"{change} for {slope.term} than for the reference level"
+    return f"{change} for each unit of {slope.term}"
 
 
 def _text(text: str) -> str:

@@ -11,7 +11,14 @@ from robreg.model.model import Model
 from robreg.stores.loading import Table
 from robreg.wording import number, printable
 
-HEIGHT, MARGIN = 18, 11
+HEIGHT = 18  # in lines
+MARGIN = 11  # in characters, for the labels on the left
+MIN_WIDTH = 20
+DRAWN_OUTLIERS = 200
+DRAWN_ROWS = 1500
+REACH = 1.5  # how far an axis goes beyond the ordinary rows, in units of their range
+PADDING = 0.02
+LAST_DOT = 0.985  # of the unit square: the canvas drops a point on its far edges
 
 
 def shown_points(found: Residuals) -> Points:
@@ -24,42 +31,81 @@ def window(values: Array, ordinary: Array) -> tuple[float, float]:
     """An axis on which the ordinary rows can be told apart. Wilder ones are drawn on its ends."""
     low, high = np.quantile(values[ordinary] if ordinary.any() else values, [0, 1])
     span = high - low or abs(high) or 1
-    low, high = max(values.min(), low - 1.5 * span), min(values.max(), high + 1.5 * span)
-    return float(low - 0.02 * span), float(high + 0.02 * span)
+    low = max(values.min(), low - REACH * span)
+    high = min(values.max(), high + REACH * span)
+    return float(low - PADDING * span), float(high + PADDING * span)
 
 
 def sketch(model: Model, table: Table, width: int) -> str:
     """With one predictor, the data and the fit; otherwise residuals against fitted values."""
-    found, target = residuals(model, table, worst=200, sample=1500), model.roles.target.name
+    found = residuals(model, table, worst=DRAWN_OUTLIERS, sample=DRAWN_ROWS)
     points = shown_points(found)
-    x, y = (points["x"], points["actual"]) if found.predictor else (points["prediction"], points["residual"])
-    odd = points["outlier"] > 0
-    (left, right), (bottom, top) = window(x, ~odd), window(y, ~odd)
-    across, up = np.clip((x - left) / (right - left), 0, 0.985), np.clip((y - bottom) / (top - bottom), 0, 0.985)
-    canvas = plotille.Canvas(max(width - MARGIN - 1, 20), HEIGHT, xmin=0, ymin=0, xmax=1, ymax=1)
-    order = np.argsort(across)
-    line = ((points["prediction"] if found.predictor else 0 * y)[order] - bottom) / (top - bottom)
-    inside = (line >= 0) & (line < 1) & (x[order] >= left) & (x[order] <= right)
-    path = list(zip(across[order][inside].tolist(), line[inside].tolist(), strict=True))
-    for start, end in pairwise(path):
-        canvas.line(*start, *end)
-    # A mark is drawn last, or a dot in the same cell would erase it.
-    for outlier, aside, a, b in sorted(zip(odd, points["set_aside"], across.tolist(), up.tolist(), strict=True)):
-        canvas.point(a, b, marker="x" if aside else "o" if outlier else None)
+    if found.predictor:
+        title = f"{model.roles.target.name} against {found.predictor}, and the fit"
+        x = points["x"]
+        y = points["actual"]
+        fit = points["prediction"]
+    else:
+        title = "Residuals against fitted values"
+        x = points["prediction"]
+        y = points["residual"]
+        fit = np.zeros(len(y))
+    ordinary = points["outlier"] == 0
+    x_limits = window(x, ordinary)
+    y_limits = window(y, ordinary)
+    across = _scaled(x, x_limits)
+    up = _scaled(y, y_limits)
 
+    canvas = plotille.Canvas(max(width - MARGIN - 1, MIN_WIDTH), HEIGHT, xmin=0, ymin=0, xmax=1, ymax=1)
+    _draw_line(canvas, across, _scaled(fit, y_limits))
+    _draw_points(canvas, across, up, points)
+    framed = _framed(canvas.plot().splitlines(), x_limits, y_limits)
+    return "\n".join([printable(title), *framed, _key(points, across, up)])
+
+
+def _scaled(values: Array, limits: tuple[float, float]) -> Array:
+    """So that the frame runs from 0 to 1."""
+    low, high = limits
+    return (values - low) / (high - low)
+
+
+def _draw_line(canvas: plotille.Canvas, across: Array, up: Array) -> None:
+    inside = (across >= 0) & (across <= 1) & (up >= 0) & (up < 1)
+    across = np.minimum(across, LAST_DOT)
+    order = np.argsort(across)
+    shown = order[inside[order]]
+    for start, end in pairwise(zip(across[shown].tolist(), up[shown].tolist(), strict=True)):
+        canvas.line(*start, *end)
+
+
+def _draw_points(canvas: plotille.Canvas, across: Array, up: Array, points: Points) -> None:
+    """A mark is drawn last, or a dot in the same cell would erase it."""
+    places = np.clip(np.column_stack([across, up]), 0, LAST_DOT)
+    outlier = points["outlier"] > 0
+    set_aside = points["set_aside"] > 0
+    for rows, marker in ((~outlier & ~set_aside, None), (outlier & ~set_aside, "o"), (set_aside, "x")):
+        for x, y in places[rows].tolist():
+            canvas.point(x, y, marker=marker)
+
+
+def _framed(rows: list[str], x_limits: tuple[float, float], y_limits: tuple[float, float]) -> list[str]:
+    left, right = (number(limit, 3) for limit in x_limits)
+    bottom, top = y_limits
     labels = {0: number(top, 3), HEIGHT // 2: number((top + bottom) / 2, 3), HEIGHT - 1: number(bottom, 3)}
-    rows = canvas.plot().splitlines()
-    title = f"{target} against {found.predictor}, and the fit" if found.predictor else "Residuals against fitted values"
-    key = ["x set aside"] * bool(points["set_aside"].any()) + ["o outlier"] * bool((odd > points["set_aside"]).any())
-    key += ["rows beyond the frame are on its edge"] * bool(
-        y.min() < bottom or y.max() > top or x.min() < left or x.max() > right
-    )
-    return "\n".join(
-        [
-            printable(title),
-            *(f"{labels.get(k, ''):>{MARGIN - 2}} │{row}" for k, row in enumerate(rows)),
-            f"{'':{MARGIN - 1}}└{'─' * len(rows[0])}",
-            f"{'':{MARGIN}}{number(left, 3)}{number(right, 3):>{len(rows[0]) - len(number(left, 3))}}",
-            f"{'':{MARGIN}}{'; '.join(key)}".rstrip(),
-        ]
-    )
+    width = len(rows[0])
+    return [
+        *(f"{labels.get(k, ''):>{MARGIN - 2}} │{row}" for k, row in enumerate(rows)),
+        f"{'':{MARGIN - 1}}└{'─' * width}",
+        f"{'':{MARGIN}}{left}{right:>{width - len(left)}}",
+    ]
+
+
+def _key(points: Points, across: Array, up: Array) -> str:
+    entries = []
+    if points["set_aside"].any():
+        entries.append("x set aside")
+    if (points["outlier"] > points["set_aside"]).any():
+        entries.append("o outlier")
+    if min(across.min(), up.min()) < 0 or max(across.max(), up.max()) > 1:
+        entries.append("rows beyond the frame are on its edge")
+    return f"{'':{MARGIN}}{'; '.join(entries)}".rstrip()

@@ -7,15 +7,17 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from robreg.reports.content import Facts, Grid, Heading, Part
+from robreg.reports.parts import Facts, Grid, Heading, Part
 from robreg.wording import printable
 
 
 def show(parts: Iterable[Part]) -> None:
     console = Console(highlight=False)
-    for number, part in enumerate(parts):
+    for position, part in enumerate(parts):
         with console.capture() as captured:
-            console.print(*(["", _drawn(part)] if number else [_drawn(part)]), sep="\n")
+            if position > 0:
+                console.line()
+            console.print(_drawn(part))
         console.file.write("".join(line.rstrip() + "\n" for line in captured.get().splitlines()))
 
 
