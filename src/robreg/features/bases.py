@@ -12,6 +12,10 @@ from robreg.arrays import Array
 from robreg.features.variable import Profile, Variable
 from robreg.tables.rows import Rows
 
+CENTRE_STEPS = 8  # the centre of a polynomial is a multiple of its unit over this
+ONE_SIGMA = [0.16, 0.5, 0.84]  # the probabilities of a Gaussian's μ − σ, μ and μ + σ
+WAVE_ROUNDING = 1e-9  # sin(π) must be a zero, not noise to fit
+
 
 class _Basis(Struct, frozen=True):
     PARTITION: ClassVar[bool] = False
@@ -80,7 +84,7 @@ class Powers(_Univariate, frozen=True, tag="poly"):
         """With round binary numbers, so that whole numbers stay exact."""
         low, middle, high = profile.quantiles(self.x, [0.1, 0.5, 0.9])
         unit = float(2 ** np.round(np.log2((high - low) / 2 or 1)))
-        return Powers(self.x, self.degree, float(np.round(8 * middle / unit) * unit / 8), unit)
+        return Powers(self.x, self.degree, float(np.round(CENTRE_STEPS * middle / unit) * unit / CENTRE_STEPS), unit)
 
     @property
     def label(self) -> str:
@@ -95,9 +99,11 @@ class Powers(_Univariate, frozen=True, tag="poly"):
 
     def to_raw_powers(self) -> Array:
         """(degree + 1, degree): the coefficients of 1, x, x², ... in each column."""
-        raw, power = np.zeros((self.degree + 1, self.degree)), np.ones(1)
+        raw = np.zeros((self.degree + 1, self.degree))
+        power = np.ones(1)
         for k in range(self.degree):
-            raw[: k + 2, k] = power = np.convolve(power, [-self.centre / self.unit, 1 / self.unit])
+            power = np.convolve(power, [-self.centre / self.unit, 1 / self.unit])
+            raw[: k + 2, k] = power
         return raw
 
 
@@ -129,8 +135,8 @@ class Spline(_Local, frozen=True, tag="bs"):
     @classmethod
     def learn(cls, profile: Profile, x: Variable, df: float, degree: float) -> Self:
         low, high = profile.ranges[x.name]
-        levels = np.linspace(0, 1, int(df - degree) + 2)[1:-1]
-        knots = np.unique((profile.quantiles(x, levels) - low) / (high - low or 1))
+        probabilities = np.linspace(0, 1, int(df - degree) + 2)[1:-1]
+        knots = np.unique((profile.quantiles(x, probabilities) - low) / (high - low or 1))
         return cls(x, low, high, int(degree), knots[(knots > 0) & (knots < 1)].tolist())
 
     @property
@@ -142,12 +148,14 @@ class Spline(_Local, frozen=True, tag="bs"):
 
     def columns(self, rows: Rows) -> Array:
         """Cox and de Boor's recursion, on the degree + 1 splines that are not zero at each row."""
-        u, degree = self.position(rows), self.degree
+        u = self.position(rows)
+        degree = self.degree
         knots = np.r_[np.zeros(degree + 1), self.knots, np.ones(degree + 1)]
         span = np.searchsorted(self.knots, u, side="right") + degree
-        values = [1 + 0 * u]
+        values = [1 + 0 * u]  # NaN where u is
         for k in range(1, degree + 1):
-            carried, raised = 0 * u, []
+            carried = 0 * u
+            raised = []
             for i, value in enumerate(values):
                 left, right = knots[span + i + 1 - k], knots[span + i + 1]
                 share = value / (right - left)
@@ -184,9 +192,9 @@ class Pieces(_Local, frozen=True, tag="piecewise"):
 
 
 class Haar(_Local, frozen=True, tag="haar"):
-    """Haar wavelets: at level j, ±2^(j/2) on the two halves of each of 2^j cells."""
+    """Haar wavelets: at depth j, ±2^(j/2) on the two halves of each of 2^j cells."""
 
-    levels: int
+    levels: int  # the number of depths; formulas and model files call it this
 
     @classmethod
     def learn(cls, profile: Profile, x: Variable, levels: float) -> Self:
@@ -200,8 +208,8 @@ class Haar(_Local, frozen=True, tag="haar"):
         return [f"haar({self.x.name})[{j},{k}]" for j in range(self.levels) for k in range(2**j)]
 
     def columns(self, rows: Rows) -> Array:
-        levels = (self.cells(rows, 2**j) for j in range(self.levels))
-        return np.vstack([cells * np.where(within < 0.5, 1, -1) * np.sqrt(len(cells)) for cells, within in levels])
+        depths = (self.cells(rows, 2**j) for j in range(self.levels))
+        return np.vstack([cells * np.where(within < 0.5, 1, -1) * np.sqrt(len(cells)) for cells, within in depths])
 
 
 class Harmonics(_Univariate, frozen=True, tag="trig"):
@@ -225,7 +233,7 @@ class Harmonics(_Univariate, frozen=True, tag="trig"):
     def columns(self, rows: Rows) -> Array:
         angles = 2 * np.pi * np.arange(1, self.order + 1)[:, None] * (self.x.values(rows) / self.period % 1)
         waves = np.stack([np.sin(angles), np.cos(angles)], axis=1).reshape(2 * self.order, -1)
-        return np.where(np.abs(waves) < 1e-9, 0, waves)  # sin(π) must be a zero, not noise to fit
+        return np.where(np.abs(waves) < WAVE_ROUNDING, 0, waves)
 
 
 class RandomFourier(_Basis, frozen=True, tag="rff"):
@@ -238,7 +246,7 @@ class RandomFourier(_Basis, frozen=True, tag="rff"):
 
     @classmethod
     def learn(cls, profile: Profile, *xs: Variable, features: float, bandwidth: float) -> Self:
-        low, middle, high = np.transpose([profile.quantiles(x, [0.16, 0.5, 0.84]) for x in xs])
+        low, middle, high = np.transpose([profile.quantiles(x, ONE_SIGMA) for x in xs])
         spread = np.where(high > low, (high - low) / 2, 1) * (bandwidth or np.sqrt(len(xs)) / 2)
         rng = np.random.default_rng([profile.seed, *"".join(x.name for x in xs).encode()])
         frequencies = rng.standard_normal((int(features), len(xs))) / spread

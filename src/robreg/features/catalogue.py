@@ -9,6 +9,9 @@ from robreg.errors import UsageError
 from robreg.features.bases import Basis, Haar, Harmonics, Levels, Pieces, Plain, Powers, RandomFourier, Spline
 from robreg.features.variable import Profile, Variable
 
+POSITIVE_RANGE = (1e-12, 1e30)  # of a period or a bandwidth
+DEEPEST_HAAR = 60  # keeps the count of columns finite
+
 
 class Entry(NamedTuple):
     learn: Callable[..., Basis]
@@ -18,24 +21,42 @@ class Entry(NamedTuple):
 
 
 BASES = {
-    "cat": Entry(Levels.learn, "cat(x)", {}, lambda: 1),
-    "poly": Entry(Powers.learn, "poly(x, degree)", {"degree": None}, lambda degree: degree),
-    "bs": Entry(Spline.learn, "bs(x, df=6, degree=3)", {"df": 6, "degree": 3}, lambda df, degree: df),
-    "piecewise": Entry(
-        Pieces.learn,
-        "piecewise(x, pieces, degree=1)",
-        {"pieces": None, "degree": 1},
-        lambda pieces, degree: pieces * (degree + 1) - 1,
+    "cat": Entry(learn=Levels.learn, usage="cat(x)", defaults={}, width=lambda: 1),
+    "poly": Entry(
+        learn=Powers.learn,
+        usage="poly(x, degree)",
+        defaults={"degree": None},
+        width=lambda degree: degree,
     ),
-    "haar": Entry(Haar.learn, "haar(x, levels)", {"levels": None}, lambda levels: 2 ** min(levels, 60) - 1),
+    "bs": Entry(
+        learn=Spline.learn,
+        usage="bs(x, df=6, degree=3)",
+        defaults={"df": 6, "degree": 3},
+        width=lambda df, degree: df,
+    ),
+    "piecewise": Entry(
+        learn=Pieces.learn,
+        usage="piecewise(x, pieces, degree=1)",
+        defaults={"pieces": None, "degree": 1},
+        width=lambda pieces, degree: pieces * (degree + 1) - 1,
+    ),
+    "haar": Entry(
+        learn=Haar.learn,
+        usage="haar(x, levels)",
+        defaults={"levels": None},
+        width=lambda levels: 2 ** min(levels, DEEPEST_HAAR) - 1,
+    ),
     "trig": Entry(
-        Harmonics.learn, "trig(x, order, period)", {"order": None, "period": None}, lambda order, period: 2 * order
+        learn=Harmonics.learn,
+        usage="trig(x, order, period)",
+        defaults={"order": None, "period": None},
+        width=lambda order, period: 2 * order,
     ),
     "rff": Entry(
-        RandomFourier.learn,
-        "rff(x, ..., features=100, bandwidth=0)",
-        {"features": 100, "bandwidth": 0},
-        lambda features, bandwidth: features,
+        learn=RandomFourier.learn,
+        usage="rff(x, ..., features=100, bandwidth=0)",
+        defaults={"features": 100, "bandwidth": 0},
+        width=lambda features, bandwidth: features,
     ),
 }
 
@@ -60,17 +81,23 @@ class Call:
         if basis == "cat" and variables[0].transforms:
             raise UsageError("In a formula, cat() takes a column as it is.")
         call = cls(basis, tuple(variables), tuple(values.items()))
-        for key, value in values.items():
-            least = 0 if key == "bandwidth" or (key == "degree" and basis != "poly") else 1
-            if key in ("period", "bandwidth"):
-                if not 1e-12 <= value <= 1e30 and value != least:
-                    raise UsageError(f"In {call.label}, {key} must be positive.")
-            elif value != int(value) or value < max(least, values["degree"] if key == "df" else 0):
-                floor = "its degree and 1" if key == "df" else least
-                raise UsageError(f"In {call.label}, {key} must be a whole number, at least {floor}.")
-        if values.get("degree", 0) > limits.POLYNOMIAL_DEGREE:
-            raise UsageError(f"{call.label} passes the limit of degree {limits.POLYNOMIAL_DEGREE}. Try bs().")
+        call._check_arguments()
         return call
+
+    def _check_arguments(self) -> None:
+        values = dict(self.arguments)
+        for key, value in values.items():
+            if key in ("period", "bandwidth"):
+                is_automatic = key == "bandwidth" and value == 0
+                if not (is_automatic or POSITIVE_RANGE[0] <= value <= POSITIVE_RANGE[1]):
+                    raise UsageError(f"In {self.label}, {key} must be positive.")
+                continue
+            least = 0 if key == "degree" and self.basis != "poly" else 1
+            if value != int(value) or value < least or (key == "df" and value < values["degree"]):
+                floor = "its degree and 1" if key == "df" else least
+                raise UsageError(f"In {self.label}, {key} must be a whole number, at least {floor}.")
+        if values.get("degree", 0) > limits.POLYNOMIAL_DEGREE:
+            raise UsageError(f"{self.label} passes the limit of degree {limits.POLYNOMIAL_DEGREE}. Try bs().")
 
     @property
     def label(self) -> str:

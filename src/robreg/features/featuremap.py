@@ -21,6 +21,10 @@ from robreg.tables.rows import Rows
 
 INTERCEPT = "intercept"
 
+# Caps that keep the product of the widths of a term's factors finite.
+WIDEST_FACTOR = 1e12
+MOST_FACTORS = 20
+
 
 class Factor(Struct, frozen=True):
     """One of the bases whose product is a term."""
@@ -186,7 +190,7 @@ def refuse_if_too_wide(formula: Formula) -> None:
     """Before any row is looked at."""
     width = 0.0
     for term in formula.terms:
-        width += prod(min(call.least_width, 1e12) for call in term[:20])
+        width += prod(min(call.least_width, WIDEST_FACTOR) for call in term[:MOST_FACTORS])
         if width > limits.DESIGN_COLUMNS:
             raise UsageError(_too_wide(term, width))
 

@@ -1,15 +1,16 @@
 """The grammar of formulas. They are parsed, and never run as code.
 
-formula := variable "~" sum
-sum     := product (("+" | "-") product)*         1 is the intercept, 0 is none, and . is every other column
-product := joint ("*" joint)*                     a*b is a + b + a:b
-joint   := atom (":" atom)*
-atom    := "(" sum ")" | basis "(" variable, ..., number, ..., key "=" number, ... ")" | variable
-variable := name | transform "(" variable ")"     a name may stand in `backticks` or "quotes"
+formula     := variable "~" sum
+sum         := product (("+" | "-") product)*      1 is the intercept, 0 is none, and . is every other column
+product     := interaction ("*" interaction)*      a*b is a + b + a:b
+interaction := atom (":" atom)*
+atom        := "(" sum ")" | basis "(" variable, ..., number, ..., key "=" number, ... ")" | variable
+variable    := name | transform "(" variable ")"   a name may stand in `backticks` or "quotes"
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import isfinite
 
@@ -19,7 +20,10 @@ from robreg.features.catalogue import BASES, Call
 from robreg.features.variable import TRANSFORMS, Variable
 from robreg.wording import suggestion
 
-TOKEN = re.compile(r"""\s*(?:`([^`]*)`|"([^"]*)"|'([^']*)'|(-?[\d.]+[eE][+-]?\d+\b|[\w.]+)|(\S))""")
+TOKEN = re.compile(r"""\s*(?:`([^`]*)`|"([^"]*)"|'([^']*)'|(?P<word>-?[\d.]+[eE][+-]?\d+\b|[\w.]+)|(?P<symbol>\S))""")
+NUMBER_START = re.compile(r"-?[\d.]+([eE][+-]?\d+)?|-")
+SHOWN_TOKEN = 40  # characters, in a message
+SHOWN_TERM = 200
 
 Term = tuple[Call, ...]  # a product of calls; the empty one is the intercept
 
@@ -31,8 +35,12 @@ class Formula:
     intercept: bool = True
 
 
+def _unquoted(token: re.Match[str]) -> str:
+    return next(group for group in token.groups() if group is not None)
+
+
 def _words(text: str) -> list[str]:
-    return [next(filter(None, match.groups()), "") for match in TOKEN.finditer(text[: limits.FORMULA_LENGTH])]
+    return [_unquoted(token) for token in TOKEN.finditer(text[: limits.FORMULA_LENGTH])]
 
 
 def names_in(text: str) -> list[str] | None:
@@ -55,17 +63,31 @@ def parse(text: str, resolve: Callable[[str], str], others: Callable[[str], Sequ
 
 
 class _Parser:
+    """By recursive descent: each rule of the grammar is a method."""
+
     def __init__(self, text: str, resolve: Callable[[str], str], others: Callable[[str], Sequence[str]]) -> None:
-        self.matches, self.at, self.depth = list(TOKEN.finditer(text.rstrip())), 0, 0
-        self.resolve, self.others, self.target, self.intercept = resolve, others, "", True
+        self.tokens = list(TOKEN.finditer(text.rstrip()))
+        self.resolve = resolve
+        self.others = others
+        self.position = 0  # of the next token
+        self.depth = 0  # of parentheses
+        self.target = ""
+        self.intercept = True
 
     def peek(self, ahead: int = 0) -> str:
         """The next token; a quoted name keeps its quotes, so that it is never taken for an operator."""
-        return self.matches[self.at + ahead][0].strip() if self.at + ahead < len(self.matches) else ""
+        position = self.position + ahead
+        return self.tokens[position][0].strip() if position < len(self.tokens) else ""
+
+    def take(self) -> str:
+        token = self.peek()
+        self.position += 1
+        return token
 
     def accept(self, token: str) -> bool:
         found = self.peek() == token
-        self.at += found
+        if found:
+            self.take()
         return found
 
     def expect(self, token: str) -> None:
@@ -76,13 +98,20 @@ class _Parser:
         if not self.peek():
             return UsageError(f"The formula ends where {wanted} should follow. An example: y ~ a + log(b) + a:c")
         hint = " Powers are written poly(x, 2)." if self.peek() == "^" else " Put unusual names in `backticks`."
-        place = self.matches[self.at].end() - len(self.peek()) + 1
-        return UsageError(f"The formula has '{self.peek()[:40]}' at character {place}, where {wanted} should be.{hint}")
+        place = self.tokens[self.position].end() - len(self.peek()) + 1
+        return UsageError(
+            f"The formula has '{self.peek()[:SHOWN_TOKEN]}' at character {place}, where {wanted} should be.{hint}"
+        )
 
-    def descend(self) -> None:
+    @contextmanager
+    def parentheses(self) -> Iterator[None]:
+        """Around the parsing of what follows an opening parenthesis."""
         self.depth += 1
         if self.depth > limits.FORMULA_DEPTH:
             raise UsageError(f"The formula nests more than {limits.FORMULA_DEPTH} deep, which is the limit.")
+        yield
+        self.expect(")")
+        self.depth -= 1
 
     def formula(self) -> Formula:
         target = self.variable()
@@ -98,23 +127,28 @@ class _Parser:
         adding = not self.accept("-")
         while True:
             if self.peek() in ("0", "1"):
-                self.intercept, self.at = adding == (self.peek() == "1"), self.at + 1
+                is_one = self.take() == "1"
+                self.intercept = is_one if adding else not is_one
+            elif adding:
+                for term in self.product():
+                    terms.setdefault(frozenset(term), term)
             else:
                 for term in self.product():
-                    terms.setdefault(frozenset(term), term) if adding else terms.pop(frozenset(term), None)
+                    terms.pop(frozenset(term), None)
             if len(terms) > limits.DESIGN_COLUMNS:
                 raise _too_many(list(terms.values())[-1])
-            if not (adding := self.accept("+")) and not self.accept("-"):
+            if self.peek() not in ("+", "-"):
                 return list(terms.values())
+            adding = self.take() == "+"
 
     def product(self) -> list[Term]:
-        terms = self.joint()
+        terms = self.interaction()
         while self.accept("*"):
-            right = self.joint()
+            right = self.interaction()
             terms = terms + right + _crossed(terms, right)
         return terms
 
-    def joint(self) -> list[Term]:
+    def interaction(self) -> list[Term]:
         terms = self.atom()
         while self.accept(":"):
             terms = _crossed(terms, self.atom())
@@ -122,11 +156,8 @@ class _Parser:
 
     def atom(self) -> list[Term]:
         if self.accept("("):
-            self.descend()
-            terms = self.sum()
-            self.expect(")")
-            self.depth -= 1
-            return terms
+            with self.parentheses():
+                return self.sum()
         if self.accept("."):
             return [(Call("", (Variable(name),)),) for name in self.others(self.target)]
         if self.peek() in BASES and self.peek(1) == "(":
@@ -134,13 +165,17 @@ class _Parser:
         return [(Call("", (self.variable(),)),)]
 
     def call(self) -> Call:
-        basis, self.at = self.peek(), self.at + 2
-        variables, numbers, named = [self.variable()], [], {}
+        basis = self.take()
+        self.expect("(")
+        variables = [self.variable()]
+        numbers = []
+        named = {}
         while self.accept(","):
             if self.peek(1) == "=":
-                key, self.at = self.peek(), self.at + 2
+                key = self.take()
+                self.expect("=")
                 named[key] = self.number()
-            elif re.fullmatch(r"-?[\d.]+([eE][+-]?\d+)?|-", self.peek()):
+            elif NUMBER_START.fullmatch(self.peek()):
                 numbers.append(self.number())
             else:
                 variables.append(self.variable())
@@ -154,23 +189,22 @@ class _Parser:
             raise self.failure("a positive number") from None
         if not isfinite(value):
             raise self.failure("a finite number")
-        self.at += 1
+        self.take()
         return value
 
     def variable(self) -> Variable:
-        if not self.peek() or self.matches[self.at][5]:
+        if not self.peek() or self.tokens[self.position]["symbol"]:
             raise self.failure("a column")
-        match = self.matches[self.at]
-        name, self.at = next(group for group in match.groups() if group is not None), self.at + 1
-        if not (match[4] and self.accept("(")):
+        match = self.tokens[self.position]
+        name = _unquoted(match)
+        self.take()
+        if not (match["word"] and self.accept("(")):
             return Variable(self.resolve(name))
         if name not in TRANSFORMS:
             known = [*TRANSFORMS, *(BASES if name not in BASES else ())]
             raise UsageError(f"The formula cannot use {name}() here. {suggestion(name, known)}")
-        self.descend()
-        inner = self.variable()
-        self.expect(")")
-        self.depth -= 1
+        with self.parentheses():
+            inner = self.variable()
         return Variable(inner.column, (*inner.transforms, name))
 
 
@@ -187,4 +221,6 @@ def _crossed(left: list[Term], right: list[Term]) -> list[Term]:
 
 def _too_many(term: Term) -> UsageError:
     label = ":".join(call.label for call in term)
-    return UsageError(f"The formula passes the limit of {limits.DESIGN_COLUMNS:,} columns at the term {label[:200]}.")
+    return UsageError(
+        f"The formula passes the limit of {limits.DESIGN_COLUMNS:,} columns at the term {label[:SHOWN_TERM]}."
+    )

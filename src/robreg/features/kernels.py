@@ -10,6 +10,9 @@ from robreg.numerics.linalg import squared_row_norms
 
 KernelName = Literal["rbf", "matern", "polynomial"]
 
+LARGEST_DECAY = 200  # exp(−200) stands for anything smaller, since subnormal numbers are slow
+RANK_TOLERANCE = 1e-13  # of the largest eigenvalue, times √landmarks
+
 
 class Kernel(Struct, frozen=True):
     """With z = (x − centre)/spread, d = ‖z − z′‖/bandwidth, and landmarks given as z:
@@ -29,24 +32,25 @@ class Kernel(Struct, frozen=True):
         return self.between((x - self.centre) / self.spread)
 
     def between(self, z: Array) -> Array:
-        z, marks = z / self.bandwidth, self.landmarks / self.bandwidth
+        z = z / self.bandwidth
+        landmarks = self.landmarks / self.bandwidth
         if self.name == "polynomial":
-            power: Array = (1 + marks @ z.T) ** self.degree
+            power: Array = (1 + landmarks @ z.T) ** self.degree
             return power
         # One product gives −d²/2, since the norms ride along as two more columns.
-        left = np.c_[marks, -squared_row_norms(marks) / 2, np.ones(len(marks))]
+        left = np.c_[landmarks, -squared_row_norms(landmarks) / 2, np.ones(len(landmarks))]
         exponent: Array = left @ np.c_[z, np.ones(len(z)), -squared_row_norms(z) / 2].T
         if self.name == "rbf":
-            np.maximum(exponent, -200, out=exponent)  # subnormal numbers are slow
+            np.maximum(exponent, -LARGEST_DECAY, out=exponent)
             np.exp(exponent, out=exponent)
             return exponent
-        d = np.minimum(np.sqrt(np.maximum(-6 * exponent, 0)), 200)
+        d = np.minimum(np.sqrt(np.maximum(-6 * exponent, 0)), LARGEST_DECAY)  # √3·d
         matern: Array = (1 + d) * np.exp(-d)
         return matern
 
     def whitener(self) -> Array:
         """W such that the features similarities·W have the kernel as their inner product, on the landmarks' span."""
         values, vectors = np.linalg.eigh(self.between(self.landmarks))
-        kept = values > 1e-13 * len(values) ** 0.5 * values[-1]
+        kept = values > RANK_TOLERANCE * len(values) ** 0.5 * values[-1]
         white: Array = vectors[:, kept] / np.sqrt(values[kept])
         return white

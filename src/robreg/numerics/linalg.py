@@ -132,9 +132,8 @@ def independent_columns(r: Array) -> tuple[list[int], dict[int, Array]]:
     others = sorted(set(range(r.shape[1])) - set(kept))
     combinations = np.linalg.lstsq(unit[:, kept], unit[:, others])[0].T
     combinations[np.abs(combinations) < NEGLIGIBLE_COEFFICIENT] = 0
-    return kept, {
-        j: combination * lengths[j] / lengths[kept] for j, combination in zip(others, combinations, strict=True)
-    }
+    pairs = zip(others, combinations, strict=True)
+    return kept, {j: combination * lengths[j] / lengths[kept] for j, combination in pairs}
 
 
 def tamed_weights(x: Array, typical: float) -> Array:

@@ -84,11 +84,12 @@ class Region:
             step = self._solve(hessian, gradient, cost / step_size**2, guess, unit)
             if step is None:
                 raise FitError("The constrained fit has no finite solution.")
+            theta = guess + unit * step
             length = float(np.linalg.norm(step))
             if WELL_SCALED[0] < length < WELL_SCALED[1] or length == 0:
                 break
             step_size *= max(length, LEAST_RESCALING)
-        return self._snapped(guess + unit * step, cost, column_norms)
+        return self._snapped(theta, cost, column_norms)
 
     def farthest(self, direction: Array, unit: Array, inside: Array) -> Array | None:
         """The point of the region that lies farthest in `direction`, or None if there is no end to it."""

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
-from typing import Any
+from math import ceil
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,12 +20,21 @@ from robreg.stores.threads import single_threaded_blas
 from robreg.tables.chunk import Chunk, Purpose, Reading, match_name
 from robreg.tables.rows import MISSING, Column, Rows, ragged_rows, refuse, typed
 from robreg.tables.sources import Piece, pieces_of, split_row_groups
-from robreg.tables.survey import Evidence, Survey, examine
+from robreg.tables.survey import Evidence, Findings, Survey, examine
 from robreg.wording import suggestion
 
 CHUNK_ROWS = 2**16
+LEAST_CHUNK_ROWS = 16
+LEAST_CELL_BYTES = 2  # a digit and a separator
+LEAST_BLOCK_BYTES = 2**12
+BLOCKS_IN_LIMIT = 80  # a block of a file is small enough that this many fit in the memory limit
+BLOCKS_PER_PARTITION = 4  # of a Parquet file on a cluster
+STORES_IN_LIMIT = 3  # a table and its design are held side by side, with room to work
+SMALL_INPUT_BYTES = 2**20
+SMALL_INPUT_LIMIT = 2e9
 MEMORY_SHARE = 0.6
 OVERHEAD = 400e6  # bytes that the libraries and the blocks under way take
+SIZE = re.compile(r"(?P<number>\d+\.?\d*(?:e\+?\d+)?)\s*(?P<unit>[kmgt]i?|)b?")
 UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
 
@@ -36,17 +46,21 @@ class Resources:
     def limit(self, pieces: Sequence[Piece]) -> float:
         """In bytes. By default it is 60% of the free memory; a plainly small input does not wait for psutil."""
         if self.memory_limit is not None:
-            size = re.fullmatch(r"(\d+\.?\d*(?:e\+?\d+)?)\s*([kmgt]i?|)b?", str(self.memory_limit).strip().lower())
-            if not size or float(size[1]) <= 0:
-                raise UsageError(f"--memory-limit takes a size such as 500MB or 2GB, not '{self.memory_limit}'.")
-            return float(size[1]) * UNITS[size[2]]
-        if sum(piece.size for piece in pieces) < 2**20:
-            return min(2e9, MEMORY_SHARE * container_memory())
+            return _bytes_of(self.memory_limit)
+        if sum(piece.size for piece in pieces) < SMALL_INPUT_BYTES:
+            return min(SMALL_INPUT_LIMIT, MEMORY_SHARE * container_memory())
         return MEMORY_SHARE * free_memory()
 
     def block_bytes(self, pieces: Sequence[Piece], most: int) -> int:
         """How much of a file to read at a time."""
-        return int(np.clip(self.limit(pieces) / 80, 2**12, most))
+        return int(np.clip(self.limit(pieces) / BLOCKS_IN_LIMIT, LEAST_BLOCK_BYTES, most))
+
+
+def _bytes_of(memory_limit: str | float) -> float:
+    size = SIZE.fullmatch(str(memory_limit).strip().lower())
+    if not size or float(size["number"]) <= 0:
+        raise UsageError(f"--memory-limit takes a size such as 500MB or 2GB, not '{memory_limit}'.")
+    return float(size["number"]) * UNITS[size["unit"]]
 
 
 @dataclass(frozen=True)
@@ -71,7 +85,9 @@ class Table:
 
     def rows(self, columns: Sequence[Column]) -> Store[Rows]:
         """A missing value makes its row unusable; any other fault is an error."""
-        survey, first_rows = self.survey, self.first_rows
+        # `convert` may travel to a worker, so it must not refer to the table and its store.
+        survey = self.survey
+        first_rows = self.first_rows
 
         def convert(chunk: Chunk) -> Rows:
             rows, faults = typed(chunk, columns, survey, first_rows[chunk.key])
@@ -85,7 +101,7 @@ class Table:
 def opened(data: Any, reading: Reading, purpose: Purpose, resources: Resources) -> Iterator[Table]:
     pieces = pieces_of(data)
     limit = resources.limit(pieces)
-    budget = max(limit - OVERHEAD, 0) / 3  # a table and its design are held side by side
+    budget = max(limit - OVERHEAD, 0) / STORES_IN_LIMIT
     purpose = replace(purpose, block_bytes=resources.block_bytes(pieces, purpose.block_bytes))
     if resources.scheduler is None:
         chunks = (chunk for number, piece in enumerate(pieces) for chunk in _read(piece, number, reading, purpose))
@@ -96,7 +112,7 @@ def opened(data: Any, reading: Reading, purpose: Purpose, resources: Resources) 
 
     if any(piece.path is None and piece.frame is None for piece in pieces):
         raise UsageError("The workers of --scheduler read their own files, so it cannot take standard input.")
-    pieces = [part for piece in pieces for part in split_row_groups(piece, 4 * purpose.block_bytes)]
+    pieces = [part for piece in pieces for part in split_row_groups(piece, BLOCKS_PER_PARTITION * purpose.block_bytes)]
     with connected(resources.scheduler) as client, single_threaded_blas():
         loaders = [partial(_read, piece, number, reading, purpose) for number, piece in enumerate(pieces)]
         yield _surveyed(ClusterStore.load(client, loaders), reading, budget)
@@ -106,30 +122,60 @@ def _read(piece: Piece, number: int, reading: Reading, purpose: Purpose) -> Iter
     count = 0
     for chunk in piece.chunks(reading, purpose):
         refuse(ragged_rows(chunk), chunk)
-        height, width = len(chunk.places), max(chunk.frame.width, 1)
-        most = max(16, min(CHUNK_ROWS, purpose.block_bytes // (2 * width)))
-        size = -(-height // max(round(height / most), 1)) or 1
+        height = len(chunk.places)
+        size = _rows_per_chunk(height, chunk.frame.width, purpose.block_bytes)
         for start in range(0, max(height, 1), size):
-            frame, places = chunk.frame.slice(start, size), chunk.places[start : start + size]
-            yield replace(chunk, frame=frame.rechunk(), places=places, key=(number, count), notes=chunk.notes[start:])
+            yield replace(
+                chunk,
+                frame=chunk.frame.slice(start, size).rechunk(),
+                places=chunk.places[start : start + size],
+                key=(number, count),
+                notes=chunk.notes if start == 0 else [],
+            )
             count += 1
 
 
-def _surveyed(chunks: Store[Chunk], reading: Reading, budget: float) -> Table:
-    def summarise(chunk: Chunk) -> tuple[Any, ...]:
-        first = chunk.key == (0, 0)
-        header = dict.fromkeys(chunk.header) if first or chunk.sparse else {}
-        return (
-            examine(chunk, reading),
-            {chunk.key: len(chunk.places)},
-            header,
-            list(chunk.notes),
-            [chunk.source] * first,
-        )
+def _rows_per_chunk(height: int, width: int, block_bytes: int) -> int:
+    """The size that cuts `height` rows into equal chunks of about a block each."""
+    rows_in_block = block_bytes // (LEAST_CELL_BYTES * max(width, 1))
+    target = max(LEAST_CHUNK_ROWS, min(CHUNK_ROWS, rows_in_block))
+    chunks = max(round(height / target), 1)
+    return max(ceil(height / chunks), 1)
 
-    findings, heights, header, notes, (source,) = chunks.reduce(summarise)
-    height = sum(heights.values())
+
+class _TableSummary(NamedTuple):
+    """Of one chunk, or merged over all."""
+
+    findings: Findings
+    heights: dict[tuple[int, int], int]  # by the chunk's key
+    header: dict[str, None]  # an ordered set
+    notes: list[str]
+    first_source: str | None
+
+
+def _summarise(chunk: Chunk, reading: Reading) -> _TableSummary:
+    is_first = chunk.key == (0, 0)
+    return _TableSummary(
+        findings=examine(chunk, reading),
+        heights={chunk.key: len(chunk.places)},
+        header=dict.fromkeys(chunk.header) if is_first or chunk.sparse else {},
+        notes=list(chunk.notes),
+        first_source=chunk.source if is_first else None,
+    )
+
+
+def _surveyed(chunks: Store[Chunk], reading: Reading, budget: float) -> Table:
+    summary = chunks.reduce(partial(_summarise, reading=reading))
+    height = sum(summary.heights.values())
     if not height:
-        raise DataError(f"{source} has no rows of data.")
-    first_rows = dict(zip(heights, accumulate(heights.values(), initial=1), strict=False))
-    return Table(chunks, Survey(findings, reading), list(header), first_rows, height, notes, budget)
+        raise DataError(f"{summary.first_source} has no rows of data.")
+    first_rows = accumulate(summary.heights.values(), initial=1)
+    return Table(
+        chunks=chunks,
+        survey=Survey(summary.findings, reading),
+        header=list(summary.header),
+        first_rows=dict(zip(summary.heights, first_rows, strict=False)),
+        height=height,
+        notes=summary.notes,
+        budget=budget,
+    )

@@ -20,6 +20,8 @@ from robreg.stores.threads import CORES, ordered_map
 T = TypeVar("T")
 U = TypeVar("U")
 
+BYTES_PER_LOADED_PART = 2**25  # of the budget, for each further part that is read back at the same time
+
 
 @dataclass(frozen=True)
 class _Spilled:
@@ -29,11 +31,11 @@ class _Spilled:
     sizes: list[int]
 
 
-class _Shelf:
-    """Holds parts until they fill `room` bytes, and writes the others to a file."""
+class _SpillBuffer:
+    """Holds parts until they fill `budget` bytes, and writes the others to a file."""
 
-    def __init__(self, room: float) -> None:
-        self.room = room
+    def __init__(self, budget: float) -> None:
+        self.free_bytes = budget
         self.lock = threading.Lock()
 
     @cached_property
@@ -45,8 +47,8 @@ class _Shelf:
 
     def put(self, part: Any) -> Any:
         with self.lock:
-            self.room -= part.nbytes
-            if self.room >= 0:
+            self.free_bytes -= part.nbytes
+            if self.free_bytes >= 0:
                 return part
         buffers: list[pickle.PickleBuffer] = []
         pieces = [memoryview(pickle.dumps(part, protocol=5, buffer_callback=buffers.append))]
@@ -78,14 +80,18 @@ class LocalStore(Store[T]):
     """Each part must have `nbytes`. At most `budget` bytes of them stay in memory."""
 
     def __init__(self, parts: Iterable[T], budget: float = np.inf) -> None:
-        self.budget, self._shelf = budget, _Shelf(budget)
-        self._parts = [self._shelf.put(part) for part in parts]
+        self.budget = budget
+        self._buffer = _SpillBuffer(budget)
+        self._parts = [self._buffer.put(part) for part in parts]
 
     def _map(self, function: Callable[[T], U]) -> Iterator[U]:
-        get = self._shelf.get
+        get = self._buffer.get
         if len(self._parts) == 1:
             return iter([function(get(self._parts[0]))])
-        ahead = 2 * CORES if self._shelf.room >= 0 else min(CORES, 2 + int(self.budget // 2**25)) + 1
+        if self._buffer.free_bytes >= 0:
+            ahead = 2 * CORES
+        else:
+            ahead = min(CORES, 2 + int(self.budget // BYTES_PER_LOADED_PART)) + 1
         return watch(ordered_map(lambda part: function(get(part)), self._parts, ahead), "pass", len(self._parts))
 
     def reduce(self, summarise: Callable[[T], U]) -> U:
@@ -93,6 +99,6 @@ class LocalStore(Store[T]):
 
     def derive(self, split: Callable[[T], Iterable[U]]) -> Store[U]:
         derived: LocalStore[U] = LocalStore([], self.budget)
-        for parts in self._map(lambda part: [derived._shelf.put(piece) for piece in split(part)]):
+        for parts in self._map(lambda part: [derived._buffer.put(piece) for piece in split(part)]):
             derived._parts += parts
         return derived

@@ -63,7 +63,7 @@ def _groups(controller: str) -> Iterator[Path]:
         if not controllers or controller in controllers.split(","):
             root = CGROUPS / controller if controllers else CGROUPS
             group = Path(name.lstrip("/"))
-            yield from (root / level for level in (group, *group.parents))
+            yield from (root / ancestor for ancestor in (group, *group.parents))
 
 
 def _words(path: Path) -> list[str]:

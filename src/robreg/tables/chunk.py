@@ -121,7 +121,7 @@ class Chunk:
         if (match := match_name(name, self.frame.columns)) is not None:
             return self.frame[match]
         if self.sparse:
-            return pl.Series(name, [None] * self.frame.height, pl.String)
+            return pl.Series(name, [None] * len(self.places), pl.String)
         raise DataError(f"{self.source} has no column '{name}'.")
 
     def where(self, kept: Array) -> "Chunk":

@@ -8,6 +8,8 @@ YEAR_FIRST = r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{4}-(?:0[1-9]|1[0-2])"
 YEAR_LAST = r"(\d{1,2})[-/.](\d{1,2})[-/.](?:\d{4}|\d{2})"
 NAMED = r"\d{1,2}\.?[- ][A-Za-z]{3,9}\.?[- ](?:\d{4}|\d{2})|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}"
 DATE = rf"^(?<day>{YEAR_FIRST}|{YEAR_LAST}|{NAMED}){CLOCK}{ZONE}$"
+SECONDS_PER_DAY = 86400
+MICROSECONDS_PER_DAY = 1e6 * SECONDS_PER_DAY
 
 
 def day_and_month(text: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -21,7 +23,8 @@ def to_days(values: pl.Series, order: str) -> pl.Series:
     if values.dtype != pl.String:
         if values.dtype == pl.Date:
             return values.to_physical().cast(pl.Float64)
-        return (values.dt.total_microseconds() if values.dtype == pl.Duration else values.dt.epoch("us")) / 864e8
+        microseconds = values.dt.total_microseconds() if values.dtype == pl.Duration else values.dt.epoch("us")
+        return microseconds / MICROSECONDS_PER_DAY
     parts = values.str.strip_chars().str.extract_groups(DATE).struct.unnest()
     day = pl.col("day").str.replace_all(r"[-/., ]+", "-").str.replace(r"^(\d{4}-\d{2})$", "${1}-01")
     leading = "%d-%m" if order == "dmy" else "%m-%d"
@@ -44,4 +47,4 @@ def to_days(values: pl.Series, order: str) -> pl.Series:
     zone = pl.when(pl.col("sign") == "-").then(-1).otherwise(1) * (60 * number("zh") + number("zm"))
     seconds = 3600 * hour + 60 * (number("m") - zone) + number("s")
     valid = (hour <= 24) & (number("m") < 60) & (number("s") < 61)
-    return parts.select(pl.when(valid).then(date.to_physical() + seconds / 86400)).to_series()
+    return parts.select(pl.when(valid).then(date.to_physical() + seconds / SECONDS_PER_DAY)).to_series()

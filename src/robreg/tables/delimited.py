@@ -1,6 +1,7 @@
 """CSV and its relatives, read in blocks of whole lines so that memory stays flat."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -21,22 +22,26 @@ from robreg.wording import counted
 T = TypeVar("T")
 
 HEAD_BYTES = 2**16
+LEAST_HEAD_LINES = 5
+LONGEST_QUOTED_BYTES = 2**20
 LONE_CR = re.compile(rb"\r(?!\n)")
 
 
 def line_blocks(stream: IO[bytes], source: str, size: int, quoted: bool = True) -> Iterator[bytes]:
     """About `size` bytes at a time, ending at the end of a line, and outside quotes."""
-    rest, size_now = b"", max(size, HEAD_BYTES)
+    rest = b""
+    size_now = max(size, HEAD_BYTES)
     while piece := stream.read(size_now):
         size_now = size
         if b"\n" not in piece and b"\r" in piece:  # old Macintosh line ends
-            data, _, after = (rest + piece).replace(b"\r", b"\n").rpartition(b"\n")
-            data, rest = data + b"\n", after
+            data, _, rest = (rest + piece).replace(b"\r", b"\n").rpartition(b"\n")
+            data += b"\n"
         else:
             line = stream.readline(limits.LINE_BYTES)
             if len(line) == limits.LINE_BYTES:
                 raise DataError(f"{source} has a line longer than the limit of {limits.LINE_BYTES >> 20} MB.")
-            data, rest = b"".join([rest, piece, line]), b""
+            data = b"".join([rest, piece, line])
+            rest = b""
         if quoted and not rest and b'"' in data and data.count(b'"') % 2:
             data += _until_quote_closes(stream)
         yield data
@@ -46,8 +51,11 @@ def line_blocks(stream: IO[bytes], source: str, size: int, quoted: bool = True) 
 
 def _until_quote_closes(stream: IO[bytes]) -> bytes:
     """An inch mark never closes, so give up after a megabyte: a cell cut in two is reported, not misread."""
-    lines, size = [], 0
-    while size < 2**20 and (line := stream.readline(2**20 if not size else limits.LINE_BYTES)):
+    lines = []
+    size = 0
+    while size < LONGEST_QUOTED_BYTES and (
+        line := stream.readline(LONGEST_QUOTED_BYTES if not size else limits.LINE_BYTES)
+    ):
         lines.append(line)
         size += len(line)
         if line.count(b'"') % 2:
@@ -57,9 +65,9 @@ def _until_quote_closes(stream: IO[bytes]) -> bytes:
 
 def read_delimited(stream: IO[bytes], source: str, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:
     blocks = _ahead(line_blocks(stream, source, purpose.block_bytes))
-    data = next(blocks, b"").removeprefix(b"\xef\xbb\xbf")
+    data = next(blocks, b"").removeprefix(BOM_UTF8)
     end = HEAD_BYTES
-    while end < len(data) and data.count(b"\n", 0, end) < 5:
+    while end < len(data) and data.count(b"\n", 0, end) < LEAST_HEAD_LINES:
         end *= 4
     head = _text(LONE_CR.sub(b"\n", data[: data.find(b"\n", end) + 1 or None]), source, 0)
     layout = find_layout(head, source, reading)
@@ -67,7 +75,8 @@ def read_delimited(stream: IO[bytes], source: str, reading: Reading, purpose: Pu
     data = data[len("\n".join([*above, ""]).encode()) :]
     plain = [] if purpose.verbatim else _plain_columns(head, layout, reading, purpose)
     parsed = ((block, _parse_quickly(block, layout, plain)) for block in chain([data], blocks))
-    line, held = layout.lines, None
+    line = layout.lines
+    held = None  # the latest chunk, since the last may end in a row of totals
     for block, frame in _ahead(parsed):
         chunk, count = _chunk_of(block, frame, source, line, layout, plain, purpose.verbatim)
         line += count
@@ -111,11 +120,11 @@ def _plain_columns(head: str, layout: Layout, reading: Reading, purpose: Purpose
     commas = any(re.search(r"\d,\d", cell) for row in rows for cell in row if "," in cell)
     if reading.decimal == "," or (commas and reading.decimal is None):
         return []
-    trusting = layout.separator == "," or reading.decimal == "."
+    point_is_decimal = layout.separator == "," or reading.decimal == "."
     return [
         name
         for name, cells in zip(layout.names, zip(*rows, strict=False), strict=False)
-        if folded(name) not in purpose.text and is_plain(cells, trusting)
+        if folded(name) not in purpose.text and is_plain(cells, point_is_decimal)
     ]
 
 
@@ -129,7 +138,8 @@ def _chunk_of(
         lines = np.ones(frame.height, int)
         if b'"' in data and pl.String in frame.dtypes:
             lines += frame.select(pl.sum_horizontal(pl.col(pl.String).str.count_matches("\n"))).to_series().to_numpy()
-        chunk, count = Chunk(frame, source, line + 1 + np.cumsum(lines) - lines), int(lines.sum())
+        chunk = Chunk(frame, source, line + 1 + np.cumsum(lines) - lines)
+        count = int(lines.sum())
     frame = chunk.frame
     if plain and frame[plain[0]].dtype == pl.String:
         frame = frame.with_columns(plain_numbers(frame[plain]))
@@ -158,7 +168,9 @@ def _parse_quickly(data: bytes, layout: Layout, plain: list[str]) -> pl.DataFram
 def _parse_carefully(text: str, source: str, line: int, layout: Layout, verbatim: bool) -> tuple[Chunk, int]:
     width = len(layout.names)
     rows: list[list[str]] = []
-    places, ragged, count = [], {}, 0
+    places = []
+    ragged = {}
+    count = 0
     for cells, lines, unclosed in records(text, layout.separator):
         if len(cells) > 1 or cells[0].strip() or width == 1:
             if "".join(cells[width:]).strip() or (len(cells) < width and "".join(cells).strip()):

@@ -11,6 +11,7 @@ import msgspec
 import polars as pl
 
 from robreg.tables.chunk import JsonText
+from robreg.tables.numbers import EXACT_INTEGERS
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -22,7 +23,8 @@ def parse_verbatim(lines: Sequence[bytes]) -> tuple[pl.DataFrame, JsonText, list
     parsed = list(map(_tokens, lines))
     broken = [k for k, row in enumerate(parsed) if row is None]
     rows = [row or {} for row in parsed]
-    values, cells = [], []
+    values = []
+    cells = []
     for name in dict.fromkeys(chain.from_iterable(rows)):
         joined = b"\n".join([row.get(name, b"null") for row in rows]).decode()
         tokens = pl.Series([joined]).str.split("\n")[0].replace("null", None)
@@ -30,7 +32,7 @@ def parse_verbatim(lines: Sequence[bytes]) -> tuple[pl.DataFrame, JsonText, list
         cells.append(text.alias(name))
         values.append(_typed(tokens, text).alias(name))
     objects = [b"{}" if row is None else line for line, row in zip(lines, parsed, strict=True)]
-    empty = pl.DataFrame(height=len(lines))  # there may be no key at all
+    empty = pl.int_range(len(lines), eager=True).to_frame("row").drop("row")  # there may be no key at all
     return empty.hstack(values), JsonText(objects, empty.hstack(cells)), broken
 
 
@@ -44,7 +46,7 @@ def with_members(lines: Sequence[bytes], added: pl.DataFrame) -> bytes:
 def _tokens(line: bytes) -> Tokens | None:
     try:
         return _members(line.decode())
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         pass
     try:  # Python's own JSON has NaN and Infinity
         members = json.loads(line.decode()).items()
@@ -75,6 +77,8 @@ def _typed(tokens: pl.Series, text: pl.Series) -> pl.Series:
     for dtype in (pl.Int64, pl.UInt64, pl.Float64):
         numbers = tokens.cast(dtype, strict=False)
         if numbers.null_count() == tokens.null_count():
-            rounded = dtype == pl.Float64 and tokens.filter(numbers.abs() >= 2**53).str.contains(r"^-?\d+$").any()
-            return text if rounded else numbers
+            if dtype != pl.Float64:
+                return numbers
+            large = tokens.filter(numbers.abs() >= EXACT_INTEGERS)
+            return text if large.str.contains(r"^-?\d+$").any() else numbers
     return text

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 SEPARATORS = "\t;|,"  # the comma comes last, because numbers and prose hold commas too
 HEAD_ROWS = 100
+MOST_PREAMBLE_ROWS = 30
+LONGEST_NUMBER = 100  # characters of a cell that are looked at
 NUMBER_LIKE = re.compile(r"\W{0,3}\d[\d\s.,:/'eE+\-T]*\W{0,3}")
 TOTAL = re.compile(r"(grand\s+)?(totals?|sum|summe|gesamt)\s*:?", re.IGNORECASE)
 
@@ -46,18 +48,22 @@ def find_layout(head: str, source: str, reading: Reading) -> Layout:
     head = "".join(head.split("\n", skipped)[skipped:])
 
     def rows(separator: str) -> list[tuple[list[str], int]]:
+        """Each with the line on which it ends."""
         reader = cells_of(head, separator)
         return [(row, reader.line_num) for row in islice(reader, HEAD_ROWS)]
 
     def regularity(separator: str) -> int:
+        """How many rows it gives the same number of cells."""
         widths = Counter(len(row) for row, _ in rows(separator) if len(row) > 1)
         return max(widths.values(), default=0) if separator in head else 0
 
     separator = reading.separator or (declared[1] if declared else max(SEPARATORS, key=regularity))
-    separator = separator if separator in head or reading.separator else ","
+    if separator not in head and not reading.separator:
+        separator = ","
     found = rows(separator)
     start, names = find_header([row for row, _ in found], source, reading)
-    return Layout(separator, names, skipped + (found[start - 1][1] if start else 0))
+    line_ends = [0, *(line for _, line in found)]
+    return Layout(separator, names, skipped + line_ends[start])
 
 
 def find_header(rows: Sequence[Sequence[str]], source: str, reading: Reading) -> tuple[int, list[str]]:
@@ -68,34 +74,50 @@ def find_header(rows: Sequence[Sequence[str]], source: str, reading: Reading) ->
     first = next(i for i, count in enumerate(filled) if count)
     if not reading.header:
         return first, [f"column{j + 1}" for j in range(len(rows[first]))]
-    at = first if reading.skip_rows is not None else _header_row(rows, filled, first)
-    cells = list(rows[at])
+    header = first if reading.skip_rows is not None else _header_row(rows, filled, first)
+    cells = list(rows[header])
     if reading.skip_rows is None and all(map(_is_number, filter(None, cells))) and not _is_range(cells):
         raise DataError(
             f"{source} has no header: its first row holds only numbers. "
-            f"Pass --no-header, or --skip-rows {at} if those are the columns' names."
+            f"Pass --no-header, or --skip-rows {header} if those are the columns' names."
         )
-    below = [row for row, count in zip(rows[at + 1 :], filled[at + 1 :], strict=True) if count]
+    below = [row for row, count in zip(rows[header + 1 :], filled[header + 1 :], strict=True) if count]
     while len(cells) > 1 and not cells[-1].strip() and all(len(row) < len(cells) for row in below):
         cells.pop()
-    return at + 1, column_names(cells, source)
+    return header + 1, column_names(cells, source)
 
 
 def _header_row(rows: Sequence[Sequence[str]], filled: list[int], first: int) -> int:
     """Titles, export details and group names may come first. The header is the fullest row above the data."""
-    full = sorted(filter(None, filled))[sum(map(bool, filled)) // 2]
-    numeric = [any(map(_is_number, row)) for row in rows]
-    for i in range(first + 2, min(len(rows) - 1, 30)):
-        words = filled[i] >= full and not numeric[i] and not {c.strip().lower() for c in rows[i][1:]} & {*MISSING_MARKS}
-        if words and not filled[i - 1] and numeric[i + 1] and (full == 2 or max(filled[:i]) < full):
+    widths = sorted(count for count in filled if count)
+    usual_width = widths[len(widths) // 2]
+    has_number = [any(map(_is_number, row)) for row in rows]
+
+    def follows_preamble(i: int) -> bool:
+        """Whether this is a full row of names, between a blank row and data, with only narrower rows above."""
+        if filled[i] < usual_width or has_number[i] or filled[i - 1] or not has_number[i + 1]:
+            return False
+        if any(cell.strip().lower() in MISSING_MARKS for cell in rows[i][1:]):
+            return False
+        return usual_width == 2 or max(filled[:i]) < usual_width  # details such as "Date,2024" have two cells
+
+    def could_be_header(i: int) -> bool:
+        is_title = filled[i] <= 1 and usual_width != 1 and bool(rows[i] and rows[i][0])
+        return 2 * filled[i] >= usual_width and not is_title
+
+    for i in range(first + 2, min(len(rows) - 1, MOST_PREAMBLE_ROWS)):
+        if follows_preamble(i):
             return i
-    data = next((i for i in range(first, len(rows)) if numeric[i] and filled[i] >= full), len(rows))
-    above = [i for i in range(first, data) if 2 * filled[i] >= full and (filled[i] > 1 or full == 1 or not rows[i][0])]
-    return max(above, key=lambda i: min(filled[i], full)) if above else min(data, len(rows) - 1)
+    data_rows = (i for i in range(first, len(rows)) if has_number[i] and filled[i] >= usual_width)
+    first_data = next(data_rows, len(rows))
+    candidates = [i for i in range(first, first_data) if could_be_header(i)]
+    if not candidates:
+        return min(first_data, len(rows) - 1)
+    return max(candidates, key=lambda i: min(filled[i], usual_width))
 
 
 def _is_number(cell: str) -> bool:
-    return bool(NUMBER_LIKE.fullmatch(cell.strip()[:100]))
+    return bool(NUMBER_LIKE.fullmatch(cell.strip()[:LONGEST_NUMBER]))
 
 
 def _is_range(cells: Sequence[str]) -> bool:
@@ -113,7 +135,9 @@ def without_empty_rows(chunk: Chunk) -> Chunk:
 def without_totals(chunk: Chunk) -> Chunk:
     """The last chunk of a sheet, less a last row that alone is labelled Total."""
     height = chunk.frame.height
-    for name, cell in chunk.frame.row(-1, named=True).items() if height > 1 else ():
+    if height <= 1:
+        return chunk
+    for name, cell in chunk.frame.row(-1, named=True).items():
         if isinstance(cell, str) and TOTAL.fullmatch(cell.strip()) and (chunk.frame[name] == cell).sum() == 1:
             note = f"{chunk.place(height - 1)} is a row of totals, and is left out."
             return replace(chunk.where(np.arange(height) < height - 1), notes=[*chunk.notes, note])

@@ -7,6 +7,7 @@ import polars as pl
 
 from robreg.tables.chunk import MISSING_MARKS
 
+EXACT_INTEGERS = 2**53  # a float holds every whole number below this
 CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|kr\.?|zł)"
 PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 GROUPED_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
@@ -17,13 +18,13 @@ def plain_number(text: str) -> float | None:
     return float(text) if PLAIN.fullmatch(text) else None
 
 
-def is_plain(cells: Sequence[str], trusting: bool) -> bool:
-    """Whether these are bare numbers. Unless `trusting`, a point must also show itself to be a decimal point."""
+def is_plain(cells: Sequence[str], point_is_decimal: bool) -> bool:
+    """Whether these are bare numbers. Unless `point_is_decimal`, some number must show that it is."""
     values = [cell.strip() for cell in cells if cell.strip().lower() not in MISSING_MARKS]
     dotted = [value for value in values if "." in value]
     if not values or not all(map(PLAIN.fullmatch, values)):
         return False
-    return trusting or not dotted or not all(map(GROUPED_OR_DECIMAL.fullmatch, dotted))
+    return point_is_decimal or not dotted or not all(map(GROUPED_OR_DECIMAL.fullmatch, dotted))
 
 
 def plain_numbers(texts: pl.DataFrame) -> pl.DataFrame:

@@ -32,7 +32,8 @@ def is_well_quoted(data: bytes, separator: str) -> bool:
 def records(text: str, separator: str) -> Iterator[Record]:
     """Quotes that enclose a whole cell are removed. All else, such as "Al" Smith or 5" pipe, stays as written."""
     aligned = separator == " "  # then a run of spaces is one separator
-    mark, padding = re.escape(separator), "" if aligned else " *+"
+    mark = re.escape(separator)
+    padding = "" if aligned else " *+"
     quoted = rf'{padding}"(?P<quoted>(?:[^"]++|"")*+)"{padding}'
     bare = rf"(?P<bare>[^{mark}\r\n]*+)"
     cell = re.compile(rf"{' *+' if aligned else ''}(?:{quoted}|{bare})(?:(?P<more>{mark})|{LINE_END})")
@@ -42,7 +43,9 @@ def records(text: str, separator: str) -> Iterator[Record]:
             position = line.end()
             yield Record(line[1].split(separator))
             continue
-        cells, lines, unclosed = [], 1, False
+        cells = []
+        lines = 1
+        unclosed = False
         for match in cell.finditer(text, position):
             inside, written, more = match.groups()
             if inside is None:

@@ -17,6 +17,7 @@ from robreg.tables.numbers import dissect, plain_number, to_numbers
 from robreg.tables.survey import Survey
 
 MISSING = "a missing value"
+SHOWN_CELL = 60  # characters, in a message
 
 
 class Column(Struct, frozen=True):
@@ -86,7 +87,10 @@ class Rows:
         codes = np.array([column.codes for column in labels])
         order = np.lexsort(codes[::-1])
         order = order[codes.min(0)[order] >= 0]
-        for index in np.split(order, np.flatnonzero(np.diff(codes[:, order]).any(0)) + 1) if len(order) else ():
+        if not len(order):
+            return
+        starts = np.flatnonzero(np.diff(codes[:, order]).any(0)) + 1
+        for index in np.split(order, starts):
             yield tuple(column.names[column.codes[index[0]]] for column in labels), index
 
 
@@ -104,7 +108,7 @@ class Fault(NamedTuple):
         if self.column is None:
             return f"{chunk.place(first)}: {chunk.ragged.get(first, self.cause)}"
         value = chunk.column(self.column)[first]
-        shown = "" if self.cause == MISSING else f"'{str(value).strip()[:60]}' is "
+        shown = "" if self.cause == MISSING else f"'{str(value).strip()[:SHOWN_CELL]}' is "
         return f"{chunk.place(first)}, column '{self.column}': {shown}{self.cause}"
 
 
@@ -146,37 +150,42 @@ def typed(chunk: Chunk, columns: Sequence[Column], survey: Survey, first_row: in
 
 
 def _numbers(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) -> tuple[Array, list[Fault]]:
-    name, dtype = column.name, series.dtype
-    faults: list[Fault] = []
-    temporal = isinstance(dtype, pl.Date | pl.Datetime | pl.Duration)
-    if (temporal if column.kind == "time" else dtype.is_numeric() or dtype == pl.Boolean) or dtype == pl.Null:
-        numbers = to_days(series, "") if temporal else series if dtype == pl.Float64 else series.cast(pl.Float64)
-    else:
-        text = series.cast(pl.String)
-        if column.kind == "time":
-            distinct = text.unique().drop_nulls()
-            days = to_days(distinct, survey.date_order(chunk.source, series.name))
-            numbers = text.replace_strict(distinct, days, default=None, return_dtype=pl.Float64)
-        else:
-            numbers = to_numbers(
-                text, survey.decimal(chunk.source, series.name), survey.units(chunk.source, series.name)
-            )
-        if numbers.null_count() > text.null_count():
-            numbers, faults = _unread(text, numbers, column, survey, survey.units(chunk.source, series.name))
+    numbers, faults = _as_floats(chunk, series, column, survey)
     values = numbers.to_numpy()
-    if codes := [code for code in map(plain_number, survey.reading.na) if code is not None]:
-        values = np.where(np.isin(values, codes), np.nan, values)
+    if missing_codes := [code for code in map(plain_number, survey.reading.na) if code is not None]:
+        values = np.where(np.isin(values, missing_codes), np.nan, values)
     with np.errstate(all="ignore"):
-        ordinary = np.dot(values, values) <= limits.MAGNITUDE**2  # one quick pass finds NaN too
-    if not ordinary:
-        if (huge := np.abs(values) > limits.MAGNITUDE).any():
-            faults.append(Fault(name, f"infinite, or beyond {limits.MAGNITUDE:g}", np.flatnonzero(huge)))
-        absent = np.isnan(values)
-        for fault in faults:
-            absent[fault.positions] = False
-        faults += [Fault(name, MISSING, np.flatnonzero(absent))] if absent.any() else []
-        values = np.where(huge, np.nan, values)
-    return values, faults
+        if np.dot(values, values) <= limits.MAGNITUDE**2:  # one quick pass finds NaN too
+            return values, faults
+    huge = np.abs(values) > limits.MAGNITUDE
+    if huge.any():
+        faults.append(Fault(column.name, f"infinite, or beyond {limits.MAGNITUDE:g}", np.flatnonzero(huge)))
+    absent = np.isnan(values)
+    for fault in faults:
+        absent[fault.positions] = False
+    if absent.any():
+        faults.append(Fault(column.name, MISSING, np.flatnonzero(absent)))
+    return np.where(huge, np.nan, values), faults
+
+
+def _as_floats(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) -> tuple[pl.Series, list[Fault]]:
+    """Dates become days. Text that cannot be read becomes null, with a fault."""
+    dtype = series.dtype
+    if column.kind == "time" and isinstance(dtype, pl.Date | pl.Datetime | pl.Duration):
+        return to_days(series, ""), []
+    if dtype == pl.Null or (column.kind == "number" and (dtype.is_numeric() or dtype == pl.Boolean)):
+        return (series if dtype == pl.Float64 else series.cast(pl.Float64)), []
+    text = series.cast(pl.String)
+    units = survey.units(chunk.source, series.name)
+    if column.kind == "time":
+        distinct = text.unique().drop_nulls()
+        days = to_days(distinct, survey.date_order(chunk.source, series.name))
+        numbers = text.replace_strict(distinct, days, default=None, return_dtype=pl.Float64)
+    else:
+        numbers = to_numbers(text, survey.decimal(chunk.source, series.name), units)
+    if numbers.null_count() > text.null_count():
+        return _unread(text, numbers, column, survey, units)
+    return numbers, []
 
 
 def _unread(
@@ -220,7 +229,8 @@ def _labels(series: pl.Series, missing: Sequence[str], hashed: bool) -> Labels:
     clean = clean.replace(["True", "TRUE", "False", "FALSE"], ["true", "true", "false", "false"])
     absent = clean.is_in(["", *missing]).to_numpy()
     if hashed:
-        codes, names = (clean.hash().to_numpy() >> np.uint64(1)).astype(np.int64), []
+        codes = (clean.hash().to_numpy() >> np.uint64(1)).astype(np.int64)
+        names = []
     else:
         found, codes = np.unique(np.array(clean.to_list(), object), return_inverse=True)
         names = found.tolist()

@@ -1,4 +1,17 @@
-"""What each column holds. Every chunk gives evidence, and the decisions are made once, from all of it."""
+"""What each column holds. Every chunk gives evidence, and the decisions are made once, from all of it.
+
+Evidence counts the rows whose cell shows each trait:
+
+number, time, text, other   what the cell could be; `other` is a list, a record or bytes
+with unit                   a number with a unit, such as 12 kg
+point, comma                a number only if this is the decimal mark
+grouping points             a number such as 1.234,5
+1.234, 1,234                a number with either decimal mark, and so ambiguous
+dmy, mdy                    a date only in this order
+01/02                       a date in either order, and so ambiguous
+repeated                    unfit for an identifier: seen before, or a fraction
+separated by ;              not a count: the file's separator
+"""
 
 import re
 from collections import Counter
@@ -19,20 +32,25 @@ Kind = Literal["number", "time", "text", "empty", "other"]
 INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|index|key|no|nr|uuid|row|rownames|#)\.?|id[\W_].*)|.*[a-z](Id|ID)")
 WITH_UNIT = r"^-?[0-9]+(?:[.,][0-9]+\s*|\s+)[^\s0-9]{1,8}$|^-?[0-9]+(?:[kmc]?[gml]|lbs?|ms|[kKM]|°[CF]?)$"
+AMBIGUOUS = ("1.234", "1,234", "01/02")  # the traits of which a message may need an example
+MONTHS = 12
+FRACTION_SAMPLE = 100  # the first rows of a chunk, in which a fraction is looked for
+MOST_LEVELS_WITH_UNIT = 10  # with more distinct values such as 12 kg, a column is no category
+IDENTIFIER_SHARE = 0.75  # text is an identifier if its distinct values pass this share of the rows
 
 
 @dataclass
 class Evidence:
-    rows: Counter[str] = field(default_factory=Counter)  # how many rows bear each sign
-    examples: dict[str, str] = field(default_factory=dict)  # where a sign was first seen, and the value
+    rows: Counter[str] = field(default_factory=Counter)  # how many rows show each trait
+    examples: dict[str, str] = field(default_factory=dict)  # where a trait was first seen, and the value
     distinct: dict[str, frozenset[str]] = field(default_factory=dict)  # of numbers and of text, up to a limit
     units: Counter[str] = field(default_factory=Counter)  # currencies, % and none, by rows
 
     def __add__(self, other: "Evidence") -> "Evidence":
         distinct = other.distinct | self.distinct
-        for sign, values in other.distinct.items():
-            if len(distinct[sign]) <= limits.LEVELS:
-                distinct[sign] |= values
+        for trait, values in other.distinct.items():
+            if len(distinct[trait]) <= limits.LEVELS:
+                distinct[trait] |= values
         return Evidence(self.rows + other.rows, other.examples | self.examples, distinct, self.units + other.units)
 
 
@@ -44,16 +62,10 @@ def examine(chunk: Chunk, reading: Reading, columns: Iterable[pl.Series] | None 
 
 
 def _evidence(chunk: Chunk, series: pl.Series, reading: Reading) -> Evidence:
-    dtype, present = series.dtype, len(series) - series.null_count()
+    dtype = series.dtype
+    present = len(series) - series.null_count()
     if dtype.is_numeric():
-        signs = Counter(number=present)
-        if dtype.is_float() and present and series[0] != series[0]:  # it may hold nothing but NaN
-            signs["number"] -= int(series.is_nan().sum())
-        if chunk.separator not in (None, ",") and (series.head(100) % 1 != 0).any():
-            signs["point"] = present
-        if ID_NAME.fullmatch(series.name):
-            signs["repeated"] = present - series.drop_nulls().n_unique() + int((series % 1 != 0).sum())
-        return Evidence(signs)
+        return _numeric_evidence(chunk, series, present)
     if isinstance(dtype, pl.Date | pl.Datetime | pl.Duration):
         return Evidence(Counter(time=present))
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
@@ -64,44 +76,75 @@ def _evidence(chunk: Chunk, series: pl.Series, reading: Reading) -> Evidence:
     return _text_evidence(chunk, series, counts, reading)
 
 
+def _numeric_evidence(chunk: Chunk, series: pl.Series, present: int) -> Evidence:
+    traits = Counter(number=present)
+    if series.dtype.is_float() and present and series[0] != series[0]:  # it may hold nothing but NaN
+        traits["number"] -= int(series.is_nan().sum())
+    if chunk.separator not in (None, ",") and (series.head(FRACTION_SAMPLE) % 1 != 0).any():
+        traits["point"] = present
+    if ID_NAME.fullmatch(series.name):
+        fractions = int((series % 1 != 0).sum())
+        traits["repeated"] = present - series.drop_nulls().n_unique() + fractions
+    return Evidence(traits)
+
+
 def _text_evidence(chunk: Chunk, series: pl.Series, counts: pl.DataFrame, reading: Reading) -> Evidence:
-    raw, text = counts["text"], counts["text"].str.strip_chars()
+    """`counts` has each distinct `text` of the series, and its `count`."""
+    text = counts["text"].str.strip_chars()
     missing = text.str.to_lowercase().is_in([*reading.missing_marks, "-"])
-    signs, found = {"text": ~missing}, Evidence()
+    evidence = Evidence()
+    traits = {"text": ~missing}
     if text.str.contains(r"\d").any():
-        parts, time = dissect(text), text.str.contains(DATE)
-        point, comma, digits = parts["."], parts[","], parts["digits"]
-        signs = {
-            "number": point | comma,
-            "time": time & ~(point | comma),
-            "text": ~(missing | point | comma | time),
-            "measure": text.str.contains(WITH_UNIT),
-            "point": point & ~comma,
-            "comma": comma & ~point,
-            "grouping points": comma & ~point & digits.str.contains(".", literal=True),
-            "1.234": point & comma & digits.str.contains(".", literal=True),
-            "1,234": point & comma & digits.str.contains(",", literal=True),
-        }
-        if time.any():
-            first, second = day_and_month(text)
-            signs |= {
-                "dmy": first > 12,
-                "mdy": second > 12,
-                "01/02": (first != second) & (first <= 12) & (second <= 12),
-            }
-        units = pl.DataFrame([parts["unit"], counts["count"]]).filter(point | comma).group_by("unit").sum().sort("unit")
-        found.units = Counter(dict(units.rows()))
-    for sign, mask in signs.items():
-        if mask.any():
-            found.rows[sign] = int(counts["count"].filter(mask).sum())
-            if sign in ("1.234", "1,234", "01/02"):
-                position = int(series.is_in(raw.filter(mask).implode()).arg_true()[0])
-                found.examples[sign] = f"{chunk.place(position)}, column '{series.name}': '{series[position].strip()}'"
-            if sign in ("number", "text"):
-                found.distinct[sign] = frozenset(text.filter(mask).head(limits.LEVELS + 1))
-    found.rows["repeated"] = int(counts["count"].sum()) - len(counts)
-    found.rows["separated by " + (chunk.separator or ",")] = 1
-    return found
+        parts = dissect(text)
+        traits = _traits(text, parts, missing)
+        units = pl.DataFrame([parts["unit"], counts["count"]]).filter(traits["number"])
+        evidence.units = Counter(dict(units.group_by("unit").sum().sort("unit").rows()))
+    for trait, mask in traits.items():
+        if not mask.any():
+            continue
+        evidence.rows[trait] = int(counts["count"].filter(mask).sum())
+        if trait in AMBIGUOUS:
+            evidence.examples[trait] = _first_example(chunk, series, counts.filter(mask))
+        if trait in ("number", "text"):
+            evidence.distinct[trait] = frozenset(text.filter(mask).head(limits.LEVELS + 1))
+    evidence.rows["repeated"] = int(counts["count"].sum()) - len(counts)
+    evidence.rows["separated by " + (chunk.separator or ",")] = 1
+    return evidence
+
+
+def _traits(text: pl.Series, parts: pl.DataFrame, missing: pl.Series) -> dict[str, pl.Series]:
+    """Which of the texts show each trait. `parts` is their dissection as numbers."""
+    reads_with_point = parts["."]
+    reads_with_comma = parts[","]
+    is_number = reads_with_point | reads_with_comma
+    reads_with_both = reads_with_point & reads_with_comma
+    has_point = parts["digits"].str.contains(".", literal=True)
+    has_comma = parts["digits"].str.contains(",", literal=True)
+    is_date = text.str.contains(DATE)
+    traits = {
+        "number": is_number,
+        "time": is_date & ~is_number,
+        "text": ~(missing | is_number | is_date),
+        "with unit": text.str.contains(WITH_UNIT),
+        "point": reads_with_point & ~reads_with_comma,
+        "comma": reads_with_comma & ~reads_with_point,
+        "grouping points": reads_with_comma & ~reads_with_point & has_point,
+        "1.234": reads_with_both & has_point,
+        "1,234": reads_with_both & has_comma,
+    }
+    if is_date.any():
+        first, second = day_and_month(text)
+        traits["dmy"] = first > MONTHS
+        traits["mdy"] = second > MONTHS
+        traits["01/02"] = (first != second) & (first <= MONTHS) & (second <= MONTHS)
+    return traits
+
+
+def _first_example(chunk: Chunk, series: pl.Series, wanted: pl.DataFrame) -> str:
+    """The place and the value of the first cell that is a `text` of `wanted`."""
+    matches = series.to_frame("text").with_row_index().join(wanted, on="text", how="semi")
+    position = int(matches["index"].to_numpy().min())
+    return f"{chunk.place(position)}, column '{series.name}': '{series[position].strip()}'"
 
 
 @dataclass(frozen=True)
@@ -117,8 +160,8 @@ class Survey:
                 pool[match] += evidence
         return pool
 
-    def _around(self, source: str) -> Counter[str]:
-        """The signs in a source's columns of numbers and dates."""
+    def _file_traits(self, source: str) -> Counter[str]:
+        """The traits in a source's columns of numbers and dates."""
         columns = (e for (s, _), e in self.findings.items() if s == source and kind_of(e) != "text")
         return sum((evidence.rows for evidence in columns), Counter[str]())
 
@@ -129,17 +172,19 @@ class Survey:
             return self.reading.decimal
         if not (own.rows["comma"] or own.rows["1.234"] or own.rows["1,234"]):
             return "."
-        file = self._around(source)
-        signs = own.rows if own.rows["point"] or own.rows["comma"] else file
-        if signs["comma"] > signs["point"]:
-            mark, doubt = ",", "1.234" if not file["grouping points"] else None
-        elif signs["point"] or own.rows["separated by ,"]:
-            mark, doubt = ".", None
+        file = self._file_traits(source)
+        traits = own.rows if own.rows["point"] or own.rows["comma"] else file
+        if traits["comma"] > traits["point"]:
+            mark = ","
+            ambiguity = None if file["grouping points"] else "1.234"
+        elif traits["point"] or own.rows["separated by ,"]:
+            return "."
         else:
-            mark, doubt = ".", "1.234" if own.rows["separated by ;"] and own.rows["1.234"] else "1,234"
-        if doubt in own.examples:
+            mark = "."
+            ambiguity = "1.234" if own.rows["separated by ;"] and own.rows["1.234"] else "1,234"
+        if ambiguity in own.examples:
             raise DataError(
-                f"{own.examples[doubt]} could have a decimal mark or a thousands mark. "
+                f"{own.examples[ambiguity]} could have a decimal mark or a thousands mark. "
                 "Say which is the decimal mark with --decimal . or --decimal ,"
             )
         return mark
@@ -147,15 +192,18 @@ class Survey:
     def units(self, source: str, name: str) -> list[str]:
         """Those that a column's numbers may have: % alone, or its commonest currency and none."""
         found = [unit for unit, _ in self.findings.get((source, name), Evidence()).units.most_common()]
-        return ["%"] if found[:1] == ["%"] else ["", *[unit for unit in found if unit not in ("", "%")][:1]]
+        if found[:1] == ["%"]:
+            return ["%"]
+        currencies = [unit for unit in found if unit not in ("", "%")]
+        return ["", *currencies[:1]]
 
     def date_order(self, source: str, name: str) -> str:
         own = self.findings.get((source, name), Evidence())
         if self.reading.date_order:
             return self.reading.date_order
-        for signs in (own.rows, self._around(source), self.pooled([name])[name].rows):
-            if signs["dmy"] != signs["mdy"]:
-                return "dmy" if signs["dmy"] > signs["mdy"] else "mdy"
+        for traits in (own.rows, self._file_traits(source), self.pooled([name])[name].rows):
+            if traits["dmy"] != traits["mdy"]:
+                return "dmy" if traits["dmy"] > traits["mdy"] else "mdy"
         if "01/02" in own.examples:
             raise DataError(
                 f"{own.examples['01/02']} could have the day or the month first. "
@@ -166,24 +214,29 @@ class Survey:
 
 def kind_of(evidence: Evidence) -> Kind:
     """Stray text does not turn numbers into categories: it must outnumber them, in rows and in distinct values."""
-    rows, words = evidence.rows, len(evidence.distinct.get("text", ()))
-    numbers = len(evidence.distinct.get("number", ()))
+    rows = evidence.rows
+    distinct_texts = len(evidence.distinct.get("text", ()))
+    distinct_numbers = len(evidence.distinct.get("number", ()))
     if rows["other"]:
         return "other"
     if rows["time"] and rows["time"] >= max(rows["number"], rows["text"]):
         return "time"
-    if rows["number"] and (rows["number"] >= rows["text"] or numbers > words or not numbers):
+    if rows["number"] and (rows["number"] >= rows["text"] or distinct_numbers > distinct_texts or not distinct_numbers):
         return "number"
-    if 2 * rows["measure"] > rows["text"] and words > 10:
+    if 2 * rows["with unit"] > rows["text"] and distinct_texts > MOST_LEVELS_WITH_UNIT:
         return "number"  # such as "12 kg", which is then refused
     return "text" if rows["text"] else "empty"
 
 
 def is_identifier(name: str, evidence: Evidence) -> bool:
-    rows, kind = evidence.rows, kind_of(evidence)
+    rows = evidence.rows
+    kind = kind_of(evidence)
     if INDEX_NAME.fullmatch(name):
         return True
     if kind != "text":
         return kind == "number" and bool(ID_NAME.fullmatch(name)) and not rows["repeated"]
-    total, distinct = rows["text"] + rows["number"], sum(map(len, evidence.distinct.values()))
-    return (total - rows["repeated"] if distinct > limits.LEVELS else distinct) > 0.75 * total
+    total = rows["text"] + rows["number"]
+    distinct = sum(map(len, evidence.distinct.values()))
+    if distinct > limits.LEVELS:  # they were not all kept
+        distinct = total - rows["repeated"]
+    return distinct > IDENTIFIER_SHARE * total

@@ -1,6 +1,7 @@
 """The formats whose columns have types of their own: Parquet, Arrow, JSON Lines and workbooks."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import IO
@@ -13,12 +14,15 @@ from robreg.tables.chunk import Chunk, Purpose, Reading, folded
 from robreg.tables.delimited import line_blocks
 from robreg.tables.json_text import parse_verbatim
 from robreg.tables.layout import HEAD_ROWS, find_header, without_empty_rows, without_totals
+from robreg.tables.numbers import EXACT_INTEGERS
+
+PARQUET_BUFFER_BYTES = 2**18
 
 
 def read_parquet(stream: IO[bytes], source: str, purpose: Purpose, groups: range | None) -> Iterator[Chunk]:
     import pyarrow.parquet as pq
 
-    file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=2**18)
+    file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=PARQUET_BUFFER_BYTES)
     header = Chunk.of(pl.DataFrame(schema=dict.fromkeys(file.schema_arrow.names, pl.Null)), source)
     names = [name for name in file.schema_arrow.names if purpose.columns is None or folded(name) in purpose.columns]
     first = 1 + sum(file.metadata.row_group(i).num_rows for i in range(groups.start if groups else 0))
@@ -46,11 +50,13 @@ def read_arrow(stream: IO[bytes], source: str) -> Iterator[Chunk]:
 
 
 def read_json_lines(stream: IO[bytes], source: str, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:
-    line, empty = 1, True
+    line = 1
+    empty = True
     for block in line_blocks(stream, source, purpose.block_bytes, quoted=False):
-        lines = block.removeprefix(b"\xef\xbb\xbf").splitlines()
+        lines = block.removeprefix(BOM_UTF8).splitlines()
         places = np.array([line + k for k, text in enumerate(lines) if text.strip()])
-        line, lines = line + len(lines), [text for text in lines if text.strip()]
+        line += len(lines)
+        lines = [text for text in lines if text.strip()]
         if not lines:
             continue
         written = None
@@ -89,9 +95,8 @@ def _one_spelling(frame: pl.DataFrame) -> pl.DataFrame:
     """Keys that differ only in letter case are one column, unless some row has both."""
     first: dict[str, str] = {}
     for name in frame.columns:
-        if (other := first.setdefault(folded(name), name)) != name and (
-            frame[name].is_null() | frame[other].is_null()
-        ).all():
+        other = first.setdefault(folded(name), name)
+        if other != name and (frame[name].is_null() | frame[other].is_null()).all():
             frame = frame.with_columns(frame[other].cast(pl.String).fill_null(frame[name].cast(pl.String))).drop(name)
     return frame
 
@@ -100,7 +105,8 @@ def read_sheet(stream: IO[bytes], source: str, reading: Reading, purpose: Purpos
     import fastexcel
 
     book = fastexcel.read_excel(stream.read())
-    sheet, skipped = reading.sheet or book.sheet_names[0], reading.skip_rows or 0
+    sheet = reading.sheet or book.sheet_names[0]
+    skipped = reading.skip_rows or 0
     if sheet not in book.sheet_names:
         raise UsageError(f"{source} has no sheet '{sheet}'. It has: {', '.join(book.sheet_names)}.")
     head = book.load_sheet(sheet, header_row=None, skip_rows=skipped, n_rows=HEAD_ROWS, dtypes="string").to_polars()
@@ -115,8 +121,5 @@ def read_sheet(stream: IO[bytes], source: str, reading: Reading, purpose: Purpos
 
 def _whole(series: pl.Series) -> pl.Series:
     """A workbook holds every number as a float, but an id of 7 is not 7.0."""
-    return (
-        series.cast(pl.Int64)
-        if series.dtype == pl.Float64 and ((series % 1 == 0) & (series.abs() < 2**53)).all()
-        else series
-    )
+    is_whole = series.dtype == pl.Float64 and ((series % 1 == 0) & (series.abs() < EXACT_INTEGERS)).all()
+    return series.cast(pl.Int64) if is_whole else series
