@@ -20,9 +20,8 @@ from robreg.stores.threads import single_threaded_blas
 T = TypeVar("T")
 U = TypeVar("U")
 
-CONNECT_TIMEOUT = 5  # seconds to wait for a scheduler, and twice that for a worker
-ANSWER_TIMEOUT = 30  # seconds after which a scheduler that gives no answer counts as lost
-POLL_SECONDS = 1
+PATIENCE = 5  # seconds to wait for a scheduler, and twice that for a worker
+SILENCE = 30  # seconds after which a scheduler that gives no answer counts as lost
 LOGGERS = ("distributed", "tornado", "asyncio")
 
 
@@ -53,12 +52,12 @@ class ClusterStore(Store[T]):
         last_seen = time.monotonic()
         while True:
             with suppress(TimeoutError):
-                return future.result(timeout=POLL_SECONDS)
+                return future.result(timeout=PATIENCE / 5)
             if future.done():
                 return future.result()
             if _answer(self.client, self.client.nthreads):
                 last_seen = time.monotonic()
-            elif time.monotonic() - last_seen > 2 * CONNECT_TIMEOUT:
+            elif time.monotonic() - last_seen > 2 * PATIENCE:
                 raise FitError("The Dask cluster has no workers left. Their logs say why; it may be lack of memory.")
 
     def derive(self, split: Callable[[T], Iterable[U]]) -> Store[U]:
@@ -86,9 +85,9 @@ def connected(address: str) -> Iterator[Any]:
             )
             stack.enter_context(target)
         try:
-            client = distributed.Client(target, timeout=CONNECT_TIMEOUT, set_as_default=False)
+            client = distributed.Client(target, timeout=PATIENCE, set_as_default=False)
             stack.callback(_close, client)
-            client.wait_for_workers(1, timeout=2 * CONNECT_TIMEOUT)
+            client.wait_for_workers(1, timeout=2 * PATIENCE)
         except (OSError, ValueError) as error:
             raise UsageError(
                 f"No Dask scheduler with workers answers at {address}. Start one with `dask scheduler` and "
@@ -118,14 +117,12 @@ def _answer(client: Any, question: Callable[[], Any]) -> Any:
     async def ask() -> Any:
         return await question()
 
-    return client.sync(ask, callback_timeout=ANSWER_TIMEOUT)
+    return client.sync(ask, callback_timeout=SILENCE)
 
 
 def _is_connected(client: Any) -> bool:
     with suppress(Exception):  # a closed connection shows as any of several errors
-        return bool(
-            client.status == "running" and client.sync(client.scheduler.identity, callback_timeout=CONNECT_TIMEOUT)
-        )
+        return bool(client.status == "running" and client.sync(client.scheduler.identity, callback_timeout=PATIENCE))
     return False
 
 
@@ -148,7 +145,7 @@ def _check_installed(client: Any) -> None:
 
 def _close(client: Any) -> None:
     with suppress(OSError):  # the scheduler may be gone
-        client.close(timeout=CONNECT_TIMEOUT)
+        client.close(timeout=PATIENCE)
 
 
 @contextmanager
