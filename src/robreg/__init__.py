@@ -10,8 +10,7 @@ if TYPE_CHECKING:
     from robreg.evaluation.metrics import score
     from robreg.evaluation.residuals import outliers
     from robreg.fitting.fit import fit
-    from robreg.model.file import load
-    from robreg.model.model import Model
+    from robreg.model.model import Model, load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,7 +37,7 @@ _HOMES = {
     "aggregate": "evaluation.aggregate",
     "compare": "evaluation.compare",
     "fit": "fitting.fit",
-    "load": "model.file",
+    "load": "model.model",
     "outliers": "evaluation.residuals",
     "score": "evaluation.metrics",
 }

@@ -10,9 +10,10 @@ from helpers import LINEAR_METHODS, column, fit, heavy, problem, table_of
 
 import robreg
 from robreg import progress
-from robreg.design import machine
 from robreg.design.block import Block
 from robreg.design.design import Design
+from robreg.design.ranks import order_statistics
+from robreg.stores import machine
 from robreg.stores.loading import Resources
 from robreg.stores.local import LocalStore
 
@@ -21,7 +22,7 @@ METHODS = [*LINEAR_METHODS, "projection", "kernel-ridge"]
 
 def design_of(block, pieces, budget=np.inf):
     parts = [block.take(index) for index in np.array_split(np.arange(len(block.y)), pieces)]
-    return Design(LocalStore(parts, budget), len(block.y), block.x.shape[1], True, 1e-12)
+    return Design(LocalStore(parts, budget), len(block.y), block.x.width, True, 1e-12)
 
 
 @pytest.mark.parametrize(("pieces", "budget"), [(1, np.inf), (13, np.inf), (40, 0)])
@@ -30,12 +31,12 @@ def test_the_three_operations_do_not_depend_on_the_blocks(pieces, budget):
     rare = np.isin(np.arange(50_000), [7, 49_999])
     block = Block.of(np.c_[np.ones(50_000), x, rare], y.round(1))
     design = design_of(block, pieces, budget)
-    assert np.allclose(design.gram, block.x.T @ block.x / 50_000)
+    assert np.allclose(design.gram, block.x.dense().T @ block.x.dense() / 50_000)
     assert list(design.collect(lambda b: b.y > 15).row) == list(np.flatnonzero(block.y > 15) + 1)
     assert list(design.sample().row) == list(design_of(block, 2).sample().row)
-    assert design.sample(1000).x[:, -1].sum() == 2
+    assert design.sample(1000).x.column(4).sum() == 2
     for rank in (1, 25_000, 49_990):
-        assert design.ranked(lambda b: b.y, rank) == [np.sort(block.y)[rank - 1]]
+        assert order_statistics(design, lambda b: b.y, rank) == [np.sort(block.y)[rank - 1]]
 
 
 @pytest.fixture(scope="module")

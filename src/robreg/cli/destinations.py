@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from robreg.errors import DataError, UsageError
-from robreg.model.file import load
-from robreg.model.model import FORMAT
+from robreg.model.model import load
+from robreg.model.schema import FORMAT
 from robreg.tables.chunk import Chunk, Purpose, Reading, match_name
 from robreg.tables.folders import walk
 from robreg.tables.sources import Piece, format_of

@@ -37,7 +37,7 @@ def predict(
     """
     from robreg.cli.destinations import check_outputs, has_predictions, is_stdout, spare_tables
     from robreg.model.batch import BLOCK_BYTES, Batch
-    from robreg.model.file import load
+    from robreg.model.model import load
     from robreg.stores.loading import Resources
     from robreg.tables.chunk import Reading
     from robreg.tables.writing import output_format, replacing, write_table

@@ -1,1 +1,1 @@
-"""The rows of a problem as blocks of (φ, y, w): in memory, streamed from disk, or on a Dask cluster."""
+"""The rows of a fit as blocks of (φ, y, counts), and the three operations through which estimators see them."""

@@ -1,49 +1,57 @@
 """Huber's M-estimator, with the scale re-estimated as the median absolute residual over 0.6745."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.design import Design
+from robreg.design.ranks import order_statistics
 from robreg.errors import FitError
-from robreg.estimators.estimate import Estimate, Settings, has_unpenalised_fit
-from robreg.estimators.irls import irls
-from robreg.estimators.paths import robust_path
+from robreg.estimators.cross_validation import robustly_cross_validated
+from robreg.estimators.estimate import Estimate
+from robreg.estimators.irls import irls, stages
+from robreg.estimators.regularisation import Regularisation, has_unpenalised_fit
 from robreg.numerics.losses import Huber
 from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.scales import GAUSSIAN_MAD, nonzero_mad_scale, quantile
 
 JOINT_PASSES = 60  # θ and the scale usually settle together within 15
+START_CLIP = 5  # scales of y; from afar, the scale of the residuals takes long to come down
 
 
-def huber(design: Design, settings: Settings) -> Estimate:
-    regulariser, path = settings.regulariser(design), None
-    if settings.lam is None:
-        choice = robust_path(design, Huber(), regulariser)
-        regulariser, path = regulariser.at(choice.lam), choice.path
-    stages = design.stages(1e-6, 0.01)
-    sample = design.sample()
-    middle = quantile(sample.y, sample.counts)
-    reach = (
-        5 * nonzero_mad_scale(sample.y - middle, sample.counts) or np.inf
-    )  # from afar, the scale takes long to come down
-    xx, xy = sample._replace(y=np.clip(sample.y, middle - reach, middle + reach)).moments()
-    theta = regulariser.step(xx / sample.counts.sum(), xy / sample.counts.sum(), np.zeros(design.p))
-    scale = median_scale(stages[0][0], theta)
-    for rows, tolerance in stages:
+def huber(design: Design, regularisation: Regularisation) -> Estimate:
+    regulariser = regularisation.regulariser(design)
+    path = None
+    if regularisation.lam is None:
+        choice = robustly_cross_validated(design, Huber(), regulariser)
+        regulariser = regulariser.at(choice.lam)
+        path = choice.path
+    plan = stages(design, if_small=1e-6, if_large=0.01)
+    theta = _start(design, regulariser)
+    scale = median_scale(plan[0][0], theta)
+    for rows, tolerance in plan:
         theta, scale = _fit(rows, theta, max(scale, design.zero_tolerance), regulariser, tolerance)
-    estimate = replace(Estimate.of_loss(design, Huber(), theta, scale, regulariser), path=path)
-    if not (regulariser.lam and has_unpenalised_fit(design)):
-        return estimate
-    return estimate.inferred_from(huber(design, Settings()))
+    estimate = Estimate.of_loss(design, Huber(), theta, scale, regulariser).reporting(lambda_path=path)
+    if regulariser.lam and has_unpenalised_fit(design):
+        return estimate.inferred_from(huber(design, Regularisation()))
+    return estimate
 
 
 def median_scale(design: Design, theta: Array, _: float = 0.0) -> float:
     """median |r| / 0.6745. With an even count, the median is the mean of the middle two."""
-    middle = design.ranked(lambda block: np.abs(block.residuals(theta)), design.n / 2, design.n / 2 + 0.25)
+    half = design.n / 2
+    middle = order_statistics(design, lambda block: np.abs(block.residuals(theta)), half, half + 0.25)
     return sum(middle) / 2 / GAUSSIAN_MAD
+
+
+def _start(design: Design, regulariser: Regulariser) -> Array:
+    """Least squares on the sample, with its responses clipped."""
+    sample = design.sample()
+    median = quantile(sample.y, sample.counts)
+    reach = START_CLIP * nonzero_mad_scale(sample.y - median, sample.counts) or np.inf
+    clipped = sample._replace(y=np.clip(sample.y, median - reach, median + reach))
+    return regulariser.step(*clipped.cross_products().means, np.zeros(design.p))
 
 
 def _fit(design: Design, theta: Array, scale: float, regulariser: Regulariser, tolerance: float) -> tuple[Array, float]:

@@ -1,6 +1,7 @@
-"""The one reweighting loop, which minimises any loss under any regulariser."""
+"""Iteratively reweighted least squares: the one loop that minimises any loss under any regulariser."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,17 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.errors import FitError
-from robreg.numerics.linalg import gram, is_positive, total
+from robreg.numerics.linalg import is_positive
 from robreg.numerics.losses import Loss
 from robreg.numerics.regulariser import Regulariser
 
 MAX_PASSES = 1000
+FIRST_DAMPING = 0.02
+LEAST_DAMPING = 1e-3
+MOST_STALLS = 5  # passes in a row that gain next to nothing
+FAST_CONTRACTION = 0.1  # while each step is this share of the one before, the Hessian is reused
+SAMPLE_TOLERANCE = 0.3  # standard errors; a fit of a sample is only a start
+FAR = 1e4  # scales; out there only a residual's sign matters, and one of 1e30 would drown the others
 
 
 class IrlsFit(NamedTuple):
@@ -22,10 +29,22 @@ class IrlsFit(NamedTuple):
     hessian: Array  # the mean of ψ′·x xᵀ, at a point on the way
 
 
+class _Point(NamedTuple):
+    theta: Array
+    scale: float
+
+
 class _Sums(NamedTuple):
     gain: float  # how much the last step lowered the loss
-    pull: Array
+    score: Array  # Σ s·ψ(r/s)·x
     hessian: Array | None
+
+
+def stages(design: Design, if_small: float, if_large: float) -> list[tuple[Design, float]]:
+    """The rows to run an iterative fit on, and a tolerance for each. A large table's sample goes first."""
+    if design.is_small:
+        return [(design, if_small)]
+    return [(design.holding(design.sample()), max(if_large, SAMPLE_TOLERANCE)), (design, if_large)]
 
 
 def irls(
@@ -40,62 +59,71 @@ def irls(
 ) -> IrlsFit:
     """Minimises mean 2s²ρ(r/s) + penalty from θ, to within `tolerance` standard errors.
 
-    Newton's curvature ψ′(u) is quick and the weight ψ(u)/u is safe. Each step uses a mix of the two, which moves
-    toward the weight after a step that fails. A Hessian is reused for as long as the steps shrink tenfold.
+    Newton's curvature ψ′(u) is quick, and the weight ψ(u)/u is safe. Each step uses a mix of the two, with a share
+    `damping` of the weight, which rises after a step that fails.
     With `rescale`, the scale is estimated anew at each θ; the loop ends early if it vanishes, at an exact fit.
     """
     regulariser = regulariser or Regulariser.none(design.p)
-    n, caution, fresh, safe, stalls, hessian = design.n, 0.02, True, False, 0, np.eye(design.p)
-    start, last, last_scale, stride = theta, None, scale, np.inf  # where the last step began, and how long it was
+    n = design.n
+    here = start = _Point(theta, scale)
+    last: _Point | None = None  # where the step to `here` began
+    last_length = np.inf
+    damping = FIRST_DAMPING
+    hessian = np.zeros(0)
+    needs_hessian = True
+    step_was_safe = False
+    stalls = 0
     for _ in range(passes or MAX_PASSES):
-        sums = design.reduce(_summing(loss, theta, scale, last, last_scale, caution if fresh else None))
-        if last is not None:
-            gain = sums.gain + n * float(regulariser.penalty(last) - regulariser.penalty(theta))
-            stalls = stalls + 1 if gain < 1e-3 * (tolerance * scale) ** 2 and abs(scale / last_scale - 1) < 1e-6 else 0
-            if gain < -1e-13 * n * scale**2 and (last is not start or regulariser.region.contains(last)):
-                if safe:  # only rounding can spoil that step
-                    return IrlsFit(last, last_scale, hessian)
-                theta, scale, last, stride, fresh = last, last_scale, None, np.inf, True
-                caution = min(1.0, max(5 * caution, 0.1))
+        sums = design.reduce(
+            partial(_sums, loss=loss, here=here, last=last, damping=damping if needs_hessian else None)
+        )
+        if last:
+            gain = sums.gain + n * float(regulariser.penalty(last.theta) - regulariser.penalty(here.theta))
+            stalled = gain < 1e-3 * (tolerance * here.scale) ** 2 and abs(here.scale / last.scale - 1) < 1e-6
+            stalls = stalls + 1 if stalled else 0
+            if gain < -1e-13 * n * here.scale**2 and (last is not start or regulariser.region.contains(start.theta)):
+                if step_was_safe:  # only rounding can spoil such a step
+                    return IrlsFit(*last, hessian)
+                here, last = last, None
+                last_length = np.inf
+                damping = min(1.0, max(5 * damping, 0.1))
+                needs_hessian = True
                 continue
         if sums.hessian is not None:
             hessian = sums.hessian / n
-            if caution < 1 and not is_positive(hessian):
-                caution = min(1.0, max(5 * caution, 0.2))
+            if damping < 1 and not is_positive(hessian):
+                damping = min(1.0, max(5 * damping, 0.2))
                 continue
-        safe = fresh and caution == 1
-        last, last_scale, theta = theta, scale, regulariser.step(hessian, sums.pull / n, theta)
-        if rescale:
-            scale = rescale(theta, scale)
-            if scale <= design.zero_tolerance:
-                return IrlsFit(theta, scale, hessian)
-        length = np.sqrt(abs((theta - last) @ hessian @ (theta - last)) + (scale - last_scale) ** 2)
-        shrinkage = min(length / stride, 0.9) if stride < np.inf else 0.5
-        if stalls > 5 or length * shrinkage / (1 - shrinkage) <= max(
-            tolerance * scale / np.sqrt(n), 1e-3 * design.zero_tolerance
-        ):
-            return IrlsFit(theta, scale, hessian)
-        fresh = shrinkage > 0.1 and (stride < np.inf or length > 0.1 * scale)
-        stride, caution = length, max(caution / 2, 1e-3)
+        step_was_safe = needs_hessian and damping == 1
+        theta = regulariser.step(hessian, sums.score / n, here.theta)
+        last, here = here, _Point(theta, rescale(theta, here.scale) if rescale else here.scale)
+        if rescale and here.scale <= design.zero_tolerance:
+            return IrlsFit(*here, hessian)
+
+        step = here.theta - last.theta
+        length = np.sqrt(abs(step @ (hessian @ step)) + (here.scale - last.scale) ** 2)
+        contraction = min(length / last_length, 0.9) if last_length < np.inf else 0.5
+        remaining = length * contraction / (1 - contraction)  # if the steps go on shrinking like this
+        if stalls > MOST_STALLS or remaining <= max(tolerance * here.scale / np.sqrt(n), 1e-3 * design.zero_tolerance):
+            return IrlsFit(*here, hessian)
+        needs_hessian = contraction > FAST_CONTRACTION and (last_length < np.inf or length > 0.1 * here.scale)
+        last_length = length
+        damping = max(damping / 2, LEAST_DAMPING)
     raise FitError(f"The fit did not converge in {MAX_PASSES} passes. Try fewer features, or another method.")
 
 
-def _summing(
-    loss: Loss, theta: Array, scale: float, last: Array | None, last_scale: float, caution: float | None
-) -> Callable[[Block], _Sums]:
-    def summarise(block: Block) -> _Sums:
-        r, gain = block.residuals(theta), 0.0
-        if last is not None:
-            # A residual of 1e30 would drown the difference, and out there only its sign matters.
-            moved = block.x @ ((theta - last) / last_scale)
-            reach = 1e4 + 2 * np.abs(moved)
-            now = np.minimum(np.maximum(r / last_scale, -reach), reach)
-            gain = 2 * last_scale**2 * float(block.counts @ (loss.rho(now + moved) - loss.rho(now)))
-        u = r / scale
-        weight = loss.weight(u)
-        curvature = None if caution is None else block.counts * (caution * weight + (1 - caution) * loss.psi_prime(u))
-        return _Sums(
-            gain, total(block.x, block.counts * weight * r), None if curvature is None else gram(block.x, curvature)
-        )
-
-    return summarise
+def _sums(block: Block, loss: Loss, here: _Point, last: _Point | None, damping: float | None) -> _Sums:
+    r = block.residuals(here.theta)
+    gain = 0.0
+    if last:
+        moved = block.x.times((here.theta - last.theta) / last.scale)
+        reach = FAR + 2 * np.abs(moved)
+        now = np.minimum(np.maximum(r / last.scale, -reach), reach)
+        gain = 2 * last.scale**2 * float(block.counts @ (loss.rho(now + moved) - loss.rho(now)))
+    u = r / here.scale
+    weight = loss.weight(u)
+    score = block.x.total(block.counts * weight * r)
+    if damping is None:
+        return _Sums(gain, score, None)
+    curvature = damping * weight + (1 - damping) * loss.psi_prime(u)
+    return _Sums(gain, score, block.x.gram(block.counts * curvature))

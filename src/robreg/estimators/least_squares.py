@@ -3,21 +3,23 @@
 import numpy as np
 
 from robreg.design.design import Design
-from robreg.estimators.estimate import Estimate, Influence, Settings, has_unpenalised_fit
-from robreg.estimators.paths import choose_lambda
+from robreg.estimators.cross_validation import cross_validated
+from robreg.estimators.estimate import Estimate, Influence
+from robreg.estimators.regularisation import Regularisation, has_unpenalised_fit
 from robreg.numerics.linalg import condition, whitener
 
+REFINED_CONDITION = 10  # beyond it, or in a small table, a pass to win back the last digits is worth its time
 
-def least_squares(design: Design, settings: Settings) -> Estimate:
-    regulariser, path = choose_lambda(design, settings)
+
+def least_squares(design: Design, regularisation: Regularisation) -> Estimate:
+    design, regulariser, path = cross_validated(design, regularisation)
     q, xy = design.moments
     theta = first = regulariser.step(q, xy, np.zeros(design.p))
-    if not regulariser and (design.is_small or condition(q) > 10):
-        # One refinement against the rows themselves wins back the digits that the Gram matrix lost.
-        pull = design.reduce(lambda block: (block.counts * block.residuals(first)) @ block.x)
-        theta = regulariser.step(q, pull / design.n, first)
+    if not regulariser and (design.is_small or condition(q) > REFINED_CONDITION):
+        score = design.reduce(lambda block: block.x.total(block.counts * block.residuals(first)))
+        theta = regulariser.step(q, score / design.n, first)
     influence = Influence.of_squares(q)
     if regulariser.lam and has_unpenalised_fit(design):
         white = whitener(q)
         influence = influence.at(white @ (xy @ white))
-    return Estimate(theta, design, q, influence, regulariser, path=path)
+    return Estimate(theta, design, q, influence, regulariser).reporting(lambda_path=path)

@@ -1,6 +1,7 @@
 """Least trimmed squares, then least squares on the rows that it leaves within 2.24 scales."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,52 +9,22 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
-from robreg.estimators.estimate import Estimate, Influence, Settings
-from robreg.estimators.irls import irls
-from robreg.estimators.starts import SEARCH_ROWS, recentred, search, trimmed_criterion
-from robreg.estimators.weighting import Weighting
-from robreg.numerics.linalg import gram, solve, total
+from robreg.design.ranks import order_statistics
+from robreg.estimators.estimate import ON_THE_FIT, Estimate, Influence
+from robreg.estimators.irls import irls, stages
+from robreg.estimators.outlier_rule import OutlierRule
+from robreg.estimators.regularisation import Regularisation
+from robreg.estimators.reliability import noisy_coefficients
+from robreg.estimators.starts import SEARCH_ROWS, Effort, search, trimmed_criterion, with_levels_recentred
+from robreg.numerics.linalg import solve
 from robreg.numerics.losses import Bisquare, Trim
 from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.scales import gaussian_quantile
 
-CUT = 2.241402727604947  # the Gaussian's 98.75% point
+KEPT_SHARE = 0.975  # of Gaussian rows, by the reweighting
+CUT = gaussian_quantile((1 + KEPT_SHARE) / 2)
 GAUSSIAN_STRIDE = 7.0  # rows that cross the edge cancel 86% of the curvature, when half of a Gaussian is trimmed
-
-
-def lts(design: Design, settings: Settings) -> Estimate:
-    n, p = design.n, design.p
-    h = (n + p + 1) // 2
-    raw, edge = _trimmed_fit(design, h / n)
-    squares = design.reduce(lambda b: b.counts @ np.square(np.minimum(np.abs(b.residuals(raw)), edge)))
-    objective = max(squares - (n - h) * edge**2, 0)
-    scale = np.sqrt(objective / h / _kept_variance(h / n)) / _small_sample_factor(n, p, design.intercept)
-    cut = max(CUT * scale, 100 * design.zero_tolerance)
-    raw = recentred(design, raw, cut / CUT)
-
-    rows = design.view(lambda block: block.weighted(np.abs(block.residuals(raw)) <= cut))
-    q, xy = rows.moments
-    theta = raw + solve(q, xy - q @ raw)
-    squares = rows.reduce(lambda block: block.counts @ np.square(block.residuals(theta)))
-    scale = float(np.sqrt(squares / max(rows.n - p, 1) / _kept_variance(max(rows.n / n, 0.975))))
-    q = q * rows.n / n
-    influence = _influence(design, theta, scale) if edge > design.zero_tolerance else Influence.of_squares(q)
-    weighting = Weighting(max(scale, design.zero_tolerance), Trim(CUT))
-    found = Estimate(theta, design, q, influence, settings.regulariser(design), weighting, scale, targets_mean=False)
-    found = replace(found, objective=float(objective), rejects=True)
-    return found.as_exact() if edge <= design.zero_tolerance else found
-
-
-def _trimmed_fit(design: Design, share: float) -> tuple[Array, float]:
-    """The θ with the least sum of the smallest share·n squared residuals, and the largest of those residuals."""
-    distinct = len(design.sample(SEARCH_ROWS).distinct().y)
-    thorough = design.is_small and len(design.sample().distinct().y) <= SEARCH_ROWS
-    rounds = (min(3000, 200_000 // distinct), 200, 60, 30, *[10] * 8) if thorough else (200, 20, 10, 4, 2)
-    theta = search(design, trimmed_criterion, share, rounds)[0][0]
-    for rows, tolerance in design.stages(1e-6, 1.5):
-        best = _concentrated(rows, theta, share, tolerance)
-        theta = best.theta
-    return theta, best.edge
+BRIEF = Effort(random_starts=200, survivors=(20, 10, 4, 2))
 
 
 class _Trimmed(NamedTuple):
@@ -64,18 +35,57 @@ class _Trimmed(NamedTuple):
     gain: float  # by which that step lowers the objective, at least
 
 
+def lts(design: Design, regularisation: Regularisation) -> Estimate:
+    n, p = design.n, design.p
+    h = (n + p + 1) // 2
+    raw = _raw_fit(design, h / n)
+    objective = max(raw.objective, 0)
+    raw_scale = np.sqrt(objective / h / _kept_variance(h / n)) / _small_sample_factor(n, p, design.intercept)
+    cut = max(CUT * raw_scale, ON_THE_FIT * design.zero_tolerance)
+    start = with_levels_recentred(design, raw.theta, cut / CUT)
+
+    kept = design.view(lambda block: block.weighted(np.abs(block.residuals(start)) <= cut))
+    sums = kept.reduce(Block.cross_products)
+    theta = start + solve(sums.xx, sums.xy - sums.xx @ start)
+    squares = kept.reduce(lambda block: block.counts @ np.square(block.residuals(theta)))
+    scale = float(np.sqrt(squares / max(sums.n - p, 1) / _kept_variance(max(sums.n / n, KEPT_SHARE))))
+
+    gram = sums.xx / n
+    rule = OutlierRule(max(scale, design.zero_tolerance), Trim(CUT))
+    estimate = Estimate(
+        theta, design, gram, Influence.of_squares(gram), regularisation.regulariser(design), rule, scale
+    )
+    estimate = estimate.reporting(objective=objective)
+    if min(raw.edge, scale) <= design.zero_tolerance:
+        return estimate.as_exact()
+    return replace(estimate, influence=_influence(design, theta, scale))
+
+
+def _raw_fit(design: Design, share: float) -> _Trimmed:
+    """The θ with the least sum of the smallest share·n squared residuals."""
+    effort = BRIEF
+    if design.is_small and (distinct := len(design.sample().distinct().y)) <= SEARCH_ROWS:
+        effort = Effort(random_starts=min(3000, 200_000 // distinct), survivors=(200, 60, 30, *[10] * 8))
+    theta = search(design, trimmed_criterion, share, effort).fits[0]
+    for rows, tolerance in stages(design, if_small=1e-6, if_large=1.5):
+        best = _concentrated(rows, theta, share, tolerance)
+        theta = best.theta
+    return best
+
+
 def _trimmed(design: Design, theta: Array, share: float) -> _Trimmed:
     h = share * design.n
-    edge = design.ranked(lambda block: np.abs(block.residuals(theta)), h * (1 - 1e-12))[0] * (1 + 1e-9)
+    (edge,) = order_statistics(design, lambda block: np.abs(block.residuals(theta)), h * (1 - 1e-12))
+    edge *= 1 + 1e-9  # rounding must not put the row on the edge outside it
 
     def summarise(block: Block) -> tuple[Array, Array, Array]:
         r = block.residuals(theta)
         w = block.counts * (np.abs(r) <= edge)
-        return gram(block.x, w), total(block.x, w * r), block.counts @ np.square(np.minimum(np.abs(r), edge))
+        return block.x.gram(w), block.x.total(w * r), block.counts @ np.square(np.minimum(np.abs(r), edge))
 
-    hessian, pull, squares = design.reduce(summarise)
-    step = solve(hessian, pull)
-    return _Trimmed(theta, edge, float(squares - (design.n - h) * edge**2), step, float(step @ pull))
+    hessian, score, squares = design.reduce(summarise)
+    step = solve(hessian, score)
+    return _Trimmed(theta, edge, float(squares - (design.n - h) * edge**2), step, float(step @ score))
 
 
 def _concentrated(design: Design, theta: Array, share: float, tolerance: float) -> _Trimmed:
@@ -99,7 +109,8 @@ def _influence(design: Design, theta: Array, scale: float) -> Influence:
     """The raw fit is too erratic for a sandwich of its own. So θ is taken as the bisquare fit beside it, plus a gap."""
     smooth = irls(design, Bisquare(), theta, scale, tolerance=0.05 if design.is_small else 0.5).theta
     influence = Estimate.of_loss(design, Bisquare(), smooth, scale, Regulariser.none(design.p)).influence
-    return replace(influence.at(smooth), slack=np.outer(theta - smooth, theta - smooth))
+    check = partial(noisy_coefficients, design, theta, scale)
+    return replace(influence.at(smooth), squared_bias=np.outer(theta - smooth, theta - smooth), check=check)
 
 
 def _kept_variance(share: float) -> float:
@@ -110,7 +121,7 @@ def _kept_variance(share: float) -> float:
 
 def _small_sample_factor(n: float, p: int, intercept: bool) -> float:
     """How far the raw scale falls short in small samples: 1 − a/n^b, as fitted by Pison, Van Aelst and Willems."""
-    k = p - intercept
+    k = p - intercept  # the number of slopes
     if k == 0:
         return float(np.sqrt(max(1 - 1.299558 / n**0.604757, 0.01)))
     if k == 1:

@@ -4,18 +4,18 @@ import numpy as np
 
 from robreg.design.design import Design
 from robreg.errors import DataError
-from robreg.estimators.estimate import Estimate, Influence, Settings
+from robreg.estimators.estimate import Estimate, Influence
+from robreg.estimators.regularisation import Regularisation
 from robreg.numerics.linalg import whitener
 
 
-def projection(design: Design, settings: Settings) -> Estimate:
+def projection(design: Design, regularisation: Regularisation, input_law: Design) -> Estimate:
     """With W orthonormalising φ, θ = W·mean(y·Wᵀφ), which is Q⁻¹·mean(y·φ) for the law's Gram matrix Q."""
-    assert settings.law is not None
-    q = settings.law.gram
+    q = input_law.gram
     white = whitener(q)
     if white.shape[1] < design.p:
         raise DataError("The features are collinear under --input-law. It needs more rows, and every level.")
     theta = white @ (design.moments[1] @ white)
     # The scores are y itself. Their mean y·x is Qθ and not zero, so that part of their second moment comes off.
-    influence = Influence(q, lambda block, _: block.y[None], slack=-np.outer(theta, theta) / design.n)
-    return Estimate(theta, design, q, influence, settings.regulariser(design))
+    influence = Influence(q, lambda block, _: block.y[None], squared_bias=-np.outer(theta, theta) / design.n)
+    return Estimate(theta, design, q, influence, regularisation.regulariser(design))

@@ -15,7 +15,8 @@ from robreg.features.variable import Variable
 from robreg.fitting.selection import Selection
 from robreg.fitting.single import fit_rows
 from robreg.model.fitted import Fitted
-from robreg.model.model import Model, add_predictions, member_name
+from robreg.model.model import Model
+from robreg.model.predictor import add_predictions, member_name
 from robreg.options import AGGREGATING_METHODS, DEFAULT_METHOD, Options
 from robreg.stores.store import Store
 from robreg.tables.rows import Rows
@@ -61,7 +62,16 @@ def aggregate(
     estimates = {coefficient.term: coefficient.estimate for coefficient in fit.summary.coefficients}
     fit.summary.weights = [estimates.get(name, 0.0) for name in names]
     fit.summary.active_constraints = []
-    return Model(roles=roles, inputs=inputs, by=[], fits=[fit], failures=[], members=members, notes=[])
+    return Model(
+        options=options.given(),
+        roles=roles,
+        inputs=inputs,
+        by=[],
+        fits=[fit],
+        failures=[],
+        members=[*members],
+        notes=[],
+    )
 
 
 def _nearest(store: Store[Rows], linear: Fitted, names: list[str]) -> int:
@@ -71,8 +81,8 @@ def _nearest(store: Store[Rows], linear: Fitted, names: list[str]) -> int:
         total = np.zeros(len(names))
         for at, block in linear.blocks(rows):
             predictions = np.array([rows.numbers[name][at] for name in names])
-            gaps = predictions * block.sqrt_weight - block.x @ linear.theta
-            total += np.square(gaps) @ (block.counts * linear.weighting.keeps(block))
+            gaps = predictions * block.sqrt_weight - block.x.times(linear.slopes)
+            total += np.square(gaps) @ (block.counts * linear.rule.keeps(block))
         return total
 
     return int(store.reduce(distances).argmin())

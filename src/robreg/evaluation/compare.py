@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.design.block import folds as fold_of
+from robreg.design.draws import folds as fold_of
 from robreg.errors import DataError, FitError, UsageError
 from robreg.evaluation.ranking import HeldOut, ranked
 from robreg.fitting.profiling import counted_rows
@@ -116,7 +116,7 @@ def _held_out(rows: Rows, y: Array, fold: Array, screen: Fitted, by_fold: Sequen
     counts = np.full(len(rows), np.nan)
     sqrt_weight = np.full(len(rows), np.nan)
     for at, block in screen.blocks(rows):
-        counts[at] = np.where(screen.weighting.keeps(block), block.counts, np.nan)
+        counts[at] = np.where(screen.rule.keeps(block), block.counts, np.nan)
         sqrt_weight[at] = block.sqrt_weight
     residuals = np.full((len(by_fold[0]), len(rows)), np.nan)
     for k, fits in enumerate(by_fold):

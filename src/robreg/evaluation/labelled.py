@@ -7,7 +7,7 @@ from typing import Any
 from robreg.errors import DataError
 from robreg.fitting.profiling import counted_rows
 from robreg.fitting.selection import role_columns
-from robreg.model.fitted import Roles
+from robreg.model.encoder import Roles
 from robreg.model.model import Model
 from robreg.options import sorted_out
 from robreg.stores.loading import Table, opened

@@ -6,10 +6,10 @@ A basis whose columns sum to one is a `PARTITION`: beside an intercept, its firs
 from typing import ClassVar, Self
 
 import numpy as np
-from msgspec import Struct
 
 from robreg.arrays import Array
 from robreg.features.variable import Profile, Variable
+from robreg.record import Record
 from robreg.tables.rows import Rows
 
 CENTRE_STEPS = 8  # the centre of a polynomial is a multiple of its unit over this
@@ -17,7 +17,7 @@ ONE_SIGMA = [0.16, 0.5, 0.84]  # the probabilities of a Gaussian's μ − σ, μ
 WAVE_ROUNDING = 1e-9  # sin(π) must be a zero, not noise to fit
 
 
-class _Basis(Struct, frozen=True):
+class _Basis(Record, frozen=True):
     PARTITION: ClassVar[bool] = False
 
 

@@ -7,7 +7,6 @@ from itertools import accumulate, pairwise, product
 from math import prod
 
 import numpy as np
-from msgspec import Struct
 
 from robreg import limits
 from robreg.arrays import Array
@@ -17,6 +16,7 @@ from robreg.features.catalogue import Call
 from robreg.features.formula import Formula, Term
 from robreg.features.kernels import Kernel
 from robreg.features.variable import Profile, Variable
+from robreg.record import Record
 from robreg.tables.rows import Rows
 
 INTERCEPT = "intercept"
@@ -26,7 +26,7 @@ WIDEST_FACTOR = 1e12
 MOST_FACTORS = 20
 
 
-class Factor(Struct, frozen=True):
+class Factor(Record, frozen=True):
     """One of the bases whose product is a term."""
 
     basis: Basis
@@ -39,12 +39,11 @@ class Factor(Struct, frozen=True):
         return self.basis.columns(rows)[self.skip :]
 
 
-class FeatureMap(Struct, frozen=True, dict=True):
+class FeatureMap(Record, frozen=True, dict=True):
     """The intercept, then each term: all the products of its factors' columns."""
 
     intercept: bool
     terms: list[list[Factor]]
-    ranges: dict[str, tuple[float, float]]  # of each variable in training
     kernel: Kernel | None = None  # if any, the terms are only its input
 
     @classmethod
@@ -62,7 +61,7 @@ class FeatureMap(Struct, frozen=True, dict=True):
             if width > limits.DESIGN_COLUMNS:
                 raise DataError(_too_wide(term, width))
             terms.append(factors)
-        return cls(formula.intercept, terms, profile.ranges)
+        return cls(formula.intercept, terms)
 
     @cached_property
     def term_names(self) -> list[list[str]]:
@@ -88,7 +87,7 @@ class FeatureMap(Struct, frozen=True, dict=True):
     def _landmark_columns(self) -> range:
         return range(int(self.intercept), len(self.names))
 
-    @property
+    @cached_property
     def term_columns(self) -> dict[str, range]:
         """φ's columns by term, such as `age:region`, without the intercept. A kernel is one term, `kernel`.
 

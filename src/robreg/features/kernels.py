@@ -3,10 +3,10 @@
 from typing import Literal
 
 import numpy as np
-from msgspec import Struct
 
 from robreg.arrays import Array
 from robreg.numerics.linalg import squared_row_norms
+from robreg.record import Record
 
 KernelName = Literal["rbf", "matern", "polynomial"]
 
@@ -14,7 +14,7 @@ LARGEST_DECAY = 200  # exp(−200) stands for anything smaller, since subnormal 
 RANK_TOLERANCE = 1e-13  # of the largest eigenvalue, times √landmarks
 
 
-class Kernel(Struct, frozen=True):
+class Kernel(Record, frozen=True):
     """With z = (x − centre)/spread, d = ‖z − z′‖/bandwidth, and landmarks given as z:
 
     rbf: exp(−d²/2).   matern: (1 + √3·d)·exp(−√3·d).   polynomial: (1 + z·z′/bandwidth²)^degree.

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec import Struct
 
 from robreg import limits
 from robreg.arrays import Array
 from robreg.numerics.scales import interpolated_quantiles, systematic_sample
+from robreg.record import Record
 from robreg.tables.rows import Rows
 
 TRANSFORMS = {"log": np.log, "log10": np.log10, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp, "abs": np.abs}
 
 
-class Variable(Struct, frozen=True, omit_defaults=True):
+class Variable(Record, frozen=True):
     column: str
     transforms: tuple[str, ...] = ()
 

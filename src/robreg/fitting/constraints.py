@@ -1,8 +1,10 @@
 """--constraint: from the user's words, about coefficients in the user's units, to a region of θ."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,14 +13,27 @@ from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.errors import FitError, UsageError
 from robreg.estimators.estimate import Estimate
-from robreg.numerics.linalg import squared_row_norms, whitener
+from robreg.fitting.preparation import Prepared
+from robreg.numerics.linalg import whitener
 from robreg.numerics.region import Constraint, Region
 from robreg.numerics.summaries import Top
 from robreg.tables.chunk import match_name
+from robreg.tables.numbers import plain_number
 from robreg.wording import suggestion
 
-COMPARISON = re.compile(r"(.+?)\s*(<=|>=)\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)", re.DOTALL)
+COMPARISON = re.compile(r"(.+?)\s*(<=|>=)\s*([^<>=]+)", re.DOTALL)
 FORMS = "nonneg, simplex, l2<=R, l1<=R, sup<=H, TERM>=a or TERM<=b (in quotes, for the shell)"
+FIRST_SUP_ROWS = 200
+MOST_SUP_ROUNDS = 100
+
+
+class _Wish(NamedTuple):
+    """One constraint, as it was asked for."""
+
+    label: str
+    kind: Literal["at least", "at most", "sum to", "l1", "l2", "sup"]
+    terms: slice  # of the coefficients
+    value: float
 
 
 @dataclass(frozen=True)
@@ -26,44 +41,22 @@ class Constraints:
     fixed: tuple[Constraint, ...]
     low: Array  # of each coefficient
     high: Array
-    sup: tuple[str, float] | None  # a label, and the bound on the size of every fitted value
+    sup: _Wish | None  # the bound on the size of every fitted value
 
     @classmethod
-    def parse(
-        cls, texts: Sequence[str], terms: list[str], intercept: bool, matrix: Array, offset: Array
-    ) -> "Constraints":
-        """The coefficients of `terms` are matrix·θ + offset."""
-        slopes, found, sup = slice(int(intercept), None), [], None
-        low, high = np.full(len(terms), -np.inf), np.full(len(terms), np.inf)
-        for text in map(str.strip, texts):
-            comparison = COMPARISON.fullmatch(text)
-            if text.lower() in ("nonneg", "simplex"):
-                low[slopes] = np.maximum(low[slopes], 0)
-                found.append(Constraint(text, "below", -matrix[slopes], -offset[slopes]))
-                if text.lower() == "simplex":
-                    found.append(Constraint(text, "equal", matrix[slopes].sum(0)[None], np.array([-1.0])))
-                continue
-            if not comparison:
-                raise UsageError(f"--constraint cannot be '{text}'. Write {FORMS}.")
-            name, sign, value = comparison[1].strip("`"), 1 if comparison[2] == "<=" else -1, float(comparison[3])
-            if comparison[1].lower() in ("l1", "l2", "sup") and (sign > 0 or name not in terms):
-                if sign < 0 or value <= 0:
-                    raise UsageError(
-                        f"'{text}' is empty, a single point or not convex. Write {name}<=R with R above 0."
-                    )
-                if name.lower() == "sup":
-                    sup = (text, value) if sup is None or value < sup[1] else sup
-                else:
-                    found.append(
-                        Constraint(text, "l1" if "1" in name else "l2", matrix[slopes] / value, offset[slopes])
-                    )
-            elif (term := match_name(name, terms)) is None:
-                raise UsageError(f"--constraint names '{name}', which is no term. {suggestion(name, terms)}")
-            else:
-                j = terms.index(term)
-                found.append(Constraint(text, "below", sign * matrix[[j]], sign * (offset[[j]] - value)))
-                low[j], high[j] = (low[j], min(high[j], value)) if sign > 0 else (max(low[j], value), high[j])
-        return cls(tuple(found), low, high, sup)
+    def parse(cls, texts: Sequence[str], prepared: Prepared) -> "Constraints":
+        terms = prepared.terms
+        wishes = [wish for text in texts for wish in _wishes(text.strip(), terms, prepared.design.intercept)]
+        low = np.full(len(terms), -np.inf)
+        high = np.full(len(terms), np.inf)
+        for wish in wishes:
+            if wish.kind == "at least":
+                low[wish.terms] = np.maximum(low[wish.terms], wish.value)
+            elif wish.kind == "at most":
+                high[wish.terms] = np.minimum(high[wish.terms], wish.value)
+        fixed = tuple(_on_theta(wish, prepared) for wish in wishes if wish.kind != "sup")
+        sup = min((wish for wish in wishes if wish.kind == "sup"), key=lambda wish: wish.value, default=None)
+        return cls(fixed, low, high, sup)
 
     def snapped(self, coefficients: Array, rounding: Array) -> Array:
         """With those that lie within `rounding` of a bound exactly on it."""
@@ -71,28 +64,60 @@ class Constraints:
             coefficients = np.where(np.abs(coefficients - bound) <= rounding, bound, coefficients)
         return np.clip(coefficients, self.low, self.high)
 
-    def fit(self, estimator: Callable[[Region], Estimate], design: Design, level: float) -> Estimate:
+    def fit(self, estimator: Callable[[Region], Estimate], design: Design, y_centre: float) -> Estimate:
         """`sup` is two constraints for each row. Start with the outermost rows, and add those that a fit violates."""
         if self.sup is None:
             return estimator(Region(self.fixed))
-        (label, height), sample = self.sup, design.sample()
-        x = (sample.x / sample.sqrt_weight[:, None])[
-            np.argsort(-squared_row_norms(sample.x @ whitener(design.gram)))[:200]
-        ]
-        for _ in range(100):
-            offset = np.repeat([level - height, -level - height], len(x))
-            estimate = estimator(Region((*self.fixed, Constraint(label, "below", np.vstack([x, -x]), offset))))
-            worst = design.reduce(_violations(estimate.theta, level, height, 20 + 5 * design.p))
+        height = self.sup.value
+        sample = design.sample()
+        x = sample.take(np.argsort(-sample.x.quadratic_forms(whitener(design.gram)))[:FIRST_SUP_ROWS]).features()
+        for _ in range(MOST_SUP_ROUNDS):
+            offset = np.repeat([y_centre - height, -y_centre - height], len(x))
+            estimate = estimator(Region((*self.fixed, Constraint(self.sup.label, "below", np.vstack([x, -x]), offset))))
+            worst = design.reduce(partial(_violations, theta=estimate.theta, y_centre=y_centre, height=height))
             if not len(worst.keys):
                 return estimate
-            x = np.vstack([x, worst.records[1:].T])
-        raise FitError(f"The fit under {label} did not converge.")
+            x = np.vstack([x, worst.records.T])
+        raise FitError(f"The fit under {self.sup.label} did not converge.")
 
 
-def _violations(theta: Array, level: float, height: float, most: int) -> Callable[[Block], Top]:
-    def worst(block: Block) -> Top:
-        size = np.abs(block.x @ theta / block.sqrt_weight + level)
-        over = block.take(beyond := size > height * (1 + 1e-9))
-        return Top.of(most, size[beyond], over.row, *(over.x.T / over.sqrt_weight))
+def _wishes(text: str, terms: list[str], intercept: bool) -> Iterator[_Wish]:
+    slopes = slice(int(intercept), None)
+    if text.lower() in ("nonneg", "simplex"):
+        yield _Wish(text, "at least", slopes, 0.0)
+        if text.lower() == "simplex":
+            yield _Wish(text, "sum to", slopes, 1.0)
+        return
+    comparison = COMPARISON.fullmatch(text)
+    value = plain_number(comparison[3]) if comparison else None
+    if comparison is None or value is None or abs(value) >= 1e100:
+        raise UsageError(f"--constraint cannot be '{text}'. Write {FORMS}.")
+    name = comparison[1] if comparison[1] in terms else comparison[1].strip("`")
+    at_most = comparison[2] == "<="
+    norm = comparison[1].lower()
+    if norm in ("l1", "l2", "sup") and (at_most or name not in terms):
+        if not at_most or value <= 0:
+            raise UsageError(f"'{text}' is empty, a single point or not convex. Write {name}<=R with R above 0.")
+        yield _Wish(text, "sup" if norm == "sup" else "l1" if norm == "l1" else "l2", slopes, value)
+    elif (term := match_name(name, terms)) is not None:
+        j = terms.index(term)
+        yield _Wish(text, "at most" if at_most else "at least", slice(j, j + 1), value)
+    else:
+        raise UsageError(f"--constraint names '{name}', which is no term. {suggestion(name, terms)}")
 
-    return worst
+
+def _on_theta(wish: _Wish, prepared: Prepared) -> Constraint:
+    matrix = prepared.to_user[wish.terms]
+    offset = prepared.offset[wish.terms]
+    if wish.kind == "l1" or wish.kind == "l2":
+        return Constraint(wish.label, wish.kind, matrix / wish.value, offset)
+    if wish.kind == "sum to":
+        return Constraint(wish.label, "equal", matrix.sum(0)[None], np.array([-wish.value]))
+    sign = 1 if wish.kind == "at most" else -1
+    return Constraint(wish.label, "below", sign * matrix, sign * (offset - wish.value))
+
+
+def _violations(block: Block, theta: Array, y_centre: float, height: float) -> Top:
+    size = np.abs(block.x.times(theta) / block.sqrt_weight + y_centre)
+    beyond = size > height * (1 + 1e-9)
+    return Top.of(20 + 5 * len(theta), size[beyond], *block.take(beyond).features().T)

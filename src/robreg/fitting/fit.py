@@ -35,7 +35,8 @@ def fitting(data: Any, **given: Any) -> Iterator[tuple[Model, Table, Options]]:
 
 def fit_table(table: Table, options: Options) -> Model:
     selection = select(table, options)
-    store, notes = table.rows(selection.columns), selection.notes
+    store = table.rows(selection.columns)
+    notes = selection.notes
     outcomes: list[Fitted | Failure]
     if selection.by:
         outcomes = fit_groups(store, selection, options, table.budget)
@@ -51,7 +52,9 @@ def fit_table(table: Table, options: Options) -> Model:
                 )
                 law = unlabelled.rows(selection.inputs)
             fitted = fit_rows(store, table.height, selection, options, law)
-        fitted.summary.notes[:0], notes, outcomes = notes, [], [fitted]
+        fitted.summary.notes[:0] = notes
+        notes = []
+        outcomes = [fitted]
     fits = [outcome for outcome in outcomes if isinstance(outcome, Fitted)]
     failures = [outcome for outcome in outcomes if isinstance(outcome, Failure)]
     if not fits:
@@ -59,6 +62,7 @@ def fit_table(table: Table, options: Options) -> Model:
             f"No group could be fitted. The first, {', '.join(failures[0].group.values())}: {failures[0].reason}"
         )
     return Model(
+        options=options.given(),
         roles=selection.roles,
         inputs=selection.inputs,
         by=selection.by,

@@ -12,7 +12,7 @@ from robreg.errors import DataError, FitError
 from robreg.fitting.selection import Selection
 from robreg.fitting.single import fit_rows
 from robreg.model.fitted import Fitted
-from robreg.model.model import natural
+from robreg.model.predictor import natural_order
 from robreg.model.summary import Failure
 from robreg.options import Options
 from robreg.progress import watch
@@ -24,7 +24,7 @@ from robreg.tables.rows import Rows
 
 Group = tuple[str, ...]
 
-MANY = 300  # groups; from here on, starting other processes pays
+MANY_GROUPS = 300  # from here on, starting other processes pays
 
 
 def fit_groups(store: Store[Rows], selection: Selection, options: Options, budget: float) -> list[Fitted | Failure]:
@@ -46,7 +46,7 @@ def fit_groups(store: Store[Rows], selection: Selection, options: Options, budge
         )
         parts = [(group, features.take(index)) for group, index in rows.groups(by)]
         outcomes |= dict(watch(_fit_all(parts, selection, options), "fitting groups", len(parts)))
-    return [outcomes[group] for group in sorted(outcomes, key=lambda group: [*map(natural, group)])]
+    return [outcomes[group] for group in sorted(outcomes, key=lambda group: [*map(natural_order, group)])]
 
 
 def _is_feature(name: str, selection: Selection) -> bool:
@@ -77,7 +77,7 @@ def _fit_all(
     parts: list[tuple[Group, Rows]], selection: Selection, options: Options
 ) -> Iterator[tuple[Group, Fitted | Failure]]:
     """A small fit is mostly Python, so it takes processes, not threads, to use every core."""
-    if len(parts) < MANY or (workers := processes()) == 1:
+    if len(parts) < MANY_GROUPS or (workers := processes()) == 1:
         yield from (outcome for part in parts for outcome in _fit_some([part], selection, options))
         return
     from loky import ProcessPoolExecutor  # unlike the standard one, it needs no __main__ guard in users' scripts

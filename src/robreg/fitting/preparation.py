@@ -1,171 +1,156 @@
-"""From the rows of one fit to its design: learns the feature map and the coordinates, and applies them."""
+"""What every method's preparation starts from, and what it gives."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
-from msgspec import structs
 
 from robreg import limits
 from robreg.arrays import Array
-from robreg.design.block import Block, draws
-from robreg.design.coordinates import Coordinates, conditioned, preconditioner, triangle
+from robreg.design.coordinates import Coordinates, centre_and_spread
 from robreg.design.design import Design
 from robreg.errors import DataError
-from robreg.estimators import kernel_ridge
 from robreg.features.featuremap import FeatureMap
-from robreg.features.kernels import Kernel
+from robreg.features.formula import Formula
 from robreg.features.variable import Profile
-from robreg.fitting.profiling import DataSummary, counted_rows, gaps_of, look_alikes, profile_of, take_census
+from robreg.fitting.profiling import DataSummary, counted_rows, gaps_of, profile_of, summarise_data
 from robreg.fitting.selection import Selection
-from robreg.methods import METHODS
-from robreg.model.fitted import Encoder
-from robreg.numerics.linalg import SAFE_CONDITION, condition, transformed
+from robreg.inference.warnings import Caveat
+from robreg.model.encoder import Encoder, Reporting, Roles
 from robreg.options import Options
 from robreg.stores.store import Store
 from robreg.tables.rows import Rows
-from robreg.wording import counted, listing
+from robreg.wording import counted
+
+CENTRING_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Training:
+    """The rows of one fit, after a first pass over them."""
+
+    rows: Store[Rows]
+    formula: Formula
+    roles: Roles
+    data: DataSummary
+    profile: Profile
+    law: Store[Rows] | None  # the unlabelled rows of --input-law
+
+    @classmethod
+    def of(
+        cls, store: Store[Rows], height: int, selection: Selection, seed: int, law: Store[Rows] | None
+    ) -> "Training":
+        """`height` is about the number of rows."""
+        roles = selection.roles
+        data = summarise_data(store, height, selection.formula, roles, seed)
+        rows = store.view(partial(counted_rows, roles=roles))
+        return cls(rows, selection.formula, roles, data, profile_of(data, roles, seed), law)
+
+    @cached_property
+    def typical_rows(self) -> Rows:
+        return self.profile.spaced(self.roles.target, CENTRING_ROWS)
+
+    @cached_property
+    def y_centre(self) -> float:
+        """The median response, if an intercept can stand for it."""
+        y = np.sort(self.roles.target.values(self.typical_rows))
+        return float(y[len(y) // 2]) if self.formula.intercept else 0.0
+
+    @cached_property
+    def zero_tolerance(self) -> float:
+        """Rounding errors grow with the response's spread, and with its distance from zero."""
+        y = self.roles.target.values(self.typical_rows)
+        median = y[len(y) // 2]
+        deviations = np.abs(y - median)
+        spread = np.median(deviations[deviations > 0]) if deviations.any() else abs(median) or 1.0
+        return float(1e-11 * max(spread, 1 / limits.MAGNITUDE) + 1e-15 * abs(median))
+
+    def check_size(self, least_rows: int, p: int) -> None:
+        data = self.data
+        if data.n < least_rows or data.rows < 2:
+            sentences = [f"Too few rows: {data.n:,.0f} for {counted(p, 'coefficient')}."]
+            if data.dropped:
+                sentences.append(f"{counted(data.dropped, 'more row')} lack values in: {gaps_of(data)}.")
+            if data.rows > 1:
+                sentences.append("Use fewer features, or a penalty: -m ridge, -m lasso or --lambda auto.")
+            raise DataError(" ".join(sentences))
+        target = self.roles.target.name
+        if (extent := data.extents[target]).low == extent.high:
+            raise DataError(
+                f"The target {target} is constant: it is {extent.low:g} in every row, so there is nothing to fit."
+            )
+
+    def encoder(self, features: FeatureMap, centre: Array, y_centre: float) -> Encoder:
+        return Encoder(self.roles, features, centre, y_centre, self.data.weight / self.data.n)
+
+    def scaled(self, features: FeatureMap, y_centre: float) -> tuple[Encoder, Coordinates]:
+        """With each column centred, and scaled to about unit size."""
+        centre, spread = centre_and_spread(features.matrix(self.typical_rows), features.intercept)
+        return self.encoder(features, centre, y_centre), Coordinates(spread, [*range(len(spread))])
+
+    def design(self, encoder: Encoder, spread: Array | None, stored: bool = True) -> Design:
+        """Unless `stored`, its blocks are made anew on each pass."""
+        size = encoder.block_rows
+        block_of = partial(encoder.block, spread=spread)
+        if stored:
+            blocks = self.rows.derive(lambda rows: map(block_of, rows.slices(size)))
+        else:
+            blocks = self.rows.derive(lambda rows: rows.slices(size)).view(block_of)
+        return Design(
+            blocks,
+            rows=self.data.rows,
+            p=len(encoder.centre),
+            intercept=encoder.features.intercept,
+            zero_tolerance=self.zero_tolerance,
+            seed=self.profile.seed,
+            indicators=self._indicators(encoder.features),
+            known_n=self.data.n,
+        )
+
+    def _indicators(self, features: FeatureMap) -> tuple[int, ...]:
+        """The levels of categories, and the numbers that take two values, as 0 and 1 do."""
+        if features.kernel:
+            return ()
+        found = set(features.indicator_columns)
+        for x in features.variables():
+            low, high = self.profile.ranges[x.name]
+            values = x.values(self.profile.sample)
+            if x.name in features.term_columns and low < high and values[0] in (low, high):
+                found.update(features.term_columns[x.name] if ((values == low) | (values == high)).all() else ())
+        return tuple(sorted(found))
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """A design, and the way back from its θ to the user's terms."""
+
     design: Design
     encoder: Encoder
-    census: DataSummary
-    profile: Profile
-    warnings: list[str]
-    collinear: dict[int, Array] = field(default_factory=dict)  # each column left out, as a combination of those kept
-
-    @property
-    def terms(self) -> list[str]:
-        """The names of the coefficients. A kernel fit's would mean nothing, so it has only its intercept."""
-        features = self.encoder.features
-        kept = range(features.intercept) if features.kernel else self.encoder.coordinates.kept
-        return [features.names[j] for j in kept]
+    coordinates: Coordinates
+    reporting: Reporting
+    penalty_units: Array | None = None  # the penalty is on these times θ; None: on the standardised coefficients
+    arguments: dict[str, Any] = field(default_factory=dict)  # the estimator's own
+    details: dict[str, Any] = field(default_factory=dict)  # the method's own fields of the summary
+    warnings: list[Caveat] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @cached_property
-    def to_user(self) -> tuple[Array, Array]:
-        """The matrix and the offset that turn θ into the coefficients of `terms`."""
-        features, coordinates = self.encoder.features, self.encoder.coordinates
-        kept, offset = coordinates.kept[: len(self.terms)], np.zeros(len(self.terms))
-        offset[: features.intercept] = coordinates.level
+    def terms(self) -> list[str]:
+        return self.reporting.names(self.encoder)
 
-        def reported(slopes: Array) -> Array:
-            slopes[: features.intercept] -= coordinates.centre @ slopes
-            return features.reported(slopes)
+    @cached_property
+    def to_user(self) -> Array:
+        """The coefficients of `terms` are to_user·θ + `offset`."""
+        return self.reporting.coefficients(self.encoder, self.coordinates.slopes(np.eye(self.design.p)))
 
-        matrix, left_out = reported(coordinates.slopes(np.eye(self.design.p))), list(self.collinear)
-        if matrix[left_out].any():
-            # A power of x − centre holds lower powers of x, one of which is left out. Its part goes to its makers.
-            null = np.eye(len(matrix))[:, left_out]
-            null[kept] = -np.column_stack(list(self.collinear.values()))
-            null = reported(null / coordinates.spread[:, None])
-            matrix -= null @ np.linalg.solve(null[left_out], matrix[left_out])
-        return matrix[kept], offset
+    @property
+    def offset(self) -> Array:
+        offset = np.zeros(len(self.terms))
+        offset[: self.design.intercept] = self.encoder.y_centre
+        return offset
 
 
-def prepare(store: Store[Rows], height: int, selection: Selection, options: Options) -> Prepared:
-    roles, formula, penalised = selection.roles, selection.formula, options.fixed_lambda != 0
-    census = take_census(store, height, formula, roles, options.seed)
-    profile = profile_of(census, roles, options.seed)
-    features = FeatureMap.learn(formula, profile, centre_powers=not penalised)
-    _check_size(census, len(features.names), penalised or options.method == "projection", roles.target.name)
-    store = store.view(lambda rows: counted_rows(rows, roles))
-    some = profile.spaced(roles.target, 256)
-    coordinates = Coordinates.learn(features.matrix(some), roles.target.values(some), features.intercept)
-    if options.method == "projection":  # its answer depends on where zero is
-        coordinates = structs.replace(coordinates, level=0.0)
-    encoder = Encoder(roles, features, coordinates, census.weight / census.n)
-
-    # Rounding errors grow with the response's spread, and with its distance from zero.
-    y = roles.target.values(some)
-    deviations = np.abs(y - np.median(y))
-    spread = np.median(deviations[deviations > 0]) if deviations.any() else abs(y[0]) or 1.0
-    tiny = float(1e-11 * max(spread, 1 / limits.MAGNITUDE) + 1e-15 * abs(np.median(y)))
-
-    def design_of(encoder: Encoder, keep: bool) -> Design:
-        size, p = encoder.block_rows, encoder.coordinates.width
-        if keep:
-            blocks = store.derive(lambda rows: map(encoder.block, rows.slices(size)))
-        else:
-            blocks = store.derive(lambda rows: rows.slices(size)).view(encoder.block)
-        return Design(blocks, census.rows, p, features.intercept, tiny, options.seed, census.n)
-
-    warnings = look_alikes(profile)
-    if options.method == "kernel-ridge":
-        encoder = _with_kernel(encoder, design_of(encoder, keep=False), profile, options)
-        return Prepared(design_of(encoder, keep=census.rows <= 20_000), encoder, census, profile, warnings)
-    design = design_of(encoder, keep=True)
-    if penalised:
-        return Prepared(design, encoder, census, profile, warnings)
-
-    coordinates, collinear = conditioned(design, coordinates)
-    if len(coordinates.kept) <= features.intercept and formula.terms:
-        raise DataError(f"No feature varies: {listing(features.names[features.intercept :])}.")
-    if collinear and options.constraint:  # leaving a column out would change Θ
-        return Prepared(design, encoder, census, profile, warnings)
-    if coordinates is not encoder.coordinates:
-        design = design_of(encoder := structs.replace(encoder, coordinates=coordinates), keep=True)
-    if not METHODS[options.method].withstands_wild_predictors and condition(design.gram) > SAFE_CONDITION:
-        # Wild rows make the problem itself ill-conditioned. Turning it by its own QR factor cures that.
-        rotation = preconditioner(triangle(design), design.n, design.intercept)
-        encoder = structs.replace(encoder, coordinates=coordinates.rotated(rotation))
-        design = replace(design.view(lambda b: b._replace(x=transformed(b.x, rotation))), count=census.n)
-    makers = {
-        j: [coordinates.kept[k] for k in np.flatnonzero(np.abs(c) > 1e-6 * np.abs(c).max())]
-        for j, c in collinear.items()
-    }
-    return Prepared(design, encoder, census, profile, warnings + _left_out(makers, features.names), collinear)
-
-
-def _check_size(census: DataSummary, p: int, penalised: bool, target: str) -> None:
-    if (census.n <= p and not penalised) or census.rows < 2:
-        dropped = f" {counted(census.dropped, 'more row')} lack values in: {gaps_of(census)}." * bool(census.dropped)
-        advice = " Use fewer features, or a penalty: -m ridge, -m lasso or --lambda auto." * (census.rows > 1)
-        raise DataError(f"Too few rows: {census.n:,.0f} for {counted(p, 'coefficient')}.{dropped}{advice}")
-    if (extent := census.extents[target]).low == extent.high:
-        raise DataError(
-            f"The target {target} is constant: it is {extent.low:g} in every row, so there is nothing to fit."
-        )
-
-
-def _left_out(collinear: dict[int, list[int]], names: list[str]) -> list[str]:
-    constant = [names[j] for j, makers in collinear.items() if {names[k] for k in makers} <= {"intercept"}]
-    warnings = [f"Left out as constant: {listing(constant)}."] if constant else []
-    combined = [
-        (names[j], [names[k] for k in makers if names[k] != "intercept"])
-        for j, makers in collinear.items()
-        if names[j] not in constant and names[j] not in {names[k] for k in makers}
-    ]
-    warnings += [f"{name} is left out: it is collinear with {listing(makers)}." for name, makers in combined[:5]]
-    if len(combined) > 5:
-        warnings.append(f"Also left out as collinear: {listing(name for name, _ in combined[5:])}.")
-    return warnings
-
-
-def _with_kernel(encoder: Encoder, inputs: Design, profile: Profile, options: Options) -> Encoder:
-    """The encoder whose features are the whitened similarities to some landmarks."""
-    features, coordinates, first = encoder.features, encoder.coordinates, int(encoder.features.intercept)
-    if not features.terms:
-        raise DataError("kernel-ridge needs at least one feature.")
-
-    def sums(block: Block) -> tuple[Array, Array]:
-        x = block.x[:, first:] / block.sqrt_weight[:, None]
-        return block.counts @ x, block.counts @ np.square(x)
-
-    mean, square = (total / inputs.n for total in inputs.reduce(sums))
-    centre = coordinates.centre[first:] + mean * coordinates.spread[first:]
-    spread = np.sqrt(np.maximum(square - mean**2, 0)) * coordinates.spread[first:]
-    if not options.standardize:
-        centre, spread = centre * (options.kernel != "polynomial"), np.ones(len(spread))
-    name, degree = options.kernel or "rbf", options.degree or 3
-    kernel = Kernel(name, options.bandwidth or 1.0, degree, centre, np.where(spread > 0, spread, 1), np.zeros((0, 0)))  # type: ignore[arg-type]
-    sample = profile.sample.take(np.argsort(draws(profile.sample.row, options.seed, 2)))
-    x, y = features.inputs(sample)[:, first:], encoder.roles.target.values(sample)
-    kernel = kernel_ridge.choose_kernel(kernel, x, y, inputs.rows <= kernel_ridge.EXACT_ROWS, options.bandwidth is None)
-
-    white, width = kernel.whitener(), first + len(kernel.landmarks)
-    rotation = np.eye(width, first + white.shape[1])
-    rotation[first:, first:] = white
-    coordinates = Coordinates(np.zeros(width), np.ones(width), coordinates.level, [*range(width)], rotation)
-    return structs.replace(encoder, features=structs.replace(features, kernel=kernel), coordinates=coordinates)
+def own_options(options: Options, names: tuple[str, ...]) -> dict[str, Any]:
+    """Those of them that have a value."""
+    return {name: value for name in names if (value := getattr(options, name)) is not None}

@@ -7,18 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from robreg import limits
-from robreg.design.block import draws
+from robreg.design.draws import draws
 from robreg.errors import DataError
 from robreg.features.formula import Formula
 from robreg.features.variable import Profile, Variable
-from robreg.model.fitted import Roles
-from robreg.model.model import natural
+from robreg.inference.warnings import Caveat
+from robreg.model.encoder import Roles
+from robreg.model.predictor import natural_order
 from robreg.numerics.summaries import Extent
 from robreg.stores.store import Store
 from robreg.tables.rows import Labels, Rows
 from robreg.wording import counted, listing
 
-SAMPLE = 5000
+SAMPLE_ROWS = 5000
 
 
 class DataSummary(NamedTuple):
@@ -48,14 +49,15 @@ def counted_rows(rows: Rows, roles: Roles) -> Rows:
     return rows
 
 
-def take_census(store: Store[Rows], height: int, formula: Formula, roles: Roles, seed: int) -> DataSummary:
+def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Roles, seed: int) -> DataSummary:
     """`height` is about the number of rows."""
     calls = [call for term in formula.terms for call in term]
     variables = list(dict.fromkeys([roles.target, *(x for call in calls for x in call.variables)]))
-    rate = max(SAMPLE, 10 * sum(call.least_width for call in calls)) / height
+    rate = max(SAMPLE_ROWS, 10 * sum(call.least_width for call in calls)) / height
 
     def summarise(given: Rows) -> DataSummary:
-        rows, gaps = counted_rows(given, roles), {}
+        rows = counted_rows(given, roles)
+        gaps = {}
         if len(rows) < len(given):
             gaps = {name: int(np.isnan(values).sum()) for name, values in given.numbers.items()}
             gaps |= {name: int((labels.codes < 0).sum()) for name, labels in given.labels.items()}
@@ -63,47 +65,45 @@ def take_census(store: Store[Rows], height: int, formula: Formula, roles: Roles,
         counts = rows.numbers[roles.counts] if roles.counts else np.ones(len(rows))
         labels = {x.column: rows.labels[x.column] for x in variables if x.column in rows.labels}
         return DataSummary(
-            len(rows),
-            len(given) - len(rows),
-            counts.sum(),
-            float(counts @ rows.numbers[roles.weights]) if roles.weights else counts.sum(),
-            {x.name: _extent(x, rows) for x in variables if x.column in rows.numbers},
-            {name: _levels(name, column) for name, column in labels.items()},
-            gaps,
-            [rows if rate >= 1 else rows.take(draws(rows.row, seed, 3) < rate)],
+            rows=len(rows),
+            dropped=len(given) - len(rows),
+            n=float(counts.sum()),
+            weight=float(counts @ rows.numbers[roles.weights] if roles.weights else counts.sum()),
+            extents={x.name: _extent(x, rows) for x in variables if x.column in rows.numbers},
+            levels={name: _levels(name, column) for name, column in labels.items()},
+            gaps=gaps,
+            sample=[rows if rate >= 1 else rows.take(draws(rows.row, seed, 3) < rate)],
         )
 
-    census = store.reduce(summarise)
-    if not census.rows:
-        raise DataError(f"No row is complete. Values are missing in: {gaps_of(census) or 'the weights or counts'}.")
-    if rate < 1 and sum(map(len, census.sample)) < min(census.rows, SAMPLE / 2):  # most rows were incomplete
-        return take_census(store, census.rows, formula, roles, seed)
-    return census
+    data = store.reduce(summarise)
+    if not data.rows:
+        raise DataError(f"No row is complete. Values are missing in: {gaps_of(data) or 'the weights or counts'}.")
+    if rate < 1 and sum(map(len, data.sample)) < min(data.rows, SAMPLE_ROWS / 2):  # most rows were incomplete
+        return summarise_data(store, data.rows, formula, roles, seed)
+    return data
 
 
-def profile_of(census: DataSummary, roles: Roles, seed: int) -> Profile:
-    ranges = {name: (extent.low, extent.high) for name, extent in census.extents.items()}
-    levels = {name: list(seen) for name, seen in census.levels.items()}
+def profile_of(data: DataSummary, roles: Roles, seed: int) -> Profile:
+    ranges = {name: (extent.low, extent.high) for name, extent in data.extents.items()}
+    levels = {name: list(seen) for name, seen in data.levels.items()}
     for name, seen in levels.items():
         _check_levels(name, len(seen))
-        seen.sort(key=natural if all(natural(level)[0] < np.inf for level in seen) else None)
+        seen.sort(key=natural_order if all(natural_order(level)[0] < np.inf for level in seen) else None)
     for name, (low, high) in ranges.items():
         if 0 < high - low < 1 / limits.MAGNITUDE:
             raise DataError(
                 f"{name} varies by less than the limit of {1 / limits.MAGNITUDE:g}. Give it in smaller units."
             )
-    sample = Rows.join(census.sample)
+    sample = Rows.join(data.sample)
     counts = sample.numbers[roles.counts] if roles.counts else np.ones(len(sample))
     return Profile(sample, counts, ranges, levels, seed)
 
 
-def gaps_of(census: DataSummary) -> str:
-    return listing(
-        f"{name} ({count:,})" for name, count in sorted(census.gaps.items(), key=lambda gap: -gap[1]) if count
-    )
+def gaps_of(data: DataSummary) -> str:
+    return listing(f"{name} ({count:,})" for name, count in sorted(data.gaps.items(), key=lambda gap: -gap[1]) if count)
 
 
-def look_alikes(profile: Profile) -> list[str]:
+def look_alikes(profile: Profile) -> list[Caveat]:
     """Warnings about levels that are probably one, typed in different ways."""
     found = []
     for name, levels in profile.levels.items():
@@ -111,9 +111,8 @@ def look_alikes(profile: Profile) -> list[str]:
         for level in levels:
             spellings[unicodedata.normalize("NFKC", level).casefold().rstrip(".\0")].append(level)
         if twins := [" and ".join(map(repr, alike)) for alike in spellings.values() if len(alike) > 1]:
-            found.append(
-                f"In {name}, {listing(twins, 3)} count as different levels. If they are one, spell them alike."
-            )
+            text = f"In {name}, {listing(twins, 3)} count as different levels. If they are one, spell them alike."
+            found.append(Caveat("look_alike_levels", text))
     return found
 
 

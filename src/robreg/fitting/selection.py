@@ -8,7 +8,7 @@ from robreg.features.catalogue import Call
 from robreg.features.featuremap import refuse_if_too_wide
 from robreg.features.formula import Formula, categorical_in, names_in, parse
 from robreg.features.variable import Variable
-from robreg.model.fitted import Roles
+from robreg.model.encoder import Roles
 from robreg.options import Names, Options, split_names
 from robreg.stores.loading import Table
 from robreg.tables.chunk import Purpose, folded
@@ -63,7 +63,9 @@ def select(table: Table, options: Options) -> Selection:
     weights, counts, cluster = (
         name and table.resolve(name) for name in (options.weights, options.counts, options.cluster)
     )
-    by, features, notes = resolved(options.by), resolved(options.features), list(table.notes)
+    by = resolved(options.by)
+    features = resolved(options.features)
+    notes = list(table.notes)
     excluded = resolved(options.exclude)
     reserved = {weights, counts, cluster, *by, *excluded}
 
@@ -92,7 +94,8 @@ def select(table: Table, options: Options) -> Selection:
     percent = [
         c.name for c in (*inputs, *role_columns(roles)) if c.kind == "number" and table.evidence[c.name].units["%"]
     ]
-    notes += [f"Percentages in {listing(percent)} are read as fractions: 5% is 0.05."] * bool(percent)
+    if percent:
+        notes.append(f"Percentages in {listing(percent)} are read as fractions: 5% is 0.05.")
     return Selection(formula, roles, by, inputs, list(dict.fromkeys(notes)))
 
 

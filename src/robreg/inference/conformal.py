@@ -5,19 +5,19 @@ the fitted values, so that an interval is asymmetric where the noise is, and wid
 """
 
 import numpy as np
-from msgspec import Struct
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.numerics.linalg import squared_row_norms
 from robreg.numerics.scales import log_spread_slopes, quantiles
+from robreg.record import Record
 
 TAILS = np.array([0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5])
 ROWS_PER_BAND = 250
 MOST_BANDS = 12
+MOST_LEVERAGE = 0.99  # a row that the fit passes through has no leave-one-out residual
 
 
-class Calibration(Struct, frozen=True):
+class Calibration(Record, frozen=True):
     log_spread: Array
     log_range: tuple[float, float]  # x·γ is held within what was seen
     edges: Array  # between the bands, in fitted values
@@ -26,37 +26,36 @@ class Calibration(Struct, frozen=True):
     upper: Array
 
     @classmethod
-    def learn(cls, sample: Block, theta: Array, white: Array, tiny: float) -> "Calibration":
-        """`white` gives the fit's leverages. Under inverse-variance weights, the intervals are for typical rows."""
-        leverage = squared_row_norms(sample.x @ white)
-        usable = leverage < 0.99
-        sample = sample if usable.all() or not usable.any() else sample.take(usable)
-        x, w = sample.x / sample.sqrt_weight[:, None], sample.counts
+    def learn(cls, sample: Block, theta: Array, leverage_root: Array, zero_tolerance: float) -> "Calibration":
+        """Under inverse-variance weights, the intervals are for typical rows."""
+        leverage = sample.x.quadratic_forms(leverage_root)
+        usable = leverage < MOST_LEVERAGE
+        if usable.any() and not usable.all():
+            sample = sample.take(usable)
+        x = sample.features()
         r = sample.residuals(theta) / sample.sqrt_weight
-        r /= 1 - leverage[usable] if usable.any() else 1
-        gamma = log_spread_slopes(x, w, r, tiny)
-        fitted, log_spread = x @ theta, x @ gamma
+        if usable.any():
+            r /= 1 - leverage[usable]
+        gamma = log_spread_slopes(x, sample.counts, r, zero_tolerance)
+        fitted = x @ theta
+        log_spread = x @ gamma
         ratio = r * np.exp(log_spread.min() - log_spread)
 
-        bands = int(np.clip(len(r) // ROWS_PER_BAND, 1, MOST_BANDS))
-        edges = np.unique(quantiles(fitted, w, np.arange(1, bands) / bands))
-        band = np.searchsorted(edges, fitted + tiny)
-        sizes = np.bincount(band, minlength=len(edges) + 1)
-        if sizes.min() < ROWS_PER_BAND / 4:  # tied fitted values
-            edges = edges[(sizes[:-1] >= ROWS_PER_BAND / 4) & (np.cumsum(sizes[::-1])[-2::-1] >= ROWS_PER_BAND / 4)]
-            band = np.searchsorted(edges, fitted + tiny)
+        edges = _band_edges(fitted, sample.counts, zero_tolerance)
+        band = np.searchsorted(edges, fitted + zero_tolerance)
         tails = TAILS[(len(r) + 1) * TAILS >= 1]
-        everywhere = _ends(ratio, w, tails)
+        overall = _ends(ratio, sample.counts, tails)
         ends = []
-        for k in range(len(edges) + 1):
-            own = _ends(ratio[band == k], w[band == k], tails) if len(edges) else everywhere
-            ends.append(np.where(((band == k).sum() + 1) * tails >= 1, own, everywhere))
+        for rows in (band == k for k in range(len(edges) + 1)):
+            own = _ends(ratio[rows], sample.counts[rows], tails) if len(edges) else overall
+            ends.append(np.where((rows.sum() + 1) * tails >= 1, own, overall))
         lower, upper = np.array(ends).transpose(1, 0, 2)
-        return cls(gamma, (float(log_spread.min()), float(log_spread.max())), edges - 2 * tiny, tails, lower, upper)
+        log_range = float(log_spread.min()), float(log_spread.max())
+        return cls(gamma, log_range, edges - 2 * zero_tolerance, tails, lower, upper)
 
-    def offsets(self, fitted: Array, log_spread: Array, level: float) -> tuple[Array, Array]:
-        """What to add to a prediction for each end of its interval; NaN if there were too few rows for this level."""
-        tail = (1 - level) / 2
+    def offsets(self, fitted: Array, log_spread: Array, coverage: float) -> tuple[Array, Array]:
+        """What to add to a prediction for each end of its interval; NaN if there were too few rows to tell."""
+        tail = (1 - coverage) / 2
         if not len(self.tails) or tail < self.tails[0] * (1 - 1e-9):
             return np.full(len(fitted), np.nan), np.full(len(fitted), np.nan)
         band = np.searchsorted(self.edges, fitted)
@@ -66,6 +65,16 @@ class Calibration(Struct, frozen=True):
             for side in (self.lower, self.upper)
         )
         return lower, upper
+
+
+def _band_edges(fitted: Array, counts: Array, zero_tolerance: float) -> Array:
+    """At quantiles of the fitted values, less those that ties would leave with few rows on a side."""
+    bands = int(np.clip(len(fitted) // ROWS_PER_BAND, 1, MOST_BANDS))
+    edges = np.unique(quantiles(fitted, counts, np.arange(1, bands) / bands))
+    sizes = np.bincount(np.searchsorted(edges, fitted + zero_tolerance), minlength=len(edges) + 1)
+    above = np.cumsum(sizes[::-1])[-2::-1]
+    kept: Array = edges[(sizes[:-1] >= ROWS_PER_BAND / 4) & (above >= ROWS_PER_BAND / 4)]
+    return kept
 
 
 def _ends(ratio: Array, w: Array, tails: Array) -> Array:

@@ -8,48 +8,62 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.estimators.estimate import Estimate, Influence
-from robreg.numerics.linalg import gram, total, whitener
+from robreg.estimators.estimate import Estimate
+from robreg.numerics.linalg import gram, whitener
 from robreg.numerics.scales import gaussian_quantile
 from robreg.numerics.summaries import Totals
 
 Kind = Literal["robust", "classical", "hc1", "hc3", "cluster"]
 
+GREAT_LEVERAGE = 0.05
+GAUSSIAN_DEGREES = 2e5  # from here Student's t is Gaussian to five digits, which spares importing SciPy
+
 
 class ScoreSums(NamedTuple):
     meat: Array | Totals  # Σ of the outer products; for `classical` of the scores alone; for `cluster` their totals
-    pull: Array  # Σ scores ⊗ x
+    total: Array  # Σ scores ⊗ x
 
 
-def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, pooled: Array) -> ScoreSums:
-    """`pooled` is the typical size of each score."""
-    pull = total(block.x, scores * block.counts).ravel()
+def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, usual: Array) -> ScoreSums:
+    """`usual` is the typical size of each score."""
+    total = block.x.total(scores * block.counts).ravel()
     if kind == "classical":
-        return ScoreSums(gram(scores.T, block.counts), pull)
-    if kind in ("robust", "hc3"):
+        return ScoreSums(gram(scores.T, block.counts), total)
+    if kind == "cluster":
+        return ScoreSums(block.x.totals_by(block.cluster, scores * block.counts), total)
+    if kind != "hc1":
         alone = leverage > 1 - 1e-8  # the only row of a level has no residual to go by
-        scores = np.where(alone, pooled[:, None], scores / np.maximum(1 - leverage, 1e-8))
-    if kind == "robust" and leverage.max(initial=0) > 0.05:
+        scores = np.where(alone, usual[:, None], scores / np.maximum(1 - leverage, 1e-8))
+    if kind == "robust" and leverage.max(initial=0) > GREAT_LEVERAGE:
         # A row of great leverage that happens to lie on the fit is no proof that its direction is free of noise.
-        floor = pooled[:, None] * np.sqrt(leverage * (leverage > 0.05))
+        floor = usual[:, None] * np.sqrt(leverage * (leverage > GREAT_LEVERAGE))
         scores = np.where(np.abs(scores[0]) < floor[0], floor, scores)
-    factor = block.counts if kind == "cluster" else np.sqrt(block.counts)
-    rows = ((scores * factor)[:, None] * block.x.T).reshape(len(pull), len(block.y))
-    return ScoreSums(Totals.of(block.cluster, rows.T) if kind == "cluster" else np.dot(rows, rows.T), pull)
+    if len(scores) == 1:
+        return ScoreSums(block.x.gram(block.counts * np.square(scores[0])), total)
+    stacked = ((scores * np.sqrt(block.counts))[:, None] * block.x.dense().T).reshape(len(total), len(block.y))
+    return ScoreSums(np.dot(stacked, stacked.T), total)
 
 
 @dataclass(frozen=True)
 class Covariance:
     of_fit: Array  # of θ̂ itself, penalty and active constraints included
-    of_free: Array  # of the fit without them
-    free: Array  # that fit
+    of_unregularised: Array  # of the fit without them
+    unregularised: Array  # that fit
     degrees: float  # of freedom, for Student's t
     clusters: int | None
 
+    def for_intervals(self, estimate: Estimate) -> tuple[Array, Array]:
+        """A θ and its covariance. A penalty biases the estimate, so they are then those of the fit without it."""
+        return (
+            (self.unregularised, self.of_unregularised) if estimate.regulariser.lam else (estimate.theta, self.of_fit)
+        )
+
 
 def covariance(estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float) -> Covariance:
-    influence, n = estimate.influence, estimate.rows.n
-    degrees, clusters = max(n - dimension, 1e-9), None
+    influence = estimate.influence
+    n = estimate.rows.n
+    degrees = max(n - dimension, 1e-9)
+    clusters = None
     if isinstance(sums.meat, Totals):
         totals = sums.meat.sums
         clusters = int(totals.any(1).sum()) or len(totals)
@@ -59,26 +73,31 @@ def covariance(estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float
         meat = np.kron(sums.meat, estimate.gram) * n / degrees
     else:
         meat = sums.meat * (n / degrees if kind == "hc1" else 1)
-    degrees = min(degrees, estimate.degrees)
-    spread = _mixed(influence, _mixed(influence, meat).T) / n**2
-    if influence.slack is not None:
-        spread += influence.hessian @ influence.slack @ influence.hessian
+    degrees = min(degrees, influence.degrees)
+    of_score = (meat if influence.mix is None else influence.mix @ meat @ influence.mix.T) / n**2
+    if influence.squared_bias is not None:
+        of_score += influence.hessian @ influence.squared_bias @ influence.hessian
+
     white = whitener(influence.hessian)
-    of_free = white @ (white.T @ spread @ white) @ white.T
+    of_unregularised = _sandwich(white, of_score)
     if not estimate.regulariser:
-        return Covariance(of_free, of_free, estimate.theta, degrees, clusters)
-    free = estimate.theta + white @ (sums.pull @ white) / n if influence.free is None else influence.free
-    moving = estimate.regulariser.free_directions(influence.hessian, estimate.theta)
-    return Covariance(moving @ (moving.T @ spread @ moving) @ moving.T, of_free, free, degrees, clusters)
+        return Covariance(of_unregularised, of_unregularised, estimate.theta, degrees, clusters)
+    unregularised = influence.unregularised
+    if unregularised is None:
+        unregularised = estimate.theta + white @ (sums.total @ white) / n
+    of_fit = _sandwich(estimate.regulariser.free_directions(influence.hessian, estimate.theta), of_score)
+    return Covariance(of_fit, of_unregularised, unregularised, degrees, clusters)
 
 
-def _mixed(influence: Influence, matrix: Array) -> Array:
-    return matrix if influence.mix is None else influence.mix @ matrix
+def _sandwich(root: Array, meat: Array) -> Array:
+    """With root·rootᵀ for its bread."""
+    sandwich: Array = root @ (root.T @ meat @ root) @ root.T
+    return sandwich
 
 
 def student(degrees: float, confidence: float, t: Array) -> tuple[float, Array]:
     """The half-width of an interval in standard errors, and the two-sided p-value of each |t|."""
-    if degrees > 2e5:  # Gaussian to five digits, which spares a tenth of a second of importing SciPy
+    if degrees > GAUSSIAN_DEGREES:
         return gaussian_quantile((1 + confidence) / 2), np.array([erfc(value / 2**0.5) for value in t])
     from scipy.special import stdtr, stdtrit
 

@@ -3,32 +3,33 @@
 from typing import Literal
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.estimators.estimate import Estimate
-from robreg.estimators.paths import profiled
+from robreg.estimators.paths import Profiled
 from robreg.inference import bounds, constants
-from robreg.inference.inspection import Inspection
+from robreg.inference.diagnostics import Diagnostics
+from robreg.numerics.dimension import ridge_dimension
 from robreg.numerics.linalg import squared_row_norms, whitener
 from robreg.numerics.scales import quantile, quantiles
 from robreg.numerics.summaries import Extent
 
 
-class Assumption(Struct):
+class Assumption(Struct, forbid_unknown_fields=True):
     text: str
     looks_met: bool
 
 
-class FixedDesign(Struct):
+class FixedDesign(Struct, forbid_unknown_fields=True):
     value: float
     rank: int
     assumptions: list[Assumption]
     holds: Literal["in expectation"] = "in expectation"
 
 
-class Theorem1(Struct):
+class Theorem1(Struct, forbid_unknown_fields=True):
     value: float
     bias: float
     variance: float
@@ -39,14 +40,14 @@ class Theorem1(Struct):
     holds: Literal["in expectation"] = "in expectation"
 
 
-class Lemma2(Struct):
+class Lemma2(Struct, forbid_unknown_fields=True):
     low: float
     high: float
     assumptions: list[Assumption]
     holds: Literal["in expectation"] = "in expectation"
 
 
-class Constants(Struct):
+class Constants(Struct, forbid_unknown_fields=True):
     sigma: float | None
     chi: float | None
     kappa: float | None
@@ -57,7 +58,7 @@ class Constants(Struct):
     q_max: float | None
 
 
-class Bounds(Struct, omit_defaults=True):
+class Bounds(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """`excess_risk` holds in probability. The fields after `target` come with --bounds."""
 
     confidence: float
@@ -71,84 +72,104 @@ class Bounds(Struct, omit_defaults=True):
     constants: Constants | None = None
 
 
-def add_theorems(found: Bounds, estimate: Estimate, seen: Inspection, sigma: float | None) -> None:
+MOST_BANDS = 10
+ROWS_PER_BAND = 100
+BENT = 3.5  # standard errors of a band's mean residual
+
+
+def with_theorems(found: Bounds, estimate: Estimate, diagnostics: Diagnostics, sigma: float | None) -> Bounds:
     """(1.2) for any fit, and Theorem 1 and Lemma 2 for those with an l2 penalty."""
-    rows, regulariser, q = estimate.rows, estimate.regulariser, estimate.gram
-    sample, rank = rows.sample(), whitener(q).shape[1]
-    well_posed = rows.n > 2 * rank
-    best = seen.covariance.free if well_posed else estimate.theta
-    r = sample.residuals(best) * np.sqrt(rows.n / max(rows.n - (rank if well_posed else seen.dimension), 1))
-    variance, linear = _conditional_moments(sample, best, r)
-    variance = variance if sigma is None else sigma**2
-    finite = Assumption(
+    rows = estimate.rows
+    sample = rows.sample()
+    rank = whitener(estimate.gram).shape[1]
+    if rows.n > 2 * rank:
+        best, dimension = diagnostics.covariance.unregularised, float(rank)
+    else:
+        best, dimension = estimate.theta, diagnostics.dimension
+    r = sample.residuals(best) * np.sqrt(rows.n / max(rows.n - dimension, 1))
+    greatest_variance, looks_linear = _conditional_moments(sample, best, r)
+    variance = greatest_variance if sigma is None else sigma**2
+    bounded_noise = Assumption(
         "the noise's variance is at most noise_bound² at every x", _looks_bounded(r, sample.counts, variance)
     )
-    found.noise_bound = float(np.sqrt(variance))
-    found.fixed_design = FixedDesign(bounds.fixed_design(variance, rank, rows.n), rank, [finite])
-    if not regulariser.curvature.any():
-        return
+    fixed_design = FixedDesign(bounds.fixed_design(variance, rank, rows.n), rank, [bounded_noise])
+    found = structs.replace(found, noise_bound=float(np.sqrt(variance)), fixed_design=fixed_design)
+    if not estimate.regulariser.curvature.any():
+        return found
+    assumptions = [Assumption("the mean of y is linear in φ(x)", looks_linear), bounded_noise]
+    theorem, lemma = _ridge_theorems(estimate, best, variance, assumptions)
+    return structs.replace(found, theorem_1=theorem, lemma_2=lemma)
 
-    # Theorem 1 penalises every coordinate. So centre the features, and add σ²/n for the free intercept.
-    sizes, lam = regulariser.sizes, regulariser.lam
-    spectrum, vectors = np.linalg.eigh(profiled(q, q @ best, sizes)[0])
-    spectrum, centre = np.maximum(spectrum, 0), q[0] / q[0, 0] * rows.intercept
 
-    def norms(block: Block) -> Array:
-        return squared_row_norms((block.x - np.outer(block.sqrt_weight, centre))[:, sizes > 0] / sizes[sizes > 0]) * (
-            block.counts > 0
-        )
+def _ridge_theorems(
+    estimate: Estimate, best: Array, variance: float, assumptions: list[Assumption]
+) -> tuple[Theorem1, Lemma2]:
+    """Theorem 1 penalises every coordinate. So centre the features, and add σ²/n for the free intercept."""
+    rows = estimate.rows
+    q = estimate.gram
+    sizes = estimate.regulariser.sizes
+    lam = estimate.regulariser.lam
+    held = sizes > 0
+    spectrum, vectors = np.linalg.eigh(Profiled.of(q, q @ best, sizes).q)
+    spectrum = np.maximum(spectrum, 0)
+    centre = q[0] / q[0, 0] * rows.intercept
 
-    radius = rows.reduce(lambda block: Extent.of(norms(block))).high
-    bounded = Assumption("‖φ(x)‖² is at most radius_squared", radius < 10 * quantile(norms(sample), sample.counts, 0.9))
-    bias, noise = bounds.theorem_1(spectrum, (best * sizes)[sizes > 0] @ vectors, lam, radius, variance, rows.n)
+    def squared_norms(block: Block) -> Array:
+        centred = block.x.dense() - np.outer(block.sqrt_weight, centre)
+        return squared_row_norms(centred[:, held] / sizes[held]) * (block.counts > 0)
+
+    radius = rows.reduce(lambda block: Extent.of(squared_norms(block))).high
+    usual = quantile(squared_norms(rows.sample()), rows.sample().counts, 0.9)
+    bounded = Assumption("‖φ(x)‖² is at most radius_squared", radius < 10 * usual)
+    bias, noise = bounds.theorem_1(spectrum, (best * sizes)[held] @ vectors, lam, radius, variance, rows.n)
     noise += rows.intercept * variance / rows.n
-    assumptions = [Assumption("the mean of y is linear in φ(x)", linear), finite, bounded]
     low, high = bounds.lemma_2(spectrum, lam, radius, rows.n)
-    found.theorem_1 = Theorem1(bias + noise, bias, noise, radius, lam, low, assumptions)
-    found.lemma_2 = Lemma2(low, high, [bounded])
+    return Theorem1(bias + noise, bias, noise, radius, lam, low, [*assumptions, bounded]), Lemma2(low, high, [bounded])
 
 
-def add_constants(found: Bounds, estimate: Estimate, to_user: Array) -> None:
+def estimated_constants(estimate: Estimate, to_user: Array) -> Constants:
     """`to_user` takes θ to the coefficients as reported, whose Gram matrix gives q_min and q_max."""
-    sample, q, regulariser = estimate.rows.sample(), estimate.rows.gram, estimate.regulariser
-    x, w, r = sample.x, sample.counts / sample.counts.sum(), sample.residuals(estimate.theta)
-    q_lambda, white, back = q + np.diag(regulariser.curvature), whitener(q), np.linalg.inv(to_user)
+    sample = estimate.rows.sample()
+    x = sample.x.dense()
+    shares = sample.counts / sample.n
+    r = sample.residuals(estimate.theta)
+    q = estimate.rows.gram
+    regulariser = estimate.regulariser
+    q_lambda = q + np.diag(regulariser.curvature)
     diameter = constants.diameter(regulariser.region, q_lambda, estimate.theta)
     if diameter is None and estimate.rows.intercept:  # a free intercept is left to follow the slopes
         diameter = constants.diameter(regulariser.region, q_lambda - np.outer(q[0], q[0]) / q[0, 0], estimate.theta)
-    found.constants = Constants(
-        sigma=constants.sigma(r, w),
-        chi=constants.chi(x, w),
-        kappa=constants.kappa(x, w, q_lambda),
-        kappa_prime=constants.kappa_prime(r, w),
-        D=_trace(q, q_lambda),
+    white = whitener(q)
+    from_user = np.linalg.inv(to_user)
+    return Constants(
+        sigma=constants.sigma(r, shares),
+        chi=constants.chi(x, shares),
+        kappa=constants.kappa(x, shares, q_lambda),
+        kappa_prime=constants.kappa_prime(r, shares),
+        D=ridge_dimension(q, regulariser.curvature),
         T=diameter,
         q_min=float(np.linalg.norm(to_user @ white, 2) ** -2) if white.shape[1] == len(q) else 0.0,
-        q_max=float(np.linalg.eigvalsh(back.T @ q @ back)[-1]),
+        q_max=float(np.linalg.eigvalsh(from_user.T @ q @ from_user)[-1]),
     )
-
-
-def _trace(q: Array, q_lambda: Array) -> float:
-    white = whitener(q_lambda)
-    return float(np.sum(white * (q @ white)))
 
 
 def _conditional_moments(sample: Block, theta: Array, r: Array) -> tuple[float, bool]:
     """Within bands of the fitted value and of the fitted size of the noise: the greatest mean squared residual, and
     whether the mean residuals look like zero."""
-    w, x = sample.counts, sample.x
-    white = whitener(sample.moments()[0])
-    count = int(np.clip(len(w) // 100, 1, 10))
-    variance, worst = 0.0, 0.0
-    for key in (x @ theta, x @ (white @ ((w * np.abs(r)) @ x @ white))):
-        band = np.searchsorted(quantiles(key, w, np.arange(1, count) / count), key)
-        mass, total, squares = (np.bincount(band, w * r**k)[np.bincount(band) > 0] for k in range(3))
-        variance = max(variance, float((squares / mass).max()))
+    counts = sample.counts
+    white = whitener(sample.gram())
+    size_fit = white @ (sample.x.total(counts * np.abs(r)) @ white)
+    bands = int(np.clip(len(r) // ROWS_PER_BAND, 1, MOST_BANDS))
+    variance = worst = 0.0
+    for key in sample.x.times(np.array([theta, size_fit])):
+        band = np.searchsorted(quantiles(key, counts, np.arange(1, bands) / bands), key)
+        rows, total, squares = (np.bincount(band, counts * r**k)[np.bincount(band) > 0] for k in range(3))
+        variance = max(variance, float((squares / rows).max()))
         worst = max(worst, float((total**2 / (squares + 1e-300)).max()))
-    return variance, worst < 3.5**2
+    return variance, worst < BENT**2
 
 
-def _looks_bounded(r: Array, w: Array, variance: float) -> bool:
+def _looks_bounded(r: Array, counts: Array, variance: float) -> bool:
     """No single row holds much of the variance, and the bound is not below the average."""
-    total = float(w @ np.square(r))
-    return bool(np.square(r).max() <= max(0.2, 10 / len(r)) * total and total <= 1.3 * variance * w.sum())
+    total = float(counts @ np.square(r))
+    return bool(np.square(r).max() <= max(0.2, 10 / len(r)) * total and total <= 1.3 * variance * counts.sum())

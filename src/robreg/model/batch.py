@@ -11,7 +11,7 @@ from robreg.arrays import Array
 from robreg.errors import DataError, UsageError
 from robreg.features.bases import LOCAL, Levels
 from robreg.model.fitted import Fitted
-from robreg.model.model import Model
+from robreg.model.predictor import Predictor
 from robreg.numerics.summaries import merge
 from robreg.progress import watch
 from robreg.stores.threads import single_threaded_blas
@@ -36,9 +36,9 @@ class _Complaint:
 
 @dataclass
 class Batch:
-    model: Model
+    model: Predictor
     reading: Reading
-    level: float | None = None
+    coverage: float | None = None
     strict: bool = False
     block_bytes: int = BLOCK_BYTES
     rows: int = 0
@@ -50,7 +50,7 @@ class Batch:
     _unbounded: int = 0
 
     def __post_init__(self) -> None:
-        if self.level is not None and not 0 < self.level <= 0.999:
+        if self.coverage is not None and not 0 < self.coverage <= 0.999:
             raise UsageError("--interval takes a probability such as 0.9, at most 0.999.")
 
     def run(self, data: Any) -> Iterator[tuple[Chunk, Array]]:
@@ -104,7 +104,7 @@ class Batch:
         rows, faults = typed(
             self._settled(chunk), self.model.inputs, Survey(self._findings, self.reading), self.rows + 1
         )
-        predictions = self.model.predict_rows(rows, self.level)
+        predictions = self.model.predict_rows(rows, self.coverage)
         empty = np.isnan(predictions[0])
         cautions = list(_out_of_range(self.model, rows, ~empty))
         if (unexplained := empty & rows.usable).any():
@@ -144,7 +144,7 @@ class Batch:
         return chunk
 
 
-def _fits(model: Model, rows: Rows) -> Iterator[tuple[Fitted, Array, Rows]]:
+def _fits(model: Predictor, rows: Rows) -> Iterator[tuple[Fitted, Array, Rows]]:
     """Those that read the rows' own columns."""
     if not model.members:
         yield from model.parts(rows)
@@ -152,7 +152,7 @@ def _fits(model: Model, rows: Rows) -> Iterator[tuple[Fitted, Array, Rows]]:
         yield from _fits(member, rows)
 
 
-def _unknowns(model: Model, rows: Rows, positions: Array) -> list[Fault]:
+def _unknowns(model: Predictor, rows: Rows, positions: Array) -> list[Fault]:
     """Why these complete rows have no prediction."""
     faults, open_ = [], np.ones(len(rows), bool)
 
@@ -175,13 +175,13 @@ def _unknowns(model: Model, rows: Rows, positions: Array) -> list[Fault]:
     return faults
 
 
-def _out_of_range(model: Model, rows: Rows, predicted: Array) -> Iterator[Fault]:
+def _out_of_range(model: Predictor, rows: Rows, predicted: Array) -> Iterator[Fault]:
     """Values beyond the training range by more than its width; under a local basis, beyond it at all."""
     for fit, index, part in _fits(model, rows):
         features = fit.encoder.features
         local = {basis.x: (basis.low, basis.high) for basis in features.bases() if isinstance(basis, LOCAL)}
         for x in features.variables():
-            (low, high), values = local.get(x, features.ranges[x.name]), x.values(part)
+            (low, high), values = local.get(x, fit.ranges[x.name]), x.values(part)
             margin = 0 if x in local else high - low
             if len(beyond := index[((values < low - margin) | (values > high + margin)) & predicted[index]]):
                 where = "outside" if x in local else "far outside"

@@ -1,55 +1,74 @@
-"""Reading a model file, which is JSON and can run no code. docs/model-file.md describes it."""
+"""Reading and writing a model file, which is JSON and can run no code. Both go through `schema`."""
 
-import os
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from robreg import limits
 from robreg.errors import DataError
-from robreg.features import bases
+from robreg.model import schema
 from robreg.model.fitted import Fitted
-from robreg.model.model import FORMAT, FORMAT_VERSION, Model
+from robreg.model.migration import from_version_1
+from robreg.model.predictor import Predictor
+from robreg.model.symmetric import SymmetricMatrix
 from robreg.tables.rows import Labels, Rows
+from robreg.tables.writing import replacing
+
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+DAMAGE = (msgspec.MsgspecError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
-class _Heading(msgspec.Struct):
-    format: str = ""
-    format_version: int = 0
+def write(model: Predictor, path: Path) -> None:
+    content = msgspec.convert(msgspec.to_builtins(model, enc_hook=_to_json), schema.Model)
+    document = {"format": schema.FORMAT, "format_version": schema.VERSION, "model": content}
+    with replacing(path) as file:
+        file.write(msgspec.json.encode(document) + b"\n")
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """The model that `Model.save` or `robreg fit -o` wrote."""
+def read(path: Path) -> Predictor:
     try:
-        with Path(path).open("rb") as file:
-            text = file.read(2**16).removeprefix(b"\xef\xbb\xbf")
-            text += file.read() if text.lstrip().startswith(b"{") else b""
+        with path.open("rb") as file:
+            text = file.read(2**16).removeprefix(BYTE_ORDER_MARK)
+            text = text + file.read() if text.lstrip().startswith(b"{") else b"{}"  # a table need not be read whole
     except OSError as error:
         raise DataError(f"Cannot read the model {path}: {error.strerror}.") from error
     try:
-        heading = msgspec.json.decode(text, type=_Heading) if text.lstrip().startswith(b"{") else _Heading()
-        if heading.format != FORMAT:
-            raise DataError(f"{path} is not a robreg model. `robreg fit DATA -o model.json` writes one.")
-        if heading.format_version > FORMAT_VERSION:
-            raise DataError(
-                f"{path} has format version {heading.format_version}, which is newer than the {FORMAT_VERSION} that "
-                "this robreg reads. Upgrade robreg."
-            )
-        _require(heading.format_version == FORMAT_VERSION, "it has no format version")
-        model = msgspec.json.decode(text, type=Model, dec_hook=_as_array)
-        _check(model)
+        with np.errstate(all="ignore"):
+            document = _current(msgspec.json.decode(text), path)
+            msgspec.convert(document, schema.File)
+            model = msgspec.convert(document["model"], Predictor, dec_hook=_from_json)
+            _check(model)
     except DataError:
         raise
-    except (msgspec.MsgspecError, ValueError, LookupError, TypeError, ArithmeticError, RecursionError) as error:
+    except DAMAGE as error:
         raise DataError(f"The model {path} is damaged: {error}. Restore it, or fit it again.") from error
     return model
 
 
-def _as_array(_: type, values: Any) -> Any:
-    array = np.array(values, float)
-    _require(array.ndim > 0 and bool(np.isfinite(array).all()), "expected an array of numbers")
+def _current(document: dict[str, Any], path: Path) -> dict[str, Any]:
+    """In today's format version."""
+    if document.get("format") != schema.FORMAT:
+        raise DataError(f"{path} is not a robreg model. `robreg fit DATA -o model.json` writes one.")
+    version = document["format_version"]
+    if version > schema.VERSION:
+        raise DataError(
+            f"{path} has format version {version}, which is newer than the {schema.VERSION} that this robreg reads. "
+            "Upgrade robreg."
+        )
+    return from_version_1(document) if version == 1 else document
+
+
+def _to_json(value: Any) -> Any:
+    return value.packed() if isinstance(value, SymmetricMatrix) else value.tolist()
+
+
+def _from_json(kind: type, value: Any) -> Any:
+    if kind is SymmetricMatrix:
+        return SymmetricMatrix.unpacked(**value)
+    array = np.array(value, float)
+    _require(np.isfinite(array).all(), "a number is not finite")
     return array
 
 
@@ -58,40 +77,35 @@ def _require(condition: object, problem: str) -> None:
         raise ValueError(problem)
 
 
-def _check(model: Model) -> None:
+def _check(model: Predictor) -> None:
     """The types are right by now. Trying the model on two rows shows that its parts also fit together."""
-    _require(bool(model.fits) and (bool(model.by) or len(model.fits) == 1), "it holds no fit")
+    _require(model.by or len(model.fits) == 1, "it has several fits and no groups")
     for member in model.members:
         _check(member)
     numbers = {column.name: np.ones(2) for column in model.inputs if column.kind != "text"}
     labels = {column.name: Labels(np.zeros(2, int), [""]) for column in model.inputs if column.kind == "text"}
     _require(set(model.by) <= set(labels), "its groups are not among its inputs")
-    with np.errstate(all="ignore"):
-        rows = Rows(np.arange(2), numbers, labels, np.ones(2, bool))
-        rows = model.with_members(rows)
-        for fit in model.fits:
-            _require(list(fit.summary.group or ()) == model.by and fit.encoder.roles == model.roles, "its fits differ")
-            _check_fit(fit, rows)
+    rows = model.with_members(Rows(np.arange(2), numbers, labels, np.ones(2, bool)))
+    for fit in model.fits:
+        _require(list(fit.summary.group or ()) == model.by and fit.encoder.roles == model.roles, "its fits differ")
+        _check_fit(fit, rows)
 
 
 def _check_fit(fit: Fitted, rows: Rows) -> None:
-    features, coordinates, calibration = fit.encoder.features, fit.encoder.coordinates, fit.calibration
-    for basis in features.bases():
-        sizes = [getattr(basis, key, 0) for key in ("degree", "pieces", "order")]
-        sizes.append(2 ** min(basis.levels, 20) if isinstance(basis, bases.Haar) else 0)
-        _require(
-            min(sizes) >= 0 and sizes[0] <= limits.POLYNOMIAL_DEGREE and max(sizes) <= 2 * limits.DESIGN_COLUMNS,
-            "a term is too large",
-        )
-    _require(all(features.terms) and all(x.name in features.ranges for x in features.variables()), "a term is missing")
-    widths = [np.prod([float(len(factor.basis.names())) for factor in term]) for term in features.terms]
-    _require(max(widths, default=0) <= 2**20, "a term is too large")
-    _require(coordinates.centre.shape == coordinates.spread.shape == (len(features.names),), "its columns differ")
-    _require(bool((coordinates.spread > 0).all()) and fit.encoder.mean_weight > 0, "a scale is not positive")
-    _require(fit.theta.shape == (coordinates.width,), "it has the wrong number of coefficients")
+    features = fit.encoder.features
+    width = len(fit.slopes)
+    calibration = fit.calibration
+    term_widths = (prod(len(factor.basis.names()) - factor.skip for factor in term) for term in features.terms)
+    _require(sum(term_widths) <= (len(features.kernel.centre) if features.kernel else width), "a term is too large")
+    _require(all(x.name in fit.ranges for x in features.variables()), "a range is missing")
+    _require(len(fit.encoder.centre) == width == len(features.names), "it has the wrong number of coefficients")
+    _require(len(fit.reporting.names(fit.encoder)) == len(fit.summary.coefficients), "its coefficients differ")
+    _require(len(fit.summary.warning_codes) == len(fit.summary.warnings), "a warning has no code")
+    _require(not fit.law or len(fit.law.slopes) == len(fit.law.covariance.values) == width, "its covariance differs")
     bands = (len(calibration.edges) + 1, len(calibration.tails))
     _require(calibration.lower.shape == calibration.upper.shape == bands, "its intervals are incomplete")
     fit.predict(rows, 0.5)
+    fit.reporting.coefficients(fit.encoder, fit.slopes)
     rows.numbers.setdefault(fit.encoder.roles.target.column, np.ones(2))
     block = fit.encoder.block(rows)
-    fit.weighting.of(block, block.residuals(fit.theta) * fit.weighting.keeps(block))
+    fit.rule.weights(block, block.residuals(fit.slopes) * fit.rule.keeps(block))

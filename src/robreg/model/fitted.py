@@ -1,81 +1,66 @@
-"""One fitted function, and how rows become its blocks."""
+"""One fitted function."""
 
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec import Struct
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.coordinates import Coordinates
-from robreg.estimators.weighting import Weighting
-from robreg.features.featuremap import FeatureMap
-from robreg.features.variable import Variable
+from robreg.errors import DataError
+from robreg.estimators.outlier_rule import OutlierRule
 from robreg.inference.conformal import Calibration
+from robreg.model.encoder import Encoder, Reporting
 from robreg.model.summary import Summary
-from robreg.numerics.linalg import squared_row_norms
+from robreg.model.symmetric import SymmetricMatrix
+from robreg.record import Record
 from robreg.tables.rows import Rows
 
-BLOCK_CELLS = 2**19  # small enough to stay in the processor's cache
+TOO_LARGE = 1e200  # a row's squared length
 
 
-class Roles(Struct, frozen=True):
-    """The columns that are no features."""
+class SamplingLaw(Record, frozen=True):
+    """What intervals and tests rest on. Under a penalty, it is the law of the fit without the penalty."""
 
-    target: Variable
-    weights: str | None = None
-    counts: str | None = None
-    cluster: str | None = None
-
-
-class Encoder(Struct, frozen=True):
-    """From rows to blocks."""
-
-    roles: Roles
-    features: FeatureMap
-    coordinates: Coordinates
-    mean_weight: float = 1.0
-
-    @property
-    def block_rows(self) -> int:
-        return max(1024, min(BLOCK_CELLS // len(self.features.names), 2**15))
-
-    def block(self, rows: Rows) -> Block:
-        """Weights, counts and clusters are used if the rows have them."""
-        roles, ones = self.roles, np.ones(len(rows))
-        x, y = self.coordinates.x(self.features.matrix(rows)), roles.target.values(rows) - self.coordinates.level
-        root = ones
-        if roles.weights in rows.numbers:
-            root = np.sqrt(rows.numbers[roles.weights] / self.mean_weight)
-            x, y = np.multiply(x, root[:, None], out=x), y * root
-        cluster = rows.keys.get(roles.cluster or "", rows.row)
-        return Block(x, y, rows.numbers.get(roles.counts, ones) if roles.counts else ones, rows.row, root, cluster)
+    slopes: Array
+    covariance: SymmetricMatrix
+    degrees: float  # of freedom
 
 
-class Fitted(Struct, frozen=True):
+class Fitted(Record, frozen=True):
+    """Its prediction is `encoder.y_centre` + (φ − `encoder.centre`)·`slopes`. Its other vectors apply to that too."""
+
     encoder: Encoder
-    theta: Array
-    weighting: Weighting
+    slopes: Array
+    reporting: Reporting
+    law: SamplingLaw | None
+    rule: OutlierRule
     calibration: Calibration
+    ranges: dict[str, tuple[float, float]]  # of each variable in training, rounded outward
+    nonnegative: bool  # whether every response was
     summary: Summary
 
     @property
     def group(self) -> tuple[str, ...]:
         return tuple((self.summary.group or {}).values())
 
-    def predict(self, rows: Rows, level: float | None = None) -> Array:
-        """(1, n) predictions, or with `level` (3, n): those, and the lower and upper ends of their intervals."""
-        coordinates, parts = self.encoder.coordinates, []
-        slopes = coordinates.slopes(np.column_stack([self.theta, self.calibration.log_spread][: 2 if level else 1])).T
-        for part in rows.slices(self.encoder.block_rows):
-            with np.errstate(all="ignore"):
-                phi = self.encoder.features.matrix(part)
-                phi -= coordinates.centre
-                parts.append(np.where(np.isfinite(phi.sum(1)), slopes @ phi.T, np.nan))
+    def sampling_law(self) -> SamplingLaw:
+        if self.law is not None:
+            return self.law
+        if any(coefficient.std_error for coefficient in self.summary.coefficients):
+            raise DataError("This model was saved by robreg 0.1, which kept no covariance. Fit it again.")
+        raise DataError("This fit has no standard errors. `robreg show` says why.")
+
+    def predict(self, rows: Rows, coverage: float | None = None) -> Array:
+        """(1, n) predictions, or with `coverage` (3, n): those, and the lower and upper ends of their intervals."""
+        vectors = np.array([self.slopes, self.calibration.log_spread] if coverage else [self.slopes])
+        with np.errstate(all="ignore"):
+            parts = [self.encoder.matrix(part).times(vectors) for part in rows.slices(self.encoder.block_rows)]
         fitted, *log_spread = np.hstack(parts)
-        offsets = self.calibration.offsets(fitted, log_spread[0], level) if level else ()
-        found = np.array([fitted + offset + coordinates.level for offset in (0, *offsets)])
-        if level and self.encoder.features.ranges[self.encoder.roles.target.name][0] >= 0:  # a cost is never negative
+        if not coverage:
+            return np.array([fitted + self.encoder.y_centre])
+        lower, upper = self.calibration.offsets(fitted, log_spread[0], coverage)
+        found: Array = np.array([fitted, fitted + lower, fitted + upper]) + self.encoder.y_centre
+        if self.nonnegative:  # a cost is never negative
             found[1:] = np.maximum(found[1:], np.minimum(found[0], 0))
         return found
 
@@ -84,7 +69,6 @@ class Fitted(Struct, frozen=True):
         size = self.encoder.block_rows
         for number, part in enumerate(rows.slices(size)):
             block = self.encoder.block(part)
-            good = np.flatnonzero(
-                (squared_row_norms(block.x) + block.y**2 < 1e200) & part.usable & (block.sqrt_weight > 0)
-            )
+            finite = block.x.quadratic_forms() + block.y**2 < TOO_LARGE
+            good = np.flatnonzero(finite & part.usable & (block.sqrt_weight > 0))
             yield number * size + good, block if len(good) == len(part) else block.take(good)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType, field, json
 
+from robreg.estimators.cross_validation import LambdaPath
 from robreg.inference.theory import Bounds
 
 SCHEMA_VERSION = 1
@@ -14,7 +15,7 @@ def finite(value: float | None) -> float | None:
     return float(value) if value is not None and isfinite(value) else None
 
 
-class Coefficient(Struct):
+class Coefficient(Struct, forbid_unknown_fields=True):
     term: str
     estimate: float
     std_error: float | None
@@ -23,12 +24,12 @@ class Coefficient(Struct):
     p_value: float | None
 
 
-class Outliers(Struct):
+class Outliers(Struct, forbid_unknown_fields=True):
     count: int
     rows: list[int]
 
 
-class Truncation(Struct):
+class Truncation(Struct, forbid_unknown_fields=True):
     alpha: float
     game_value: float
     set_aside: list[int]
@@ -36,19 +37,14 @@ class Truncation(Struct):
     set_aside_share: float | None
 
 
-class LambdaPath(Struct):
-    lambdas: list[float]
-    losses: list[float]
-
-
-class KernelSummary(Struct):
+class KernelSummary(Struct, forbid_unknown_fields=True):
     name: str
     bandwidth: float
     landmarks: int
     exact: bool
 
 
-class Summary(Struct, kw_only=True):
+class Summary(Struct, forbid_unknown_fields=True, kw_only=True):
     """One fit."""
 
     group: dict[str, str] | UnsetType = UNSET
@@ -77,11 +73,11 @@ class Summary(Struct, kw_only=True):
     lambda_path: LambdaPath | UnsetType = UNSET
     active_constraints: list[str] | UnsetType = UNSET
     warnings: list[str]
-    warning_codes: list[str] = []  # one for each warning, for programs to go by
+    warning_codes: list[str]  # one for each warning, for programs to go by
     notes: list[str]
 
 
-class Failure(Struct, kw_only=True):
+class Failure(Struct, forbid_unknown_fields=True, kw_only=True):
     """A group that could not be fitted."""
 
     group: dict[str, str]
@@ -90,7 +86,7 @@ class Failure(Struct, kw_only=True):
     reason: str
 
 
-class Groups(Struct, kw_only=True):
+class Groups(Struct, forbid_unknown_fields=True, kw_only=True):
     """One fit for each group."""
 
     schema_version: int = SCHEMA_VERSION

@@ -136,7 +136,7 @@ def independent_columns(r: Array) -> tuple[list[int], dict[int, Array]]:
     return kept, {j: combination * lengths[j] / lengths[kept] for j, combination in pairs}
 
 
-def tamed_weights(x: Array, typical: float) -> Array:
-    """Weights that shrink each row of x to at most HIGH_LEVERAGE·√typical in length."""
-    weights: Array = 1 / np.maximum(squared_row_norms(x) / (HIGH_LEVERAGE**2 * typical or 1), 1)
+def tamed_weights(squared_lengths: Array, typical: float) -> Array:
+    """Weights that shrink each row to at most HIGH_LEVERAGE·√typical in length."""
+    weights: Array = 1 / np.maximum(squared_lengths / (HIGH_LEVERAGE**2 * typical or 1), 1)
     return weights

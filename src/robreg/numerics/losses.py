@@ -1,12 +1,12 @@
 """Losses of a scaled residual u. Each is ρ(u) ≈ u²/2 near zero, its weight ψ(u)/u, and its derivative ψ′(u)."""
 
 import numpy as np
-from msgspec import Struct
 
 from robreg.arrays import Array
+from robreg.record import Record
 
 
-class Huber(Struct, frozen=True, tag="huber"):
+class Huber(Record, frozen=True, tag="huber"):
     """ψ(u) = u, clipped to [−k·(1 − tilt), k·(1 + tilt)]. A tilt of 2τ − 1 makes it a smooth check loss."""
 
     k: float = 1.345
@@ -31,7 +31,7 @@ class Huber(Struct, frozen=True, tag="huber"):
         return inside
 
 
-class Cauchy(Struct, frozen=True, tag="cauchy"):
+class Cauchy(Record, frozen=True, tag="cauchy"):
     """ρ(u) = k²/2 · log(1 + (u/k)²), the likelihood of Student's t."""
 
     k: float = 2.385
@@ -50,7 +50,7 @@ class Cauchy(Struct, frozen=True, tag="cauchy"):
         return derivative
 
 
-class Bisquare(Struct, frozen=True, tag="bisquare"):
+class Bisquare(Record, frozen=True, tag="bisquare"):
     """ρ(u) = k²/6 · (1 − (1 − (u/k)²)³), flat beyond k."""
 
     k: float = 4.685061
@@ -75,7 +75,7 @@ class Bisquare(Struct, frozen=True, tag="bisquare"):
         return derivative
 
 
-class Trim(Struct, frozen=True, tag="trim"):
+class Trim(Record, frozen=True, tag="trim"):
     """ρ(u) = min(u², k²)/2: least squares on the rows within k."""
 
     k: float = 1.0

@@ -1,7 +1,6 @@
 """The notes and warnings that go with the report of a model."""
 
 from collections.abc import Collection
-from itertools import zip_longest
 from statistics import median
 
 from robreg.model.model import Model
@@ -26,7 +25,7 @@ def remarks(model: Model, beside_facts: bool = False) -> tuple[list[str], list[s
 
 
 def _warnings(summary: Summary, without: Collection[str]) -> list[str]:
-    return [text for text, code in zip_longest(summary.warnings, summary.warning_codes) if text and code not in without]
+    return [text for text, code in zip(summary.warnings, summary.warning_codes, strict=True) if code not in without]
 
 
 def _notes_on_groups(model: Model) -> list[str]:

@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
-from msgspec import Struct
 
 from robreg import limits
 from robreg.arrays import Array
 from robreg.errors import DataError
+from robreg.record import Record
 from robreg.tables.chunk import Chunk
 from robreg.tables.dates import to_days
 from robreg.tables.numbers import dissect, plain_number, to_numbers
@@ -20,7 +20,7 @@ MISSING = "a missing value"
 SHOWN_CELL = 60  # characters, in a message
 
 
-class Column(Struct, frozen=True):
+class Column(Record, frozen=True):
     """A column that a fit reads. A `key` is a label of which only equality matters."""
 
     name: str

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 import robreg
-from robreg.model.model import FORMAT_VERSION
+from robreg.model.schema import VERSION
 
 HERE = Path(__file__).parent
 if not (HERE / "rows.csv").exists():
@@ -17,7 +17,7 @@ if not (HERE / "rows.csv").exists():
     day = np.datetime64("2024-01-01") + np.arange(80)
     pl.DataFrame({"x": x, "z": z, "g": g, "day": day, "w": rng.integers(1, 4, 80), "y": y}).write_csv(HERE / "rows.csv")
 
-ROWS, FOLDER = HERE / "rows.csv", HERE / f"version-{FORMAT_VERSION}"
+ROWS, FOLDER = HERE / "rows.csv", HERE / f"version-{VERSION}"
 BASES = "y ~ log(x) + poly(z, 2):g + bs(x, 4) + piecewise(z, 2) + haar(x, 1) + trig(day, 1, 7) + rff(x, z, 3) + cat(w)"
 KINDS = {
     **{method: {"method": method} for method in ("truncated", "ols", "lasso", "huber", "mm", "lts", "quantile")},
@@ -34,5 +34,16 @@ models["aggregate"] = robreg.aggregate([models["ols"], models["mm"]], ROWS)
 FOLDER.mkdir(exist_ok=True)
 for name, model in models.items():
     model.save(FOLDER / f"{name}.json")
-expected = {name: np.nan_to_num(model.predict(ROWS, interval=0.5)[:5]).tolist() for name, model in models.items()}
-(FOLDER / "predictions").write_text(json.dumps(expected) + "\n")
+
+
+def expected(model):
+    rows = sorted(robreg.outliers(model, ROWS, 999)["rows"], key=lambda row: row["row"])
+    return {
+        "rows": ROWS.name,
+        "predictions": np.nan_to_num(model.predict(ROWS, interval=0.5)[::4]).tolist(),
+        "set_aside": [row["row"] for row in rows if row["set_aside"]],
+        "weights": [round(row["weight"], 6) for row in rows],
+    }
+
+
+(FOLDER / "expected").write_text(json.dumps({name: expected(model) for name, model in models.items()}) + "\n")

@@ -3,15 +3,19 @@
 from dataclasses import replace
 
 from robreg.design.design import Design
-from robreg.estimators.estimate import Estimate, Settings
+from robreg.estimators.estimate import Estimate
+from robreg.estimators.regularisation import Regularisation
 from robreg.estimators.truncated.default import default
 from robreg.estimators.truncated.plain import play
 from robreg.estimators.truncated.wide import wide
 
 
-def truncated(design: Design, settings: Settings) -> Estimate:
-    guide = (wide if settings.lam != 0 and design.n < 3 * design.p else default)(design, settings)
-    if settings.alpha is None:
+def truncated(
+    design: Design, regularisation: Regularisation, alpha: float | None = None, keep_all: bool = False
+) -> Estimate:
+    is_wide = regularisation.lam != 0 and design.n < 3 * design.p
+    guide = (wide if is_wide else default)(design, regularisation, keep_all)
+    if alpha is None:
         return guide
-    regulariser = replace(settings, lam=guide.regulariser.lam).regulariser(design)
-    return replace(play(design, settings.alpha, regulariser, guide), path=guide.path)
+    regulariser = replace(regularisation, lam=guide.regulariser.lam).regulariser(design)
+    return play(design, alpha, regulariser, guide).reporting(lambda_path=guide.details.get("lambda_path"))

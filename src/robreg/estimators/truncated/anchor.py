@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.design.block import Block
+from robreg.design.block import Block, CrossProducts
 from robreg.design.design import Design
 from robreg.numerics.linalg import solve
 from robreg.numerics.scales import quantile
@@ -20,6 +20,7 @@ class Anchor:
     clip: float
     variance: float  # of the clipped residuals
     unclipped: Array  # plain least squares
+    products: CrossProducts
     tail: Block  # the rows of largest residual: in a small table, all
 
     @classmethod
@@ -33,19 +34,21 @@ class Anchor:
         def summarise(block: Block) -> tuple[tuple[Array, Array], float, float, list[Block]]:
             r = block.residuals(start)
             far = block.take((np.abs(r) > edge) & (block.counts > 0))
-            return block.moments(), block.counts.sum(), block.counts @ (r * r), [far]
+            return block.cross_products()[:2], block.counts.sum(), block.counts @ (r * r), [far]
 
         moments, n, squares, tails = rows.reduce(summarise)
-        q, xy = rows.remember(moments, n)
+        q, xy = (products := CrossProducts(*moments, n)).means
         tail = Block.join(tails)
         r = tail.residuals(start)
         clip = catoni_level(r, tail.counts, squares, clipped_rows) or rows.zero_tolerance
         clipped = np.clip(r, -clip, clip)
         unclipped = start + solve(q, xy - q @ start)
-        theta = unclipped - solve(q, (tail.counts * (r - clipped)) @ tail.x / n)
+        theta = unclipped - solve(q, (tail.counts * (r - clipped)) @ tail.x.dense() / n)
         squares = max(squares - tail.counts @ (r * r), 0) * (edge >= 0) + tail.counts @ (clipped * clipped)
         variance = squares / n - (theta - start) @ q @ (theta - start)
-        return cls(theta, start, clip, max(variance, 1e-6 * squares / n, rows.zero_tolerance**2), unclipped, tail)
+        return cls(
+            theta, start, clip, max(variance, 1e-6 * squares / n, rows.zero_tolerance**2), unclipped, products, tail
+        )
 
     def standing_for(self, rows: Design) -> Block:
         """The tail, and the rest of the sample weighted up: enough to tell a variance without a pass."""
@@ -57,7 +60,7 @@ class Anchor:
 
     def scores(self, block: Block) -> Array:
         """The residuals of the clipped responses."""
-        r, fitted = np.array([self.start, self.theta - self.start]) @ block.x.T
+        r, fitted = np.array([self.start, self.theta - self.start]) @ block.x.dense().T
         scores: Array = np.minimum(np.maximum(block.y - r, -self.clip), self.clip) - fitted
         return scores
 

@@ -14,8 +14,8 @@ from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.estimate import Influence
 from robreg.estimators.truncated.anchor import Anchor
+from robreg.estimators.truncated.state import Screen, Weighting
 from robreg.estimators.truncated.steady import Plan, plan, ramp, steady_fit
-from robreg.estimators.weighting import Screen, Weighting
 from robreg.numerics.linalg import gram, invert, total, whitener
 from robreg.numerics.losses import Huber, Loss
 from robreg.numerics.scales import mad_scale
@@ -65,7 +65,7 @@ def blend(rows: Design, anchor: Anchor, screen: Screen, keep_all: bool) -> tuple
     sample, q, massive = rows.sample(), rows.gram, bool(screen.masses)
     white = whitener(q)
     back, k = white.T @ q, white.shape[1]
-    z, w, spread = sample.x @ white, sample.counts / sample.counts.sum(), screen.spread(sample)
+    z, w, spread = sample.x.dense() @ white, sample.counts / sample.counts.sum(), screen.spread(sample)
     level = _unit((w * sample.sqrt_weight) @ z)
 
     start = anchor.theta if massive else screen.theta
@@ -89,7 +89,9 @@ def blend(rows: Design, anchor: Anchor, screen: Screen, keep_all: bool) -> tuple
     if chosen.trend:
         size = (
             size
-            + white.T @ rows.reduce(lambda block: total(block.x, block.counts * scores(block, block.y)[2])) / rows.n
+            + white.T
+            @ rows.reduce(lambda block: total(block.x.dense(), block.counts * scores(block, block.y)[2]))
+            / rows.n
         )
         trend = size - (size @ level) * level
         shape = _unit((size @ level) * level + 1.2 * chosen.trend * trend)  # the cap flattens the trend a little
@@ -115,7 +117,7 @@ def blend(rows: Design, anchor: Anchor, screen: Screen, keep_all: bool) -> tuple
 def _covariance(rows: Design, anchor: Anchor, scores: Callable[[Block, Array], Array], rank: int) -> Array:
     """Of the means of the scores times x."""
     some = anchor.standing_for(rows)
-    stacked = (scores(some, some.y)[:, None] * some.x.T).reshape(-1, len(some.y))
+    stacked = (scores(some, some.y)[:, None] * some.x.dense().T).reshape(-1, len(some.y))
     return gram(stacked.T, some.counts) / (rows.n * max(rows.n - rank, 1))
 
 
@@ -137,7 +139,7 @@ def _scores(
         r, scales = block.residuals(theta), scale * screen.spread(block)
         found = [r * chosen.loss.weight(r / scales), anchor.scores(block)]
         if chosen.trend:
-            found.append(np.minimum(np.abs(r), chosen.cap * scales) - block.x @ size)
+            found.append(np.minimum(np.abs(r), chosen.cap * scales) - block.x.dense() @ size)
         return np.array(found)
 
     return scores

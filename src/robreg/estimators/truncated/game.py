@@ -35,10 +35,11 @@ class Game:
         alpha, steps = self.alpha, challengers - theta
 
         def summarise(block: Block) -> tuple[Array, Array, Array]:
-            r, u = block.residuals(theta), steps @ block.x.T
+            r, u = block.residuals(theta), block.x.times(steps)
             gain = alpha * u * (2 * r - u)
             slope = truncation_prime(gain) * block.counts
-            return truncation(gain) @ block.counts / alpha, (slope * (r - u)) @ block.x, (slope * r) @ block.x
+            total = truncation(gain) @ block.counts / alpha
+            return total, block.x.total(slope * (r - u)), block.x.total(slope * r)
 
         total, theirs, ours = self.rows.reduce(summarise)
         if self.bulk:
@@ -144,7 +145,7 @@ class Game:
         """The most promising challengers along some rays from θ."""
         sample = self.rows.sample(3000 if effort == 1 else 1500)
         white = whitener(self.gram)
-        z, r = sample.x @ white, sample.residuals(theta)
+        z, r = sample.x.dense() @ white, sample.residuals(theta)
         extreme = np.argsort(-np.abs(r) * np.sqrt(squared_row_norms(z)), kind="stable")[:effort]
         leaning = (sample.counts * np.sign(r)) @ z
         directions = np.vstack([z[extreme], leaning])

@@ -7,7 +7,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
-from robreg.estimators.weighting import Screen
+from robreg.estimators.truncated.state import Screen
 from robreg.numerics.linalg import solve
 from robreg.numerics.scales import mad_scale, quantile
 
@@ -27,12 +27,10 @@ class Masses:
         if (mass := self.majority) is None:
             return None
         sample, screen = design.sample(), Screen(np.zeros(design.p), 1.0, masses=(mass,))
-        rest = design.view(lambda block: block.weighted(~screen.is_mass(block))).own_sample()
-        theta = (
-            mass * np.eye(design.p)[0]
-            if design.intercept
-            else solve(*sample._replace(y=mass * sample.sqrt_weight).moments())
-        )
+        others = design.view(lambda block: block.weighted(~screen.is_mass(block)))
+        rest = others.over(others.blocks, max(int(others.reduce(lambda b: np.count_nonzero(b.counts))), 1)).sample()
+        flat = sample._replace(y=mass * sample.sqrt_weight)
+        theta = mass * np.eye(design.p)[0] if design.intercept else solve(*flat.cross_products()[:2])
         scale = mad_scale(rest.residuals(theta), rest.counts) if len(rest.y) else 0.0
         return Screen(theta, max(scale, design.zero_tolerance), masses=(mass,))
 

@@ -4,9 +4,10 @@ import numpy as np
 
 from robreg.design.design import Design
 from robreg.estimators.estimate import Estimate, Influence
+from robreg.estimators.irls import stages
+from robreg.estimators.outlier_rule import OutlierRule
 from robreg.estimators.truncated.game import Game
 from robreg.estimators.truncated.start import start
-from robreg.estimators.weighting import Weighting
 from robreg.numerics.linalg import whitener
 from robreg.numerics.losses import Cauchy
 from robreg.numerics.regulariser import Regulariser
@@ -20,17 +21,18 @@ def play(design: Design, alpha: float, regulariser: Regulariser, guide: Estimate
     shares = np.array([0, 0.03, 0.15, 0.4, 0.7, 0.9, 1])[:, None]
     candidates = np.vstack([guide.theta + shares * (plain - guide.theta), rough])
     scale = max(guide.scale or 0, design.zero_tolerance)
-    for rows, precision in design.stages(0.02, 1):
+    for rows, precision in stages(design, if_small=0.02, if_large=1):
         noise = min(scale**2, 1 / alpha) * design.p / rows.n
-        game, tolerance = (
-            Game(rows, rows.n, rows.gram, alpha, regulariser),
-            max(precision * noise, design.zero_tolerance**2),
-        )
+        game = Game(rows, rows.n, rows.gram, alpha, regulariser)
+        tolerance = max(precision * noise, design.zero_tolerance**2)
         theta, value = game.minimise(candidates, tolerance, starts=len(candidates) if rows.rows <= 500 else 1)
         candidates = np.array([theta, guide.theta, plain])
     # The challengers stand about √V away, so a residual counts until 2α·r·√V reaches 1.
     clip = max(1 / (2 * alpha * np.sqrt(value + noise)), scale)
-    slack = value / design.p * (white := whitener(q)) @ white.T
-    influence = Influence(q, lambda _, r: np.clip(r, -clip, clip)[None], slack=slack)
-    weighting = Weighting(max(1 / np.sqrt(alpha), 2 * scale), Cauchy(0.88))  # a tenth where ψ(αr²) is a tenth of αr²
-    return Estimate(theta, design, q, influence, regulariser, weighting, scale, alpha=alpha, game_value=value)
+    white = whitener(q)
+    influence = Influence(
+        q, lambda _, r: np.clip(r, -clip, clip)[None], squared_bias=value / design.p * white @ white.T
+    )
+    rule = OutlierRule(max(alpha**-0.5, 2 * scale), Cauchy(0.88))  # a tenth where ψ(αr²) is a tenth of αr²
+    estimate = Estimate(theta, design, q, influence, regulariser, rule, scale)
+    return estimate.reporting(truncation={"alpha": float(alpha), "game_value": value})

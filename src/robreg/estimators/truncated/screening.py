@@ -11,8 +11,8 @@ from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.truncated.masses import masses_in
 from robreg.estimators.truncated.start import start
+from robreg.estimators.truncated.state import Box, Screen
 from robreg.estimators.truncated.valley import EDGES, alike, cuts, histogram
-from robreg.estimators.weighting import Box, Screen
 from robreg.numerics.linalg import solve
 
 WILD = 30  # spreads; nearer than that, a cluster of predictors is suspect only while it is small
@@ -65,8 +65,8 @@ def _is_a_bend(design: Design, screen: Screen, sign: int, near: float, far: floa
     beyond, w = (u >= near) & (u < far), sample.counts * (u < far)
     if beyond.sum() < 10 or np.quantile(u[beyond], 0.1) > 1.7 * near:
         return False
-    xx, xy = sample._replace(y=beyond * 1.0, counts=w).moments()
-    outermost = np.argsort(-np.where(w > 0, sample.x @ solve(xx, xy), -np.inf))[: beyond.sum()]
+    xx, xy = sample._replace(y=beyond * 1.0, counts=w).cross_products()[:2]
+    outermost = np.argsort(-np.where(w > 0, sample.x.dense() @ solve(xx, xy), -np.inf))[: beyond.sum()]
     return bool(beyond[outermost].mean() > 0.75 and np.median(Box.learn(design).reach(sample.take(beyond))) < 3.5)
 
 

@@ -5,11 +5,11 @@ from msgspec.structs import replace
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.design import Design, in_memory
 from robreg.estimators.irls import irls
-from robreg.estimators.starts import SEARCH_ROWS, dummy_columns, recentred, s_criterion, search
+from robreg.estimators.starts import SEARCH_ROWS, Effort, s_criterion, search, with_levels_recentred
 from robreg.estimators.truncated.masses import masses_in
-from robreg.estimators.weighting import Noise, Screen
+from robreg.estimators.truncated.state import Noise, Screen
 from robreg.numerics.losses import Bisquare, Huber
 from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.scales import mad_scale
@@ -34,20 +34,20 @@ def start(design: Design, keep_all: bool = False) -> Screen:
 
 def _mm_fit(rows: Design) -> tuple[Array, float]:
     share = 1 - rows.p / min(rows.n, max(SEARCH_ROWS, 10 * rows.p))
-    fits, scales = search(rows, s_criterion, max(share, 0.05), (40, 6, 2))
+    fits, scales = search(rows, s_criterion, max(share, 0.05), Effort(40, (6, 2)))
     if scales[0] <= rows.zero_tolerance:
         return fits[0], rows.zero_tolerance
     # An S-scale is too small when p/n is not (Maronna and Yohai), and its fit hugs half of the rows.
     scale = float(scales[0]) / max(share, 0.4)
-    theta = recentred(rows, fits[0], scale)
+    theta = with_levels_recentred(rows, fits[0], scale)
     return irls(rows.holding(rows.sample()), Bisquare(), theta, scale, tolerance=0.3).theta, scale
 
 
 def _noise(design: Design, screen: Screen) -> Noise | None:
     """A level that is noisier than the others is no cluster of errors, so it gets a scale of its own."""
     sample = design.sample(4000)
-    x = sample.x / sample.sqrt_weight[:, None]
-    dummies, some = dummy_columns(x), np.sort(x[:: len(x) // 200 + 1], axis=0)
+    x = sample.x.dense() / sample.sqrt_weight[:, None]
+    dummies, some = np.array(design.indicators, int), np.sort(x[:: len(x) // 200 + 1], axis=0)
     usual = some[len(some) // 2]
     sparse = np.setdiff1d(np.flatnonzero((np.abs(some - usual) < 1e-9).mean(0) > 0.5)[1:], dummies)
     if (
@@ -63,7 +63,7 @@ def _noise(design: Design, screen: Screen) -> Noise | None:
     if len(logs.y) < traits.shape[1]:
         return None
     prior = Regulariser(np.r_[0, np.maximum(np.ptp(traits[:, 1:], axis=0), 1)], 1 / logs.counts.sum())  # a row's worth
-    effects = irls(Design.of(logs), Huber(), np.zeros(traits.shape[1]), 1.0, prior, tolerance=0.1).theta
+    effects = irls(in_memory(logs), Huber(), np.zeros(traits.shape[1]), 1.0, prior, tolerance=0.1).theta
     if (traits @ effects).max() < 0.2:
         return None
     by_level = np.zeros(design.p)

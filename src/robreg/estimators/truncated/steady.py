@@ -8,8 +8,8 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
-from robreg.estimators.irls import IrlsFit, irls
-from robreg.estimators.weighting import Screen
+from robreg.estimators.irls import IrlsFit, irls, stages
+from robreg.estimators.truncated.state import Screen
 from robreg.numerics.linalg import squared_row_norms
 from robreg.numerics.losses import Bisquare, Cauchy, Loss
 
@@ -66,7 +66,7 @@ def plan(z: Array, counts: Array, u: Array, spread: Array | float, plain: Array,
 
 def steady_fit(rows: Design, screen: Screen, loss: Loss, start: Array, scale: float) -> IrlsFit:
     fit = IrlsFit(start, scale, rows.gram)
-    for part, tolerance in rows.stages(0.05, 0.2):
+    for part, tolerance in stages(rows, 0.05, 0.2):
         fit = irls(_levelled(part, screen), loss, fit.theta, scale, tolerance=tolerance)
     return fit
 
@@ -78,6 +78,6 @@ def _levelled(rows: Design, screen: Screen) -> Design:
 
     def change(block: Block) -> Block:
         spread = np.asarray(screen.spread(block))
-        return block._replace(x=block.x / spread[:, None], y=block.y / spread, counts=block.counts * spread**2)
+        return block._replace(x=block.x.scaled(1 / spread), y=block.y / spread, counts=block.counts * spread**2)
 
-    return replace(rows.view(change), count=rows.n)
+    return replace(rows.view(change), known_n=rows.n)

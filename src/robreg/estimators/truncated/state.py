@@ -1,4 +1,4 @@
-"""How much say a fit gives each row. It is saved with the model, so that other rows can be judged alike."""
+"""The state of the default's screen and blend, and its translation into an outlier rule."""
 
 import numpy as np
 from msgspec import Struct
@@ -6,16 +6,9 @@ from msgspec import Struct
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
+from robreg.estimators.outlier_rule import Departure, NoiseFactor, OutlierRule, Window
 from robreg.numerics.losses import Loss
 from robreg.numerics.scales import order_statistic
-
-SLIGHT = 0.1  # a row with less than this share of full weight is an outlier
-GLARING = 5  # typical residuals; rows beyond it are outliers of least squares, if they dominate it
-
-
-def dominate(squares: float, all_squares: float) -> bool:
-    """Whether rows with this sum of squared residuals hold most of the loss."""
-    return 2 * squares >= all_squares
 
 
 class Box(Struct, frozen=True):
@@ -31,8 +24,8 @@ class Box(Struct, frozen=True):
         """The spread is that of the nearest 65% of the rows, and σ for a Gaussian."""
         sample = design.sample(1000)
         half = sample.counts.sum() / 2
-        centre = order_statistic(sample.x.T, sample.counts, half)
-        deviation = np.abs(sample.x.T - centre[:, None])
+        centre = order_statistic(sample.x.dense().T, sample.counts, half)
+        deviation = np.abs(sample.x.dense().T - centre[:, None])
         columns = np.flatnonzero((deviation > 0) @ sample.counts > 1.1 * half)
         columns = columns[columns >= design.intercept]
         return cls(
@@ -49,7 +42,7 @@ class Box(Struct, frozen=True):
         """Each row's greatest distance from a centre, in spreads."""
         reach = np.zeros(len(block.y))
         for j, centre, spread in zip(self.columns, self.centre, self.spread, strict=True):
-            distance = np.abs(block.x[:, j] - centre)
+            distance = np.abs(block.x.dense()[:, j] - centre)
             distance *= 1 / spread
             np.maximum(reach, distance, out=reach)
         return reach
@@ -64,9 +57,9 @@ class Noise(Struct, frozen=True):
     by_weight: float
 
     def of(self, block: Block) -> Array:
-        log = block.x @ self.by_level / block.sqrt_weight
+        log = block.x.dense() @ self.by_level / block.sqrt_weight
         for j, usual, effect in self.sparse:
-            log += effect * ~np.isclose(block.x[:, j] / block.sqrt_weight, usual, rtol=1e-9, atol=1e-12)
+            log += effect * ~np.isclose(block.x.dense()[:, j] / block.sqrt_weight, usual, rtol=1e-9, atol=1e-12)
         factor: Array = np.exp(
             np.clip(log + self.by_weight * np.log(block.sqrt_weight) if self.by_weight else log, 0, 30)
         )
@@ -129,10 +122,19 @@ class Weighting(Struct, frozen=True):
         clipped = 1.0 if self.clip is None else self.clip / np.maximum(np.abs(r), self.clip)
         return weight + self.toward_mean * (clipped - weight) if self.toward_mean else weight
 
-    def stands_out(self, r: Array, weight: Array) -> Array:
-        """The outliers; with no loss, provided that together they `dominate`."""
-        outlying: Array = weight < SLIGHT if self.loss else np.abs(r) > GLARING * self.scale
-        return outlying
-
-    def keeps(self, block: Block) -> Array:
-        return self.screen.keeps(block) if self.screen else np.ones(len(block.y), bool)
+    def rule(self) -> OutlierRule:
+        screen, windows, noise = self.screen, [], None
+        assert screen is not None
+        unit = np.eye(len(screen.theta))
+        if screen.low is not None or screen.high is not None:
+            low, high = (end and end * screen.scale for end in (screen.low, screen.high))
+            windows.append(Window(screen.theta, True, True, low, high))
+        if box := screen.box:
+            for j, centre, reach in zip(
+                box.columns, box.centre.tolist(), (box.spread * box.limit).tolist(), strict=True
+            ):
+                windows.append(Window(unit[j], False, True, centre - reach, centre + reach))
+        if screen.noise:
+            departures = [Departure(unit[j], usual, effect) for j, usual, effect in screen.noise.sparse]
+            noise = NoiseFactor(screen.noise.by_level, departures, screen.noise.by_weight)
+        return OutlierRule(self.scale, self.loss, tuple(windows), noise, screen.masses, self.toward_mean, self.clip)

@@ -1,0 +1,120 @@
+"""The one rule that says how much weight a fit gives a row, and whether it is an outlier or set aside.
+
+It is saved with the model, so that `fit` and `outliers` judge rows alike.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from msgspec import structs
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.numerics.losses import Loss
+from robreg.record import Record
+
+OUTLIER_WEIGHT = 0.1  # a row with less than this share of full weight is an outlier
+OUTLIER_SCALES = 5  # with no loss, so are the rows beyond this many scales, if together they dominate
+
+
+def dominate(squares: float, all_squares: float) -> bool:
+    """Whether rows with this sum of squared residuals hold most of the loss."""
+    return 2 * squares >= all_squares
+
+
+class Window(Record, frozen=True):
+    """Keeps the rows at which y − x·θ lies between two ends; or x·θ does, if it is not `of_residual`."""
+
+    theta: Array
+    of_residual: bool
+    weighted: bool  # whether the rows are taken with their inverse-variance weights
+    low: float | None
+    high: float | None
+
+    def values(self, block: Block) -> Array:
+        values = block.residuals(self.theta) if self.of_residual else block.x.times(self.theta)
+        return values if self.weighted else values / block.sqrt_weight
+
+    def holds(self, values: Array) -> Array:
+        low = -np.inf if self.low is None else self.low
+        high = np.inf if self.high is None else self.high
+        return (values > low) & (values < high)
+
+
+class Departure(Record, frozen=True):
+    """Adds `effect` to the logarithm of the noise wherever x·θ is not its usual value."""
+
+    theta: Array
+    usual: float
+    effect: float
+
+
+class NoiseFactor(Record, frozen=True):
+    """How many times noisier than usual a row is: exp(x·θ + departures), times its weight's root to a power."""
+
+    theta: Array
+    departures: list[Departure]
+    weight_power: float
+
+    def of(self, block: Block) -> Array:
+        log = block.x.times(self.theta) / block.sqrt_weight + self.weight_power * np.log(block.sqrt_weight)
+        for departure in self.departures:
+            values = block.x.times(departure.theta) / block.sqrt_weight
+            log += departure.effect * ~np.isclose(values, departure.usual, rtol=1e-9, atol=1e-12)
+        factor: Array = np.exp(np.clip(log, 0, 30))
+        return factor
+
+
+class OutlierRule(Record, frozen=True):
+    """A row outside any of the `windows` is set aside. The others have the weight of their scaled residual under
+    `loss`, mixed with a share `clipped_share` of the weight of a residual clipped at `clip`."""
+
+    scale: float
+    loss: Loss | None = None  # None: full weight
+    windows: tuple[Window, ...] = ()
+    noise: NoiseFactor | None = None  # residuals are divided by it
+    exempt: tuple[float, ...] = ()  # values of y whose residuals are never held against them
+    clipped_share: float = 0.0
+    clip: float | None = None
+
+    def keeps(self, block: Block) -> Array:
+        kept = np.ones(len(block.y), bool)
+        for window in self.windows:
+            values = window.values(block)
+            if window.of_residual:
+                kept &= window.holds(self._evened(block, values)) | self._is_exempt(block)
+            else:
+                kept &= window.holds(values)
+        return kept
+
+    def weights(self, block: Block, r: Array) -> Array:
+        """Those of kept rows with residuals r, as shares of full weight."""
+        if self.loss is None:
+            return np.ones(len(r))
+        weight = self.loss.weight(self._evened(block, r) / self.scale)
+        if not self.clipped_share:
+            return weight
+        clipped = 1.0 if self.clip is None else self.clip / np.maximum(np.abs(r), self.clip)
+        return weight + self.clipped_share * (clipped - weight)
+
+    def stands_out(self, r: Array, weight: Array) -> Array:
+        """The outliers; with no loss, provided that together they `dominate`."""
+        outlying: Array = weight < OUTLIER_WEIGHT if self.loss else np.abs(r) > OUTLIER_SCALES * self.scale
+        return outlying
+
+    def mapped(self, change: Callable[[Array], Array]) -> "OutlierRule":
+        """The same rule in other coordinates, to which `change` takes each θ."""
+        windows = tuple(structs.replace(window, theta=change(window.theta)) for window in self.windows)
+        noise = self.noise
+        if noise:
+            departures = [structs.replace(each, theta=change(each.theta)) for each in noise.departures]
+            noise = NoiseFactor(change(noise.theta), departures, noise.weight_power)
+        return structs.replace(self, windows=windows, noise=noise)
+
+    def _evened(self, block: Block, r: Array) -> Array:
+        return r / self.noise.of(block) if self.noise else r
+
+    def _is_exempt(self, block: Block) -> Array | bool:
+        if not self.exempt:
+            return False
+        return np.asarray(np.isclose(block.response[:, None], self.exempt, rtol=1e-12, atol=0).any(1))

@@ -1,0 +1,72 @@
+"""Which coefficients' intervals would not hold, judged by the rows that bear on each.
+
+`to_user` takes θ to the coefficients as reported. Each limit is where simulated 95% intervals begin to cover less
+than 90%: see tests/inference/test_withholding.py.
+"""
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.estimators.estimate import Withheld
+from robreg.numerics.linalg import squared_row_norms, tamed_weights, whitener
+from robreg.numerics.scales import quantile
+
+SAMPLE_ROWS = 2000
+LEAST_TAIL_ROWS = 1.5
+LEAST_VISIBLE_VARIANCE = 0.7
+MOST_EXCESS_REJECTION = 0.15
+FAR = 2.5  # scales
+SLIGHT_LEVERAGE = 0.05  # a cluster with less hides less than that share of any variance
+
+
+def thin_tailed_coefficients(design: Design, tail_share: float, to_user: Array) -> Withheld:
+    """For a quantile. A coefficient is pinned down as by (Σa²)²/Σa⁴ rows of equal say, and few may be in the tail."""
+    sample = design.sample(SAMPLE_ROWS)
+    lengths = sample.x.quadratic_forms()
+    tame = tamed_weights(lengths, quantile(lengths, sample.counts))
+    _, a = _influences(sample._replace(x=sample.x.scaled(np.sqrt(tame))), to_user)
+    rows = design.n / sample.n / (sample.counts @ np.square(a * a) + 1e-300)
+    return Withheld(
+        tail_share * rows < LEAST_TAIL_ROWS, "too few of the rows that bear on them lie beyond this quantile"
+    )
+
+
+def noisy_coefficients(design: Design, theta: Array, scale: float, to_user: Array) -> Withheld:
+    """For a fit that rejects rows by one scale for all: those whose rows are far off more often than the rest."""
+    sample = design.sample(SAMPLE_ROWS)
+    far = np.abs(sample.residuals(theta)) > FAR * scale
+    z, a = _influences(sample.weighted(~far), to_user)
+    leverage = squared_row_norms(z)
+    counts = sample.counts * (leverage <= 1.5 * leverage[~far].max(initial=0))  # a wild predictor is no noise
+    say = np.square(a.T) * counts
+    excess = say @ far / (say.sum(1) + 1e-300) - counts @ far / (counts.sum() or 1)
+    reason = "their rows are far noisier than the rest, so many are rejected. Use -m truncated, or --weights"
+    return Withheld(excess > MOST_EXCESS_REJECTION, reason)
+
+
+def nested_coefficients(design: Design, clusters: int, to_user: Array) -> Withheld:
+    """Clusters' residuals can show only a share 1 − Σ aᵀHa of a coefficient's variance, where H is a cluster's block
+    of the hat matrix (Bell and McCaffrey)."""
+    sample = design.sample()
+    z, a = _influences(sample, to_user)
+    _, cluster = np.unique(sample.cluster, return_inverse=True)
+    leverage = np.bincount(cluster, sample.counts * squared_row_norms(z))
+    visible = np.ones(len(to_user))
+    for k in np.flatnonzero(leverage > SLIGHT_LEVERAGE):
+        rows = cluster == k
+        visible -= squared_row_norms((a[rows].T * sample.counts[rows]) @ z[rows])
+    reason = "each rests on too few clusters, as a term does that only one cluster has"
+    return Withheld(visible * clusters / (clusters - 1) < LEAST_VISIBLE_VARIANCE, reason)
+
+
+def _influences(rows: Block, to_user: Array) -> tuple[Array, Array]:
+    """The whitened rows, and a (rows, coefficients): least squares gives coefficient j as Σ counts·a_j·y, up to a
+    factor that makes Σ counts·a_j² = 1."""
+    white = whitener(rows.gram())
+    directions = to_user @ white
+    directions /= np.abs(directions).max(1, keepdims=True) + 1e-300
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-300
+    z = rows.x.times(white.T).T
+    return z, z @ directions.T

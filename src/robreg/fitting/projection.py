@@ -1,0 +1,49 @@
+"""The preparation of a projection: the labelled rows, and the unlabelled ones that stand for the law of the inputs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from robreg.design.block import Block
+from robreg.design.coordinates import Coordinates, conditioned_on_all_rows
+from robreg.design.design import Design
+from robreg.errors import DataError
+from robreg.features.featuremap import FeatureMap
+from robreg.fitting.linear import left_out, reporting, without_collinearity
+from robreg.fitting.preparation import Prepared, Training
+from robreg.model.encoder import Encoder
+from robreg.options import Options
+from robreg.stores.store import Store
+from robreg.tables.rows import Rows
+
+
+def prepare(training: Training, _: Options) -> Prepared:
+    assert training.law is not None
+    features = FeatureMap.learn(training.formula, training.profile, centre_powers=True)
+    training.check_size(least_rows=2, p=len(features.names))
+    encoder, coordinates = training.scaled(features, y_centre=0.0)  # its answer depends on where zero is
+    design = training.design(encoder, coordinates.spread)
+    design, coordinates = conditioned_on_all_rows(*without_collinearity(design, encoder, coordinates))
+    return Prepared(
+        design,
+        encoder,
+        coordinates,
+        reporting(encoder, coordinates),
+        arguments={"input_law": _unlabelled(training.law, encoder, coordinates, design)},
+        warnings=list(left_out(coordinates, features)),
+    )
+
+
+def _unlabelled(law: Store[Rows], encoder: Encoder, coordinates: Coordinates, like: Design) -> Design:
+    to_design = coordinates.slopes(np.eye(like.p))
+
+    def block_of(rows: Rows) -> Block:
+        block = encoder.block(replace(rows, numbers=rows.numbers | {encoder.roles.target.column: np.ones(len(rows))}))
+        if not (known := np.isfinite(block.x.quadratic_forms())).all():
+            raise DataError(f"Row {rows.row[known.argmin()]} of --input-law has a level or a value that the data lack.")
+        return block._replace(x=block.x.transformed(to_design))
+
+    blocks = law.derive(lambda rows: rows.complete().slices(encoder.block_rows)).view(block_of)
+    if not (rows := blocks.reduce(lambda block: len(block.y))):
+        raise DataError("--input-law has no complete row.")
+    return like.over(blocks, rows)

@@ -1,0 +1,164 @@
+"""The one pass after a fit, which gathers all that its report needs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.estimators.estimate import ON_THE_FIT, Estimate
+from robreg.estimators.outlier_rule import OutlierRule, dominate
+from robreg.inference.covariance import Covariance, Kind, ScoreSums, covariance, score_sums
+from robreg.numerics.dimension import effective_dimension
+from robreg.numerics.linalg import squared_row_norms, whitener
+from robreg.numerics.scales import mad_scale
+from robreg.numerics.summaries import Extent, Top
+
+LISTED_ROWS = 1000
+SAMPLE_ROWS = 2000
+SLIGHT_LEVERAGE = 0.01  # in a large table, a row that surely has less is given the mean
+
+
+class RowSet(NamedTuple):
+    """Some rows: how many, their sums in the user's units, and the worst of them."""
+
+    size: int
+    response: float
+    squares: float
+    worst: Top
+
+    @classmethod
+    def of(cls, block: Block, r: Array, chosen: Array, y_centre: float) -> "RowSet":
+        at = np.flatnonzero(chosen)
+        at = at[block.counts[at] > 0]
+        counts = block.counts[at]
+        response = block.y[at] / block.sqrt_weight[at] + y_centre
+        squares = np.square(r[at] / block.sqrt_weight[at])
+        worst = Top.of(LISTED_ROWS, np.abs(r[at]), block.row[at])
+        return cls(len(at), float(counts @ response), float(counts @ squares), worst)
+
+    @property
+    def rows(self) -> list[int]:
+        return [int(row) for row in self.worst.records[0]]
+
+
+class Sums(NamedTuple):
+    response: float
+    magnitude: float  # Σ |y|
+    residual: float
+    squares: float  # over all rows, in the user's units
+    kept_squares: float  # over the rows not set aside, at their weights
+    held_out: Array  # under a penalty, Σ of the squared leave-one-out residuals, and of their squares
+    leverage: Extent
+    outliers: RowSet
+    set_aside: RowSet
+    scores: ScoreSums
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    sums: Sums
+    covariance: Covariance
+    dimension: float  # the effective one
+    leverage_root: Array  # a row's leverage is ‖x·leverage_root‖²
+    residual_scale: float  # a robust one
+    rule: OutlierRule
+    variance_error: float  # the relative standard error of the covariance
+
+
+def diagnose(design: Design, estimate: Estimate, kind: Kind, y_centre: float, aims_at_mean: bool) -> Diagnostics:
+    theta = estimate.theta
+    n = estimate.rows.n
+    regulariser = estimate.regulariser
+    smoothing = regulariser if aims_at_mean or design.n <= design.p else regulariser.at(0)
+    root = smoothing.free_directions(estimate.gram, theta) / np.sqrt(n)
+    dimension = effective_dimension(estimate.gram, root) * n
+    exact = kind == "hc3" or design.is_small
+    leverages = _leverages(root, dimension / n, exact)
+
+    # Under a penalty, the scores are those of the unpenalised fit, and so must their leverages be.
+    penalised = bool(regulariser.lam)
+    score_dimension = dimension
+    score_leverages = None
+    if penalised and estimate.influence.unregularised is not None:
+        white = whitener(estimate.gram) / np.sqrt(n)
+        score_dimension = white.shape[1]
+        if score_dimension > dimension + 1e-3 * n:
+            score_leverages = _leverages(white, score_dimension / n, exact)
+
+    scores_of = estimate.influence.scores
+    sample = estimate.rows.sample(SAMPLE_ROWS)
+    sample_residuals = sample.residuals(theta)
+    sample_scores = scores_of(sample, sample_residuals)
+    residual_scale = mad_scale(sample_residuals, sample.counts)
+    usual_scores = np.array([mad_scale(s, sample.counts) or float(np.abs(s).mean()) for s in sample_scores])
+    rule = estimate.rule or OutlierRule(max(residual_scale, ON_THE_FIT * design.zero_tolerance))
+
+    def summarise(block: Block) -> Sums:
+        r = block.residuals(theta)
+        kept = rule.keeps(block)
+        weight = rule.weights(block, r) * kept
+        used = block if kept.all() else block.weighted(kept)
+        say = kept if aims_at_mean else weight
+        leverage = np.minimum(leverages(block) * say, 1)
+        score_leverage = np.minimum(score_leverages(block) * say, 1) if score_leverages else leverage
+        y = block.response + y_centre
+        miss = r / block.sqrt_weight
+        held_out = np.square(r * kept / np.maximum(1 - leverage, 1e-3)) if penalised else np.zeros(len(r))
+        return Sums(
+            response=float(block.counts @ y),
+            magnitude=float(block.counts @ np.abs(y)),
+            residual=float(block.counts @ miss),
+            squares=float(block.counts @ (miss * miss)),
+            kept_squares=float(used.counts @ (r * r)),
+            held_out=np.array([block.counts @ held_out, block.counts @ np.square(held_out)]),
+            leverage=Extent.of(leverage),
+            outliers=RowSet.of(block, r, rule.stands_out(r, weight), y_centre),
+            set_aside=RowSet.of(block, r, ~kept, y_centre),
+            scores=score_sums(used, scores_of(block, r), score_leverage, kind, usual_scores),
+        )
+
+    sums = design.reduce(summarise)
+    if rule.loss is None and not dominate(sums.outliers.squares, sums.squares):
+        sums = sums._replace(outliers=sums.set_aside)
+    return Diagnostics(
+        sums=sums,
+        covariance=covariance(estimate, sums.scores, kind, score_dimension),
+        dimension=dimension,
+        leverage_root=root,
+        residual_scale=residual_scale,
+        rule=rule,
+        variance_error=_variance_error(estimate, sample, sample_scores, root),
+    )
+
+
+def _leverages(root: Array, mean: float, exact: bool) -> Callable[[Block], Array]:
+    """Unless `exact`, a row whose leverage is surely slight is given the mean: it is a fraction of the work."""
+    if exact or mean > SLIGHT_LEVERAGE / 2:
+        return lambda block: block.x.quadratic_forms(root)
+    greatest = np.linalg.eigvalsh(root.T @ root).max(initial=0)  # ‖x·root‖² is at most this times ‖x‖²
+
+    def leverages(block: Block) -> Array:
+        doubtful = greatest * block.x.quadratic_forms() > SLIGHT_LEVERAGE
+        if doubtful.mean() > 0.2:  # picking them out would cost more than it saves
+            return np.where(doubtful, block.x.quadratic_forms(root), mean)
+        found = np.full(len(block.y), mean)
+        found[doubtful] = block.x.take(np.flatnonzero(doubtful)).quadratic_forms(root)
+        return found
+
+    return leverages
+
+
+def _variance_error(estimate: Estimate, sample: Block, scores: Array, root: Array) -> float:
+    """From how unevenly the rows contribute to the variance."""
+    mix = estimate.influence.mix
+    if mix is None:
+        shares = np.square(scores[0]) * sample.x.quadratic_forms(root)
+    else:
+        stacked = (scores[:, None] * sample.x.dense().T).reshape(-1, len(sample.y))
+        shares = squared_row_norms(stacked.T @ (mix.T @ root))
+    shares /= sample.counts @ shares / sample.n or 1
+    return float(np.sqrt(sample.counts @ np.square(shares - 1) / sample.n / estimate.rows.n))

@@ -1,0 +1,103 @@
+"""From a model file of format version 1 to version 2, as plain JSON values.
+
+Version 1 gave its vectors in the coordinates of the fit, x = ((φ − centre)/spread)[kept] · rotation. It has no
+covariance and no options.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Json = dict[str, Any]
+ToSlopes = Callable[[Any], list[float]]
+
+
+def from_version_1(document: Json) -> Json:
+    return {"format": document["format"], "format_version": 2, "model": _model(_with_transforms(document))}
+
+
+def _with_transforms(node: Any) -> Any:
+    """Version 1 left out a variable's transforms if it had none."""
+    if isinstance(node, list):
+        return [_with_transforms(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    filled = {
+        key: value if key in ("summary", "failures", "ranges") else _with_transforms(value)
+        for key, value in node.items()
+    }
+    return {"transforms": []} | filled if "column" in node else filled
+
+
+def _model(old: Json) -> Json:
+    unchanged = {key: old[key] for key in ("roles", "inputs", "by", "failures", "notes")}
+    return unchanged | {"options": None, "fits": [*map(_fit, old["fits"])], "members": [*map(_model, old["members"])]}
+
+
+def _fit(old: Json) -> Json:
+    encoder = old["encoder"]
+    features = dict(encoder["features"])
+    coordinates = encoder["coordinates"]
+    summary = old["summary"]
+    ranges = dict(features.pop("ranges"))
+    least_response, _ = ranges.pop(summary["target"])
+
+    def to_slopes(theta: Any) -> list[float]:
+        slopes = np.zeros(len(coordinates["centre"]))
+        turned = theta if coordinates["rotation"] is None else np.array(coordinates["rotation"]) @ theta
+        slopes[coordinates["kept"]] = np.reshape(turned, len(coordinates["kept"]))
+        return [*(slopes / coordinates["spread"]).tolist()]
+
+    return {
+        "encoder": {
+            "roles": encoder["roles"],
+            "features": features,
+            "centre": coordinates["centre"],
+            "y_centre": coordinates["level"],
+            "mean_weight": encoder["mean_weight"],
+        },
+        "slopes": to_slopes(old["theta"]),
+        "reporting": {"columns": coordinates["kept"][: len(summary["coefficients"])], "null_space": None},
+        "law": None,
+        "rule": _rule(old["weighting"], to_slopes, width=len(old["theta"])),
+        "calibration": old["calibration"] | {"log_spread": to_slopes(old["calibration"]["log_spread"])},
+        "ranges": ranges,
+        "nonnegative": least_response >= 0,
+        "summary": summary | {"warning_codes": [*map(_warning_code, summary["warnings"])]},
+    }
+
+
+def _rule(weighting: Json, to_slopes: ToSlopes, width: int) -> Json:
+    def column(j: int) -> list[float]:
+        return to_slopes(np.eye(1, width, j)[0])
+
+    screen = weighting["screen"] or {"low": None, "high": None, "box": None, "noise": None, "masses": []}
+    windows = []
+    if screen["low"] is not None or screen["high"] is not None:
+        ends = {end: screen[end] and screen[end] * float(screen["scale"]) for end in ("low", "high")}
+        windows.append({"theta": to_slopes(screen["theta"]), "of_residual": True, "weighted": True} | ends)
+    if box := screen["box"]:
+        for j, centre, spread in zip(box["columns"], box["centre"], box["spread"], strict=True):
+            reach = float(box["limit"]) * spread
+            ends = {"low": centre - reach, "high": centre + reach}
+            windows.append({"theta": column(j), "of_residual": False, "weighted": True} | ends)
+    if noise := screen["noise"]:
+        departures = [{"theta": column(j), "usual": usual, "effect": effect} for j, usual, effect in noise["sparse"]]
+        noise = {"theta": to_slopes(noise["by_level"]), "departures": departures, "weight_power": noise["by_weight"]}
+    return {
+        "scale": weighting["scale"],
+        "loss": weighting["loss"],
+        "windows": windows,
+        "noise": noise,
+        "exempt": screen["masses"],
+        "clipped_share": weighting["toward_mean"],
+        "clip": weighting["clip"],
+    }
+
+
+def _warning_code(text: str) -> str:
+    """Version 1's wording is fixed, so it can be gone by."""
+    if text.startswith("Set aside "):
+        return "set_aside"
+    return "missed_total_set_aside" if text.endswith("The rows set aside are part of that total.") else "other"

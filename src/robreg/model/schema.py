@@ -1,0 +1,237 @@
+"""The model file, field by field. docs/model-file.md explains it.
+
+Nothing here is imported from the rest of robreg, every field is required, and an unknown one is refused. So a change
+to a class elsewhere cannot alter the format unnoticed. A change here needs a new version, and a migration.
+"""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+FORMAT = "robreg-model"
+VERSION = 2
+
+Vector = list[float]
+Matrix = list[Vector]
+Positive = Annotated[float, Meta(gt=0)]
+Degree = Annotated[int, Meta(ge=0, le=20)]
+Count = Annotated[int, Meta(ge=0, le=10_000)]
+
+
+class Part(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class Variable(Part):
+    column: str
+    transforms: list[Literal["log", "log10", "log1p", "sqrt", "exp", "abs"]]
+
+
+class Column(Part):
+    name: str
+    kind: Literal["number", "time", "text"]
+
+
+class Roles(Part):
+    target: Variable
+    weights: str | None
+    counts: str | None
+    cluster: str | None
+
+
+# The feature map φ
+
+
+class Plain(Part, tag="plain"):
+    x: Variable
+
+
+class Levels(Part, tag="cat"):
+    x: Variable
+    levels: list[str]
+
+
+class Powers(Part, tag="poly"):
+    x: Variable
+    degree: Degree
+    centre: float
+    unit: Positive
+
+
+class Local(Part):
+    x: Variable
+    low: float
+    high: float
+
+
+class Spline(Local, tag="bs"):
+    degree: Degree
+    knots: Vector
+
+
+class Pieces(Local, tag="piecewise"):
+    pieces: Count
+    degree: Degree
+
+
+class Haar(Local, tag="haar"):
+    levels: Annotated[int, Meta(ge=0, le=13)]
+
+
+class Harmonics(Part, tag="trig"):
+    x: Variable
+    order: Count
+    period: Positive
+
+
+class RandomFourier(Part, tag="rff"):
+    xs: list[Variable]
+    centre: Vector
+    frequencies: Matrix
+    phases: Vector
+
+
+class Factor(Part):
+    basis: Plain | Levels | Powers | Spline | Pieces | Haar | Harmonics | RandomFourier
+    skip: Literal[0, 1]
+
+
+class Kernel(Part):
+    name: Literal["rbf", "matern", "polynomial"]
+    bandwidth: Positive
+    degree: Degree
+    centre: Vector
+    spread: Vector
+    landmarks: Matrix
+
+
+class Features(Part):
+    intercept: bool
+    terms: list[Annotated[list[Factor], Meta(min_length=1)]]
+    kernel: Kernel | None
+
+
+class Encoder(Part):
+    roles: Roles
+    features: Features
+    centre: Vector
+    y_centre: float
+    mean_weight: Positive
+
+
+# The rule for outliers. Here and below, each vector applies to φ − centre.
+
+
+class Huber(Part, tag="huber"):
+    k: Positive
+    tilt: float
+
+
+class Cauchy(Part, tag="cauchy"):
+    k: Positive
+
+
+class Bisquare(Part, tag="bisquare"):
+    k: Positive
+
+
+class Trim(Part, tag="trim"):
+    k: Positive
+
+
+class Window(Part):
+    theta: Vector
+    of_residual: bool
+    weighted: bool
+    low: float | None
+    high: float | None
+
+
+class Departure(Part):
+    theta: Vector
+    usual: float
+    effect: float
+
+
+class NoiseFactor(Part):
+    theta: Vector
+    departures: list[Departure]
+    weight_power: float
+
+
+class OutlierRule(Part):
+    scale: Positive
+    loss: Huber | Cauchy | Bisquare | Trim | None
+    windows: list[Window]
+    noise: NoiseFactor | None
+    exempt: Vector
+    clipped_share: float
+    clip: Positive | None
+
+
+# Inference
+
+
+class Reporting(Part):
+    columns: list[Annotated[int, Meta(ge=0)]]
+    null_space: Matrix | None
+
+
+class Covariance(Part):
+    deviations: Vector
+    float_bytes: Literal[4, 8]
+    correlations: str
+
+
+class SamplingLaw(Part):
+    slopes: Vector
+    covariance: Covariance
+    degrees: Positive
+
+
+class Calibration(Part):
+    log_spread: Vector
+    log_range: tuple[float, float]
+    edges: Vector
+    tails: Vector
+    lower: Matrix
+    upper: Matrix
+
+
+# The whole
+
+
+class Fit(Part):
+    encoder: Encoder
+    slopes: Vector
+    reporting: Reporting
+    law: SamplingLaw | None
+    rule: OutlierRule
+    calibration: Calibration
+    ranges: dict[str, tuple[float, float]]
+    nonnegative: bool
+    summary: dict[str, Any]  # the JSON of `fit`, which has a published schema: docs/schema.json
+
+
+class Failure(Part):
+    group: dict[str, str]
+    status: Literal["failed"]
+    n: int
+    reason: str
+
+
+class Model(Part):
+    options: dict[str, Any] | None
+    roles: Roles
+    inputs: list[Column]
+    by: list[str]
+    fits: Annotated[list[Fit], Meta(min_length=1)]
+    failures: list[Failure]
+    members: list["Model"]
+    notes: list[str]
+
+
+class File(Part):
+    format: Literal["robreg-model"]
+    format_version: Literal[2]
+    model: Model
