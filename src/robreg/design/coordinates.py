@@ -86,7 +86,7 @@ def conditioned_on_all_rows(design: Design, coordinates: Coordinates) -> tuple[D
 
 def rotated(design: Design, coordinates: Coordinates, rotation: Array) -> tuple[Design, Coordinates]:
     blocks = design.blocks.derive(lambda block: [block._replace(x=block.x.transformed(rotation))])
-    design = replace(design.over(blocks, design.rows), p=rotation.shape[1], indicators=(), known_n=design.n)
+    design = replace(design.with_blocks(blocks, design.rows), p=rotation.shape[1], indicators=(), known_n=design.n)
     whole = rotation if coordinates.rotation is None else coordinates.rotation @ rotation
     return design, replace(coordinates, rotation=whole)
 
@@ -94,7 +94,7 @@ def rotated(design: Design, coordinates: Coordinates, rotation: Array) -> tuple[
 def _with_columns(design: Design, kept: list[int]) -> Design:
     blocks = design.blocks.derive(lambda block: [block._replace(x=block.x.selected(kept))])
     indicators = tuple(np.flatnonzero(np.isin(kept, design.indicators)).tolist())
-    return replace(design.over(blocks, design.rows), p=len(kept), indicators=indicators, known_n=design.n)
+    return replace(design.with_blocks(blocks, design.rows), p=len(kept), indicators=indicators, known_n=design.n)
 
 
 def _qr_factor(design: Design) -> Array:

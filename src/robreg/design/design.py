@@ -51,17 +51,17 @@ class Design:
 
     def view(self, change: Callable[[Block], Block]) -> "Design":
         """The same rows, changed on the fly."""
-        return replace(self.over(self.blocks.view(change), self.rows), parent=(self, change))
+        return replace(self.with_blocks(self.blocks.view(change), self.rows), parent=(self, change))
 
-    def over(self, blocks: Store[Block], rows: int) -> "Design":
+    def with_blocks(self, blocks: Store[Block], rows: int) -> "Design":
         """A design with these columns, of other blocks."""
         return Design(blocks, rows, self.p, self.intercept, self.zero_tolerance, self.seed, self.indicators)
 
-    def holding(self, block: Block) -> "Design":
+    def with_block(self, block: Block) -> "Design":
         """A design with these columns, of rows in memory."""
-        return self.over(LocalStore([block]), len(block.y))
+        return self.with_blocks(LocalStore([block]), len(block.y))
 
-    def knowing(self, products: CrossProducts) -> "Design":
+    def with_cross_products(self, products: CrossProducts) -> "Design":
         """With its cross products from a pass that had other work too, which saves theirs."""
         return replace(self, known_n=products.n, known_products=products)
 

@@ -64,7 +64,7 @@ def cross_validated(design: Design, regularisation: Regularisation) -> Choice:
     count = SMALL_TABLE_FOLDS if design.n * design.p < 10**5 and design.p < 200 else FOLDS
     held = design.reduce(partial(_fold_sums, seed=design.seed, count=count))
     whole = CrossProducts(held.xx.sum(0), held.xy.sum(0), float(held.n.sum()))
-    design = design.knowing(whole)
+    design = design.with_cross_products(whole)
     regulariser = regularisation.regulariser(design)
     lams = lambda_grid(*design.moments, regulariser, whole.n, 40 if regulariser.l1 else 100)
     path = lasso_path if regulariser.l1 else ridge_path
@@ -93,7 +93,7 @@ def robustly_cross_validated(design: Design, loss: Loss, regulariser: Regularise
     sample, and carries λ over to all rows by its rate: 1/n for l2, 1/√n for l1."""
     regulariser = replace(regulariser, region=Region())
     sample, fold = _dealt(design.sample(ROBUST_ROWS), design.seed)
-    trains = {k: design.holding(sample.take(fold != k)) for k in np.unique(fold) if (fold != k).any()}
+    trains = {k: design.with_block(sample.take(fold != k)) for k in np.unique(fold) if (fold != k).any()}
     origin = np.zeros(design.p)
     origin[: design.intercept] = quantile(sample.response, sample.counts)
     r = sample.residuals(origin)
@@ -116,7 +116,7 @@ def robustly_cross_validated(design: Design, loss: Loss, regulariser: Regularise
         best = int(losses.argmin())
         if len(losses) - best > PATIENCE and best > 2:
             break
-    fit = irls(design.holding(sample), loss, origin, scales[best], regulariser.at(lams[best]), tolerance=0.1)
+    fit = irls(design.with_block(sample), loss, origin, scales[best], regulariser.at(lams[best]), tolerance=0.1)
     lams = lams[: len(losses)] * min(sample.n / design.n, 1) ** (0.5 if regulariser.l1 else 1)
     return RobustChoice(float(lams[best]), fit.theta, scales[best], LambdaPath(lams.tolist(), losses.tolist()))
 

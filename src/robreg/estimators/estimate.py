@@ -52,7 +52,7 @@ class Influence:
 class Estimate:
     theta: Array
     rows: Design  # those that the fit describes: all but the ones set aside
-    gram: Array  # their mean x xᵀ; under a redescending loss, with each row at its weight
+    gram: Array  # their mean x xᵀ; under a robust loss, with each row at its weight
     influence: Influence
     regulariser: Regulariser
     rule: OutlierRule | None = None  # None: least squares, which gives every row full weight
@@ -78,7 +78,7 @@ class Estimate:
         estimate = cls(theta, design, gram, influence, regulariser, OutlierRule(scale, loss), scale)
         return estimate.as_exact() if scale <= design.zero_tolerance else estimate
 
-    def reporting(self, **details: Any) -> "Estimate":
+    def with_details(self, **details: Any) -> "Estimate":
         """With more fields for the summary. Those that are None are left out."""
         given = {name: value for name, value in details.items() if value is not None}
         return replace(self, details=self.details | given)
@@ -86,7 +86,7 @@ class Estimate:
     def checked_by(self, check: Callable[[Array], Withheld]) -> "Estimate":
         return replace(self, influence=replace(self.influence, check=check))
 
-    def inferred_from(self, unpenalised: "Estimate") -> "Estimate":
+    def with_influence_of(self, unpenalised: "Estimate") -> "Estimate":
         return replace(self, influence=unpenalised.influence.at(unpenalised.theta))
 
     def as_exact(self) -> "Estimate":

@@ -27,14 +27,14 @@ def huber(design: Design, regularisation: Regularisation) -> Estimate:
         choice = robustly_cross_validated(design, Huber(), regulariser)
         regulariser = regulariser.at(choice.lam)
         path = choice.path
-    plan = stages(design, if_small=1e-6, if_large=0.01)
+    plan = stages(design, small_tolerance=1e-6, large_tolerance=0.01)
     theta = _start(design, regulariser)
     scale = median_scale(plan[0][0], theta)
     for rows, tolerance in plan:
         theta, scale = _fit(rows, theta, max(scale, design.zero_tolerance), regulariser, tolerance)
-    estimate = Estimate.of_loss(design, Huber(), theta, scale, regulariser).reporting(lambda_path=path)
+    estimate = Estimate.of_loss(design, Huber(), theta, scale, regulariser).with_details(lambda_path=path)
     if regulariser.lam and has_unpenalised_fit(design):
-        return estimate.inferred_from(huber(design, Regularisation()))
+        return estimate.with_influence_of(huber(design, Regularisation()))
     return estimate
 
 

@@ -40,11 +40,11 @@ class _Sums(NamedTuple):
     hessian: Array | None
 
 
-def stages(design: Design, if_small: float, if_large: float) -> list[tuple[Design, float]]:
+def stages(design: Design, small_tolerance: float, large_tolerance: float) -> list[tuple[Design, float]]:
     """The rows to run an iterative fit on, and a tolerance for each. A large table's sample goes first."""
     if design.is_small:
-        return [(design, if_small)]
-    return [(design.holding(design.sample()), max(if_large, SAMPLE_TOLERANCE)), (design, if_large)]
+        return [(design, small_tolerance)]
+    return [(design.with_block(design.sample()), max(large_tolerance, SAMPLE_TOLERANCE)), (design, large_tolerance)]
 
 
 def irls(
@@ -109,7 +109,7 @@ def irls(
         needs_hessian = contraction > FAST_CONTRACTION and (last_length < np.inf or length > 0.1 * here.scale)
         last_length = length
         damping = max(damping / 2, LEAST_DAMPING)
-    raise FitError(f"The fit did not converge in {MAX_PASSES} passes. Try fewer features, or another method.")
+    raise FitError(f"The fit did not converge in {passes or MAX_PASSES} passes. Try fewer features, or another method.")
 
 
 def _sums(block: Block, loss: Loss, here: _Point, last: _Point | None, damping: float | None) -> _Sums:

@@ -22,4 +22,4 @@ def least_squares(design: Design, regularisation: Regularisation) -> Estimate:
     if regulariser.lam and has_unpenalised_fit(design):
         white = whitener(q)
         influence = influence.at(white @ (xy @ white))
-    return Estimate(theta, design, q, influence, regulariser).reporting(lambda_path=path)
+    return Estimate(theta, design, q, influence, regulariser).with_details(lambda_path=path)

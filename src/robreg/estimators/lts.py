@@ -55,7 +55,7 @@ def lts(design: Design, regularisation: Regularisation) -> Estimate:
     estimate = Estimate(
         theta, design, gram, Influence.of_squares(gram), regularisation.regulariser(design), rule, scale
     )
-    estimate = estimate.reporting(objective=objective)
+    estimate = estimate.with_details(objective=objective)
     if min(raw.edge, scale) <= design.zero_tolerance:
         return estimate.as_exact()
     return replace(estimate, influence=_influence(design, theta, scale))
@@ -67,7 +67,7 @@ def _raw_fit(design: Design, share: float) -> _Trimmed:
     if design.is_small and (distinct := len(design.sample().distinct().y)) <= SEARCH_ROWS:
         effort = Effort(random_starts=min(3000, 200_000 // distinct), survivors=(200, 60, 30, *[10] * 8))
     theta = search(design, trimmed_criterion, share, effort).fits[0]
-    for rows, tolerance in stages(design, if_small=1e-6, if_large=1.5):
+    for rows, tolerance in stages(design, small_tolerance=1e-6, large_tolerance=1.5):
         best = _concentrated(rows, theta, share, tolerance)
         theta = best.theta
     return best

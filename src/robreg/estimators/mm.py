@@ -34,7 +34,7 @@ def s_estimate(design: Design) -> IrlsFit:
     """The θ whose residuals have the least M-scale, and that scale."""
     free_share = 1 - design.p / design.n
     fits, scales = search(design, s_criterion, free_share, THOROUGH if design.is_small else BRIEF)
-    sample = design.holding(design.sample())
+    sample = design.with_block(design.sample())
     if not design.is_small:  # the scale is flat at its minimum, so θ need not be precise
         rough = _refined(sample, fits[0], scales[0], free_share, tolerance=0.5)
         return _refined(design, rough.theta, rough.scale, free_share, tolerance=1.0)

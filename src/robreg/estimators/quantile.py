@@ -39,9 +39,9 @@ def quantile(design: Design, regularisation: Regularisation, tau: float = 0.5) -
     theta = _solved_clipped(sample, tau, regulariser)
     if not design.is_small or sample.n != design.n:
         theta = _from_band(design, tau, regulariser, theta)
-    estimate = described(design, tau, regulariser, theta).reporting(tau=tau, lambda_path=path)
+    estimate = described(design, tau, regulariser, theta).with_details(tau=tau, lambda_path=path)
     if regulariser.lam and has_unpenalised_fit(design):
-        return estimate.inferred_from(quantile(design, Regularisation(), tau))
+        return estimate.with_influence_of(quantile(design, Regularisation(), tau))
     return estimate
 
 

@@ -68,5 +68,5 @@ def described(design: Design, tau: float, regulariser: Regulariser, theta: Array
     scale = mad_scale(r, sample.counts)
     rule = OutlierRule(max(scale, design.zero_tolerance), Huber())
     estimate = Estimate(theta, design, design.gram, influence, regulariser, rule, scale)
-    estimate = estimate.reporting(objective=float(objective))
+    estimate = estimate.with_details(objective=float(objective))
     return estimate.as_exact() if rows_on_fit > (n + design.p) / 2 else estimate

@@ -45,13 +45,13 @@ def fit_table(table: Table, options: Options) -> Model:
             notes = [*notes, f"Left out {counted(homeless, 'row')} with no group."]
     else:
         with ExitStack() as stack:
-            law = None
+            unlabelled = None
             if options.input_law is not None:
-                unlabelled = stack.enter_context(
+                law = stack.enter_context(
                     opened(options.input_law, table.survey.reading, purpose_of(options), Resources())
                 )
-                law = unlabelled.rows(selection.inputs)
-            fitted = fit_rows(store, table.height, selection, options, law)
+                unlabelled = law.rows(selection.inputs)
+            fitted = fit_rows(store, table.height, selection, options, unlabelled)
         fitted.summary.notes[:0] = notes
         notes = []
         outcomes = [fitted]

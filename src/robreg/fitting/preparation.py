@@ -35,17 +35,17 @@ class Training:
     roles: Roles
     data: DataSummary
     profile: Profile
-    law: Store[Rows] | None  # the unlabelled rows of --input-law
+    unlabelled: Store[Rows] | None  # the unlabelled rows of --input-unlabelled
 
     @classmethod
     def of(
-        cls, store: Store[Rows], height: int, selection: Selection, seed: int, law: Store[Rows] | None
+        cls, store: Store[Rows], height: int, selection: Selection, seed: int, unlabelled: Store[Rows] | None
     ) -> "Training":
         """`height` is about the number of rows."""
         roles = selection.roles
         data = summarise_data(store, height, selection.formula, roles, seed)
         rows = store.view(partial(counted_rows, roles=roles))
-        return cls(rows, selection.formula, roles, data, profile_of(data, roles, seed), law)
+        return cls(rows, selection.formula, roles, data, profile_of(data, roles, seed), unlabelled)
 
     @cached_property
     def typical_rows(self) -> Rows:

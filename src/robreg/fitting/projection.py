@@ -18,7 +18,7 @@ from robreg.tables.rows import Rows
 
 
 def prepare(training: Training, _: Options) -> Prepared:
-    assert training.law is not None
+    assert training.unlabelled is not None
     features = FeatureMap.learn(training.formula, training.profile, centre_powers=True)
     training.check_size(least_rows=2, p=len(features.names))
     encoder, coordinates = training.scaled(features, y_centre=0.0)  # its answer depends on where zero is
@@ -29,7 +29,7 @@ def prepare(training: Training, _: Options) -> Prepared:
         encoder,
         coordinates,
         reporting(encoder, coordinates),
-        arguments={"input_law": _unlabelled(training.law, encoder, coordinates, design)},
+        arguments={"input_law": _unlabelled(training.unlabelled, encoder, coordinates, design)},
         warnings=list(left_out(coordinates, features)),
     )
 
@@ -46,4 +46,4 @@ def _unlabelled(law: Store[Rows], encoder: Encoder, coordinates: Coordinates, li
     blocks = law.derive(lambda rows: rows.complete().slices(encoder.block_rows)).view(block_of)
     if not (rows := blocks.reduce(lambda block: len(block.y))):
         raise DataError("--input-law has no complete row.")
-    return like.over(blocks, rows)
+    return like.with_blocks(blocks, rows)

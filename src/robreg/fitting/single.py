@@ -27,11 +27,11 @@ CALIBRATION_ROWS = 6000
 
 
 def fit_rows(
-    store: Store[Rows], height: int, selection: Selection, options: Options, law: Store[Rows] | None = None
+    store: Store[Rows], height: int, selection: Selection, options: Options, unlabelled: Store[Rows] | None = None
 ) -> Fitted:
-    """`height` is about the number of rows. `law` holds the unlabelled rows of --input-law."""
+    """`height` is about the number of rows. `unlabelled` holds the rows of --input-law."""
     try:
-        return _fit(Training.of(store, height, selection, options.seed, law), options)
+        return _fit(Training.of(store, height, selection, options.seed, unlabelled), options)
     except np.linalg.LinAlgError as error:
         raise FitError(f"The fit broke down ({error}). Try fewer features, or a penalty.") from error
 

@@ -42,17 +42,17 @@ def summarise(
     clusters = diagnostics.covariance.clusters
     has_errors = not estimate.exact and not prepared.encoder.features.kernel
     doubts = withheld(estimate, prepared.to_user, clusters) if has_errors else []
-    known = np.full(len(prepared.terms), has_errors)
+    has_error = np.full(len(prepared.terms), has_errors)
     for doubt in doubts:
-        known &= ~doubt.which
-    coefficients = _coefficients(prepared, constraints, estimate, diagnostics, options.confidence, known)
+        has_error &= ~doubt.which
+    coefficients = _coefficients(prepared, constraints, estimate, diagnostics, options.confidence, has_error)
 
     caveats = list(_warnings(training, prepared, options, estimate, diagnostics))
     notes = [*_notes(data), *prepared.notes]
     reasons = [_reason(doubt, prepared.terms) for doubt in doubts]
     bounds = _bounds(prepared, options, estimate, diagnostics)
     if regulariser.lam:  # there a missing interval is to be expected, and the bound does not rest on one
-        notes += [*reasons, PENALISED_INTERVALS] if known.any() else reasons
+        notes += [*reasons, PENALISED_INTERVALS] if has_error.any() else reasons
     else:
         caveats += [Caveat("no_standard_errors", reason) for reason in reasons]
         if doubts and (clusters or estimate.influence.check):
@@ -98,9 +98,9 @@ def _coefficients(
     estimate: Estimate,
     diagnostics: Diagnostics,
     confidence: float,
-    known: Array,
+    has_error: Array,
 ) -> list[Coefficient]:
-    """Those not `known` have no standard error, and nor has one that a constraint holds still."""
+    """Beside those without `has_error`, no standard error is given for one that a constraint holds still."""
     to_user = prepared.to_user
 
     def standard_errors(covariance: Array) -> Array:
@@ -113,7 +113,7 @@ def _coefficients(
     centres = to_user @ theta + prepared.offset if estimate.regulariser.lam else values
     errors = standard_errors(covariance)
     unconstrained = standard_errors(diagnostics.covariance.of_unregularised) if estimate.regulariser else errors
-    errors = np.where(known & (errors > 1e-7 * np.minimum(unconstrained, size)), errors, np.nan)
+    errors = np.where(has_error & (errors > 1e-7 * np.minimum(unconstrained, size)), errors, np.nan)
     half_width, p_values = student(diagnostics.covariance.degrees, confidence, np.abs(centres / errors))
     inferences = np.array([errors, centres - half_width * errors, centres + half_width * errors, p_values]).T
     rows = zip(prepared.terms, values.tolist(), inferences.tolist(), strict=True)

@@ -24,8 +24,8 @@ class ScoreSums(NamedTuple):
     total: Array  # Σ scores ⊗ x
 
 
-def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, usual: Array) -> ScoreSums:
-    """`usual` is the typical size of each score."""
+def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, typical_scores: Array) -> ScoreSums:
+    """`typical_scores` is the typical size of each score."""
     total = block.x.total(scores * block.counts).ravel()
     if kind == "classical":
         return ScoreSums(gram(scores.T, block.counts), total)
@@ -33,10 +33,10 @@ def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, usual: 
         return ScoreSums(block.x.totals_by(block.cluster, scores * block.counts), total)
     if kind != "hc1":
         alone = leverage > 1 - 1e-8  # the only row of a level has no residual to go by
-        scores = np.where(alone, usual[:, None], scores / np.maximum(1 - leverage, 1e-8))
+        scores = np.where(alone, typical_scores[:, None], scores / np.maximum(1 - leverage, 1e-8))
     if kind == "robust" and leverage.max(initial=0) > GREAT_LEVERAGE:
         # A row of great leverage that happens to lie on the fit is no proof that its direction is free of noise.
-        floor = usual[:, None] * np.sqrt(leverage * (leverage > GREAT_LEVERAGE))
+        floor = typical_scores[:, None] * np.sqrt(leverage * (leverage > GREAT_LEVERAGE))
         scores = np.where(np.abs(scores[0]) < floor[0], floor, scores)
     if len(scores) == 1:
         return ScoreSums(block.x.gram(block.counts * np.square(scores[0])), total)

@@ -102,17 +102,17 @@ def diagnose(design: Design, estimate: Estimate, kind: Kind, y_centre: float, ai
         kept = rule.keeps(block)
         weight = rule.weights(block, r) * kept
         used = block if kept.all() else block.weighted(kept)
-        say = kept if aims_at_mean else weight
-        leverage = np.minimum(leverages(block) * say, 1)
-        score_leverage = np.minimum(score_leverages(block) * say, 1) if score_leverages else leverage
+        fit_weight = kept if aims_at_mean else weight
+        leverage = np.minimum(leverages(block) * fit_weight, 1)
+        score_leverage = np.minimum(score_leverages(block) * fit_weight, 1) if score_leverages else leverage
         y = block.response + y_centre
-        miss = r / block.sqrt_weight
+        raw_residual = r / block.sqrt_weight
         held_out = np.square(r * kept / np.maximum(1 - leverage, 1e-3)) if penalised else np.zeros(len(r))
         return Sums(
             response=float(block.counts @ y),
             magnitude=float(block.counts @ np.abs(y)),
-            residual=float(block.counts @ miss),
-            squares=float(block.counts @ (miss * miss)),
+            residual=float(block.counts @ raw_residual),
+            squares=float(block.counts @ (raw_residual * raw_residual)),
             kept_squares=float(used.counts @ (r * r)),
             held_out=np.array([block.counts @ held_out, block.counts @ np.square(held_out)]),
             leverage=Extent.of(leverage),

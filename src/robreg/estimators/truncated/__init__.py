@@ -18,4 +18,4 @@ def truncated(
     if alpha is None:
         return guide
     regulariser = replace(regularisation, lam=guide.regulariser.lam).regulariser(design)
-    return play(design, alpha, regulariser, guide).reporting(lambda_path=guide.details.get("lambda_path"))
+    return play(design, alpha, regulariser, guide).with_details(lambda_path=guide.details.get("lambda_path"))

@@ -30,7 +30,7 @@ def default(design: Design, regularisation: Regularisation, keep_all: bool) -> E
     if rows.sample().counts.sum() <= design.p:
         screen, rows = Screen(screen.theta, screen.scale), design
     anchor = Anchor.fit(rows, screen.theta, 1.5 if keep_all else min(4, 1 + design.n / 20))
-    rows = rows.knowing(anchor.products)
+    rows = rows.with_cross_products(anchor.products)
     q, misses = rows.gram, (np.abs(block.residuals(anchor.unclipped)) for block in (rows.sample(), anchor.tail))
     if exact := all((miss <= 100 * rows.zero_tolerance).all() for miss in misses):
         theta, influence = anchor.unclipped, Influence.of_squares(q)
@@ -47,7 +47,7 @@ def default(design: Design, regularisation: Regularisation, keep_all: bool) -> E
     variance = anchor.variance + (goals[1] - anchor.theta) @ q @ (goals[1] - anchor.theta)
     theta, value = _near_minimiser(_game(rows, anchor, ALPHA / variance, regulariser), goals)
     found = Estimate(theta, rows, q, influence, regulariser, weighting.rule(), 0.0 if exact else weighting.scale)
-    found = found.reporting(lambda_path=path, truncation={"alpha": float(ALPHA / variance), "game_value": value})
+    found = found.with_details(lambda_path=path, truncation={"alpha": float(ALPHA / variance), "game_value": value})
     return replace(found, exact=exact and np.allclose(theta, anchor.theta))
 
 
@@ -66,9 +66,9 @@ def _game(rows: Design, anchor: Anchor, alpha: float, regulariser: Regulariser) 
     """ψ is linear on the bulk of a large table, so only the tail is played row by row."""
     tail, (q, xy) = anchor.tail, rows.moments
     if tail.counts.sum() >= rows.n * (1 - 1e-12) or not len(tail.y):
-        return Game(rows.holding(rows.sample()) if rows.is_small else rows, rows.n, q, alpha, regulariser)
+        return Game(rows.with_block(rows.sample()) if rows.is_small else rows, rows.n, q, alpha, regulariser)
     tail_q, tail_xy = tail.cross_products()[:2]
-    return Game(rows.holding(tail), rows.n, q, alpha, regulariser, (rows.n * q - tail_q, rows.n * xy - tail_xy))
+    return Game(rows.with_block(tail), rows.n, q, alpha, regulariser, (rows.n * q - tail_q, rows.n * xy - tail_xy))
 
 
 def _near_minimiser(game: Game, fits: Array) -> tuple[Array, float]:

@@ -160,7 +160,7 @@ class Game:
         # Judged on the sample, as if it were all of `rows`.
         judge = self
         if len(sample.y) < self.rows.rows:
-            rows = self.rows.holding(sample.weighted(np.array(self.rows.n / sample.counts.sum())))
+            rows = self.rows.with_block(sample.weighted(np.array(self.rows.n / sample.counts.sum())))
             judge = Game(rows, self.n, self.gram, self.alpha, self.regulariser, self.bulk)
         tried = theta + steps.reshape(-1, len(theta))
         batches = np.array_split(tried, len(tried) * len(sample.y) // 2**15 + 1)  # each within the cache

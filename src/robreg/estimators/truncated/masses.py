@@ -28,7 +28,9 @@ class Masses:
             return None
         sample, screen = design.sample(), Screen(np.zeros(design.p), 1.0, masses=(mass,))
         others = design.view(lambda block: block.weighted(~screen.is_mass(block)))
-        rest = others.over(others.blocks, max(int(others.reduce(lambda b: np.count_nonzero(b.counts))), 1)).sample()
+        rest = others.with_blocks(
+            others.blocks, max(int(others.reduce(lambda b: np.count_nonzero(b.counts))), 1)
+        ).sample()
         flat = sample._replace(y=mass * sample.sqrt_weight)
         theta = mass * np.eye(design.p)[0] if design.intercept else solve(*flat.cross_products()[:2])
         scale = mad_scale(rest.residuals(theta), rest.counts) if len(rest.y) else 0.0

@@ -21,7 +21,7 @@ def play(design: Design, alpha: float, regulariser: Regulariser, guide: Estimate
     shares = np.array([0, 0.03, 0.15, 0.4, 0.7, 0.9, 1])[:, None]
     candidates = np.vstack([guide.theta + shares * (plain - guide.theta), rough])
     scale = max(guide.scale or 0, design.zero_tolerance)
-    for rows, precision in stages(design, if_small=0.02, if_large=1):
+    for rows, precision in stages(design, small_tolerance=0.02, large_tolerance=1):
         noise = min(scale**2, 1 / alpha) * design.p / rows.n
         game = Game(rows, rows.n, rows.gram, alpha, regulariser)
         tolerance = max(precision * noise, design.zero_tolerance**2)
@@ -35,4 +35,4 @@ def play(design: Design, alpha: float, regulariser: Regulariser, guide: Estimate
     )
     rule = OutlierRule(max(alpha**-0.5, 2 * scale), Cauchy(0.88))  # a tenth where ψ(αr²) is a tenth of αr²
     estimate = Estimate(theta, design, q, influence, regulariser, rule, scale)
-    return estimate.reporting(truncation={"alpha": float(alpha), "game_value": value})
+    return estimate.with_details(truncation={"alpha": float(alpha), "game_value": value})

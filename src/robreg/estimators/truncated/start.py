@@ -20,7 +20,7 @@ def start(design: Design, keep_all: bool = False) -> Screen:
     masses, n = masses_in(sample), sample.counts.sum()
     if (screen := masses.majority_screen(design)) is None:
         unmuted = masses.muted is sample or masses.muted.counts.sum() <= 2 * design.p
-        theta, scale = _mm_fit(design if unmuted else design.holding(masses.muted))
+        theta, scale = _mm_fit(design if unmuted else design.with_block(masses.muted))
         if scale <= design.zero_tolerance and len(
             (off := sample.take(np.abs(sample.residuals(theta)) > 100 * scale)).y
         ):
@@ -40,7 +40,7 @@ def _mm_fit(rows: Design) -> tuple[Array, float]:
     # An S-scale is too small when p/n is not (Maronna and Yohai), and its fit hugs half of the rows.
     scale = float(scales[0]) / max(share, 0.4)
     theta = with_levels_recentred(rows, fits[0], scale)
-    return irls(rows.holding(rows.sample()), Bisquare(), theta, scale, tolerance=0.3).theta, scale
+    return irls(rows.with_block(rows.sample()), Bisquare(), theta, scale, tolerance=0.3).theta, scale
 
 
 def _noise(design: Design, screen: Screen) -> Noise | None:

@@ -41,4 +41,4 @@ def wide(design: Design, regularisation: Regularisation, keep_all: bool) -> Esti
     influence = Influence(q, lambda _, r: np.clip(r, -clip, clip)[None])
     weighting = Weighting(clip, Huber(1), screen=screen)
     estimate = Estimate(theta, rows, q, influence, regulariser, weighting.rule(), screen.scale)
-    return estimate.reporting(lambda_path=path, truncation={"alpha": float(alpha), "game_value": value})
+    return estimate.with_details(lambda_path=path, truncation={"alpha": float(alpha), "game_value": value})
