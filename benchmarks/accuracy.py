@@ -1,8 +1,8 @@
-"""Measures the accuracy of `truncated` beside the specialists, and how often its bound and intervals hold.
+"""Measures `truncated` on simulations beside the specialists, and how often its bound and intervals hold.
 
     python benchmarks/accuracy.py [--only TEXT] [--repetitions FACTOR] [--plot docs/accuracy.png]
 
-ratio      mean excess risk over that of the best of ols, huber, mm and quantile; for real tables, over that of ols
+ratio      mean excess risk over that of the best of ols, huber, mm and quantile
 bound      how often the true excess risk is within the 95% bound
 slack      the median bound over the true 95% quantile of the excess risk
 intervals  how often a 95% interval holds the true coefficient
@@ -13,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 import numpy as np
-from populations import REAL, SCENARIOS, draw, excess_risk, population
+from populations import SCENARIOS, draw, excess_risk, population
 
 import robreg
 
@@ -23,7 +23,7 @@ PENALISED = ("ridge", "lasso")
 
 
 def family(name):
-    return "real" if name in REAL else SCENARIOS[name].family
+    return SCENARIOS[name].family
 
 
 def columns(x):
@@ -51,9 +51,9 @@ def cell(job):
     return dict(zip(methods, results.transpose(1, 2, 0), strict=True))
 
 
-def figures(name, results, method="truncated"):
+def figures(results, method="truncated"):
     excess, bound, intervals = results[method]
-    rivals = [results[rival][0].mean() for rival in (["ols"] if name in REAL else SPECIALISTS) if rival in results]
+    rivals = [results[rival][0].mean() for rival in SPECIALISTS]
     return (
         excess.mean() / min(rivals),
         np.mean(excess <= bound),
@@ -70,7 +70,7 @@ def summarise(cells):
     print("\n| Family | Cells | Ratio | Worst | Bound holds | Least | Slack | Intervals hold | Least |")
     print("| --- " * 9 + "|")
     for kind in dict.fromkeys(family(name) for name, _ in cells):
-        found = [figures(name, results) for (name, _), results in cells.items() if family(name) == kind]
+        found = [figures(results) for (name, _), results in cells.items() if family(name) == kind]
         ratio, bound, slack, intervals = np.array(found).T
         print(
             f"| {kind} | {len(ratio)} | {geometric(ratio):.2f} | {ratio.max():.2f} | {bound.mean():.0%} "
@@ -78,12 +78,12 @@ def summarise(cells):
         )
     uncorrupted = {name: results for (name, n), results in cells.items() if n == 1000 and not spoilt(name)}
     for method in ("ols", *PENALISED) if uncorrupted else ():
-        _, bound, slack, _ = np.array([figures(name, results, method) for name, results in uncorrupted.items()]).T
+        _, bound, slack, _ = np.array([figures(results, method) for results in uncorrupted.values()]).T
         print(f"{method}: bound holds {bound.mean():.0%}, least {bound.min():.0%}; slack {geometric(slack):.1f}")
 
 
 def spoilt(name):
-    return name in SCENARIOS and SCENARIOS[name].spoil is not None
+    return SCENARIOS[name].spoil is not None
 
 
 def plot(cells, path, n=1000):
@@ -114,7 +114,7 @@ def plot(cells, path, n=1000):
 def prediction_intervals(n=2000, p=5, repetitions=20):
     """How often 90% intervals hold new rows, overall and in each third of the predictions."""
     print("| Scenario | Overall | Lowest third | Middle | Highest |\n" + "| --- " * 5 + "|")
-    for name in ("normal", "fanning", "lognormal", "costs", "noisy level", "40% zero", "doctor visits"):
+    for name in ("normal", "fanning", "lognormal", "costs", "noisy level", "40% zero"):
         held = []
         for repetition in range(repetitions):
             (x, y), (new_x, new_y) = draw(name, n, p, repetition), draw(name, 20_000, p, repetition)
@@ -138,7 +138,7 @@ def main():
         return
     jobs = [
         (name, n, p, round(repetitions * args.repetitions), ("truncated", *SPECIALISTS, *PENALISED * (n == 1000)))
-        for name in [*SCENARIOS, *REAL]
+        for name in SCENARIOS
         for n, p, repetitions in args.size or SIZES
         if args.only in f"{name} {family(name)}"
     ]
@@ -147,7 +147,7 @@ def main():
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         for (name, n, *_), results in zip(jobs, pool.map(cell, jobs), strict=True):
             cells[name, n] = results
-            print("{:18}{:6}{:8.2f}{:7.2f}{:7.1f}{:10.2f}".format(name, n, *figures(name, results)), flush=True)
+            print("{:18}{:6}{:8.2f}{:7.2f}{:7.1f}{:10.2f}".format(name, n, *figures(results)), flush=True)
     summarise(cells)
     if args.plot:
         plot(cells, args.plot)

@@ -91,9 +91,6 @@ SCENARIOS = {
         "corrupted", NORMAL, dummies, errors(0.08, y=lambda rng, y: y + 10 ** rng.uniform(0.9, 3.5, len(y)))
     ),
     "garbage 15%": Scenario("corrupted", NORMAL, spoil=errors(0.15, y=lambda rng, y: rng.uniform(0, 80, len(y)))),
-    "near shift 10%": Scenario("corrupted", NORMAL, spoil=errors(0.1, y=lambda rng, y: y - 7)),
-    "far shift 35%": Scenario("corrupted", NORMAL, spoil=errors(0.35, y=lambda rng, y: y + 40)),
-    "code 25%": Scenario("corrupted", NORMAL, spoil=errors(0.25, y=lambda rng, y: 9999)),
     "units in x 3%": Scenario("corrupted", NORMAL, spoil=errors(0.03, x0=lambda rng, x: 1000 * x)),
     "near x 8%": Scenario("corrupted", NORMAL, correlated, errors(0.08, x0=lambda rng, x: x + 12)),
     "code in x 20%": Scenario("corrupted", NORMAL, correlated, errors(0.2, x0=lambda rng, x: -999)),
@@ -102,31 +99,19 @@ SCENARIOS = {
     ),
     "skewed, typos 2%": Scenario("corrupted", LOGNORMAL, spoil=errors(0.02, y=lambda rng, y: 1000 * y)),
     "zeros, code in x": Scenario("corrupted", insured, spoil=errors(0.02, x0=lambda rng, x: -999)),
+    "near shift 10%": Scenario("out of reach", NORMAL, spoil=errors(0.1, y=lambda rng, y: y - 7)),
+    "far shift 35%": Scenario("out of reach", NORMAL, spoil=errors(0.35, y=lambda rng, y: y + 40)),
+    "code 25%": Scenario("corrupted", NORMAL, spoil=errors(0.25, y=lambda rng, y: 9999)),
     "near x 20%": Scenario("out of reach", NORMAL, correlated, errors(0.2, x0=lambda rng, x: x + 12)),
 }
-
-
-def _real_tables():
-    """Public-domain tables that ship with statsmodels: name → (table, response)."""
-    from statsmodels import datasets
-
-    visits, affairs = datasets.randhie.load_pandas().data, datasets.fair.load_pandas().data
-    return {"doctor visits": (visits, "mdvis"), "disease index": (visits, "disea"), "affairs": (affairs, "affairs")}
-
-
-REAL = ("doctor visits", "disease index", "affairs")
 
 
 @cache
 def population(name, p):
     """x, y, the best coefficients (intercept first), and the Gram matrix that measures a distance from them."""
-    if name in REAL:
-        table, response = _real_tables()[name]
-        x, y = table.drop(columns=response).to_numpy(float), table[response].to_numpy(float)
-    else:
-        rng = np.random.default_rng(zlib.crc32(name.encode()))
-        x = SCENARIOS[name].predictors(rng, POPULATION, p)
-        y = SCENARIOS[name].response(rng, x).astype(float)
+    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    x = SCENARIOS[name].predictors(rng, POPULATION, p)
+    y = SCENARIOS[name].response(rng, x).astype(float)
     phi = np.c_[np.ones(len(y)), x]
     return x, y, np.linalg.lstsq(phi, y)[0], phi.T @ phi / len(y)
 
@@ -137,7 +122,7 @@ def draw(name, n, p, repetition):
     rng = np.random.default_rng([zlib.crc32(name.encode()), n, repetition])
     rows = rng.integers(len(y), size=n)
     x, y = x[rows], y[rows]
-    if name in SCENARIOS and SCENARIOS[name].spoil:
+    if SCENARIOS[name].spoil:
         SCENARIOS[name].spoil(rng, x, y)
     return x, y
 

@@ -1,11 +1,14 @@
 import shutil
 
+import numpy as np
 import polars as pl
 import pytest
 from helpers import cli, problem, table_of
 
 import robreg
+from robreg.reports import content
 from robreg.reports.remarks import remarks
+from robreg.reports.terminal import show
 
 HOSTILE = "<img src=x onerror=document.title='run'>$\\x$"
 
@@ -15,6 +18,63 @@ def test_the_terminal_plot_marks_the_rows_set_aside(tmp_path, p, title):
     pl.DataFrame(table_of(*problem(100, p, errors=0.03))).write_csv(tmp_path / "data.csv")
     picture = cli("fit", tmp_path / "data.csv", "--plot").stdout.split(title + "\n")[1].splitlines()
     assert "".join(picture[:3]).count("x") == 3 and "x set aside" in picture[-1] and max(map(len, picture)) <= 80
+
+
+def facts_of(model):
+    return dict(content.facts(model).rows)
+
+
+def coded():
+    x, y = problem(400)
+    y[:12] = 9999
+    return x, y
+
+
+def test_rows_set_aside_come_with_their_reason_their_share_and_the_way_out():
+    x, y = coded()
+    y[12:] += 20
+    model = robreg.fit(table_of(x, y))
+    facts = facts_of(model)
+    assert facts["Rows"].startswith("388 used; 12 set aside (rows ") and "Outliers" not in facts
+    assert f"because 12 rows have y = 9999. They hold {100 * y[:12].sum() / y.sum():.3g}% of the total" in facts["Rows"]
+    assert facts["Rows"].endswith("--keep-all") and facts["Noise"].endswith("least squares on the rows used")
+    squares = np.square(y - model.predict(table_of(x, y)))
+    used, every = f"{squares[12:].mean():.4g}", f"{squares.mean():,.0f}"
+    assert facts["Risk"] == f"{used} over the rows used, {every} over all (mean squared residual)"
+
+
+def test_rows_set_aside_need_neither_a_reason_nor_a_share():
+    model = robreg.fit(table_of(*problem(errors=0.005)))
+    model.fits[0].summary.truncation.reasons = []
+    model.fits[0].summary.truncation.set_aside_share = None
+    assert facts_of(model)["Rows"] == "199 used; 1 set aside (row 1). If every row is genuine, pass --keep-all"
+
+
+def test_the_default_calls_its_outliers_used_and_other_methods_list_theirs():
+    table = table_of(*problem(errors=0.005))
+    model = robreg.fit(table, keep_all=True)
+    model.fits[0].summary.outliers.count = 10
+    assert facts_of(model)["Rows"].startswith("all 200 used (10 of them far") and "Outliers" not in facts_of(model)
+    huber = facts_of(robreg.fit(table, method="huber"))
+    assert huber["Outliers"] == "1 row (1)" and "Rows" not in huber and "least squares" not in huber["Noise"]
+
+
+@pytest.mark.parametrize("options", [{"alpha": 0.01}, {"lam": 0.1}])
+def test_the_game_and_a_penalty_have_standard_errors_of_their_own(options):
+    assert "least squares" not in facts_of(robreg.fit(table_of(*problem()), **options))["Noise"]
+
+
+def test_least_squares_stands_beside_a_fit_that_differs_within_one_screen(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    x, y = coded()
+    name = "a_name_of_22_character"
+    show(content.of_model(robreg.fit({name: x[:, 0], "y": y})))
+    lines = capsys.readouterr().out.splitlines()
+    assert "estimate least squares" in " ".join(lines[2].split()) and max(map(len, lines)) <= 80 and len(lines) <= 24
+    term, _, plain, *_ = lines[5].split()
+    assert term == name and float(plain) == pytest.approx(np.polyfit(x[:, 0], y, 1)[0], rel=1e-3)
+    show(content.of_model(robreg.fit(table_of(*problem()))))
+    assert "least squares" not in capsys.readouterr().out.splitlines()[2]
 
 
 def test_warnings_are_picked_by_their_codes():
@@ -46,7 +106,7 @@ def test_the_page_in_a_browser(tmp_path):
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
         text = page.inner_text("body")
         assert all(
-            words in text for words in (HOSTILE, "least squares", "500 rows", "Theorem 1", "Assumes", "path of λ")
+            words in text for words in (HOSTILE, "least squares", "500 set aside", "Theorem 1", "Assumes", "path of λ")
         )
         assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
         page.set_viewport_size({"width": 380, "height": 700})

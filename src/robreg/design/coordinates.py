@@ -86,15 +86,16 @@ def conditioned_on_all_rows(design: Design, coordinates: Coordinates) -> tuple[D
 
 def rotated(design: Design, coordinates: Coordinates, rotation: Array) -> tuple[Design, Coordinates]:
     blocks = design.blocks.derive(lambda block: [block._replace(x=block.x.transformed(rotation))])
-    design = replace(design.with_blocks(blocks, design.rows), p=rotation.shape[1], indicators=(), known_n=design.n)
+    columns = design.columns.rotated(rotation)
+    design = replace(design.with_blocks(blocks, design.rows), p=rotation.shape[1], columns=columns, known_n=design.n)
     whole = rotation if coordinates.rotation is None else coordinates.rotation @ rotation
     return design, replace(coordinates, rotation=whole)
 
 
 def _with_columns(design: Design, kept: list[int]) -> Design:
     blocks = design.blocks.derive(lambda block: [block._replace(x=block.x.selected(kept))])
-    indicators = tuple(np.flatnonzero(np.isin(kept, design.indicators)).tolist())
-    return replace(design.with_blocks(blocks, design.rows), p=len(kept), indicators=indicators, known_n=design.n)
+    columns = design.columns.selected(kept)
+    return replace(design.with_blocks(blocks, design.rows), p=len(kept), columns=columns, known_n=design.n)
 
 
 def _qr_factor(design: Design) -> Array:

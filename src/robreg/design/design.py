@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from robreg.arrays import Array
 from robreg.design.block import Block, CrossProducts
+from robreg.design.columns import Columns
 from robreg.design.sampling import NEARLY_ALL, SAMPLE_ROWS, large_sample, leverages, sample_size, subsample
 from robreg.numerics.linalg import whitener
 from robreg.stores.local import LocalStore
@@ -25,7 +26,7 @@ class Design:
     intercept: bool = True
     zero_tolerance: float = 1e-12  # a residual this small is rounding error
     seed: int = 0
-    indicators: tuple[int, ...] = ()  # the columns that mark a level, or otherwise take just two values
+    columns: Columns = field(default_factory=Columns)
     known_n: float | None = None
     known_products: CrossProducts | None = None
     parent: tuple["Design", Callable[[Block], Block]] | None = None  # a view's samples are its parent's, changed
@@ -55,7 +56,7 @@ class Design:
 
     def with_blocks(self, blocks: Store[Block], rows: int) -> "Design":
         """A design with these columns, of other blocks."""
-        return Design(blocks, rows, self.p, self.intercept, self.zero_tolerance, self.seed, self.indicators)
+        return Design(blocks, rows, self.p, self.intercept, self.zero_tolerance, self.seed, self.columns)
 
     def with_block(self, block: Block) -> "Design":
         """A design with these columns, of rows in memory."""

@@ -39,9 +39,8 @@ class FeatureMatrix:
         return linalg.total(self._values, w)
 
     def totals_by(self, labels: Array, w: Array) -> Totals:
-        """Σ w·x over the rows of each label. For weights (k, n), the k totals stand side by side."""
-        rows = np.atleast_2d(w)[:, None] * self._values.T
-        return Totals.of(labels, rows.reshape(len(rows) * self.width, len(labels)).T)
+        """Σ w·x over the rows of each label."""
+        return Totals.of(labels, self._values * w[:, None])
 
     def gram(self, w: Array) -> Array:
         """XᵀWX = Σ w·x xᵀ."""

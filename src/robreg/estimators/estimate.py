@@ -28,19 +28,20 @@ class Withheld(NamedTuple):
 
 @dataclass(frozen=True)
 class Influence:
-    """How the rows move an unregularised fit: θ̂ − θ ≈ hessian⁻¹ · mix · mean(scores ⊗ x)."""
+    """How the rows move an unregularised fit: θ̂ − θ ≈ hessian⁻¹ · mean(score · x)."""
 
     hessian: Array
-    scores: Callable[[Block, Array], Array]  # k values (k, n) for each row, from the block and its residuals
-    mix: Array | None = None  # (p, k·p); None: the identity
+    scores: Callable[[Block, Array], Array]  # one for each row, from the block and its residuals
     squared_bias: Array | None = None  # a matrix in the coefficients' units, which the scores cannot show
     unregularised: Array | None = None  # that fit; None: one Newton step away
+    interval_centre: Array | None = None  # if the estimate is shrunk, the θ that is not
+    relative_risk: float = 1.0  # the estimate's excess risk, over that of the fit which these scores describe
     degrees: float = np.inf  # of freedom, if fewer than the rows allow
     check: Callable[[Array], Withheld] | None = None  # from the matrix that takes θ to the reported coefficients
 
     @classmethod
     def of_squares(cls, gram: Array) -> "Influence":
-        return cls(gram, lambda _, r: r[None])
+        return cls(gram, lambda _, r: r)
 
     def at(self, theta: Array) -> "Influence":
         """With its scores taken at this unregularised fit, whichever is reported."""
@@ -74,7 +75,7 @@ class Estimate:
         hessian, gram = (total / design.n for total in design.reduce(curvatures))
         if not is_positive(hessian) or (np.diag(solve(hessian, gram)) > FLAT).any():
             hessian = gram * max(np.trace(hessian) / np.trace(gram), LEAST_CURVATURE)
-        influence = Influence(hessian, lambda _, r: (r * loss.weight(r / scale))[None])
+        influence = Influence(hessian, lambda _, r: r * loss.weight(r / scale))
         estimate = cls(theta, design, gram, influence, regulariser, OutlierRule(scale, loss), scale)
         return estimate.as_exact() if scale <= design.zero_tolerance else estimate
 

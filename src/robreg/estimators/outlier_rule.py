@@ -32,7 +32,12 @@ class Window(Record, frozen=True):
     high: float | None
 
     def values(self, block: Block) -> Array:
-        values = block.residuals(self.theta) if self.of_residual else block.x.times(self.theta)
+        columns = np.flatnonzero(self.theta)
+        if len(columns) > 1:
+            values = block.x.times(self.theta)
+        else:  # most windows are on one column
+            values = self.theta[columns[0]] * block.x.column(columns[0]) if len(columns) else np.zeros(len(block.y))
+        values = block.y - values if self.of_residual else values
         return values if self.weighted else values / block.sqrt_weight
 
     def holds(self, values: Array) -> Array:

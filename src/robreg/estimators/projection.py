@@ -17,5 +17,5 @@ def projection(design: Design, regularisation: Regularisation, input_law: Design
         raise DataError("The features are collinear under --input-law. It needs more rows, and every level.")
     theta = white @ (design.moments[1] @ white)
     # The scores are y itself. Their mean y·x is Qθ and not zero, so that part of their second moment comes off.
-    influence = Influence(q, lambda block, _: block.y[None], squared_bias=-np.outer(theta, theta) / design.n)
+    influence = Influence(q, lambda block, _: block.y, squared_bias=-np.outer(theta, theta) / design.n)
     return Estimate(theta, design, q, influence, regularisation.regulariser(design))

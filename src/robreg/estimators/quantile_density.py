@@ -56,7 +56,7 @@ def described(design: Design, tau: float, regulariser: Regulariser, theta: Array
         return block.x.gram(block.counts * density), block.counts @ check_loss(r, tau), block.counts @ on_fit
 
     def scores(_: Block, r: Array) -> Array:
-        return np.where(np.abs(r) <= zero, np.sqrt(tau * (1 - tau)), tau - (r < 0))[None] / 2
+        return np.where(np.abs(r) <= zero, np.sqrt(tau * (1 - tau)), tau - (r < 0)) / 2
 
     hessian, objective, rows_on_fit = design.reduce(summarise)
     influence = Influence(

@@ -146,20 +146,20 @@ def with_levels_recentred(design: Design, theta: Array, scale: float) -> Array:
 
     A robust scale barely notices one lost level. Indicators have no bad leverage, so a convex fit of them is safe.
     """
-    if not design.indicators:
+    if not design.columns.indicators or design.columns.unrotation is not None:
         return theta
     sample = design.sample()
     loss = Bisquare()
     r = sample.residuals(theta)
     counts = np.maximum(sample.counts, 1)  # a rare level's rows count for little in a sample
-    indicators = sample._replace(x=sample.x.selected(design.indicators)).features()
+    indicators = sample._replace(x=sample.x.selected(design.columns.indicators)).features()
     marked = indicators > indicators.mean(0)
     levels = np.c_[marked, ~marked, ~marked.any(1)]
     rejected = counts * (np.abs(r) > loss.k * scale)
     if not (rejected @ levels > STRANDED * (counts @ levels)).any():
         return theta
 
-    columns = [*range(design.intercept), *design.indicators]
+    columns = [*range(design.intercept), *design.columns.indicators]
     residuals = sample._replace(x=sample.x.selected(columns), y=r, counts=counts)
     rows = in_memory(residuals, design.zero_tolerance)
     no_shift = np.zeros(len(columns))

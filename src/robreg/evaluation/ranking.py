@@ -11,9 +11,9 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.errors import DataError
-from robreg.estimators.truncated.anchor import catoni_level
 from robreg.model.summary import finite
 from robreg.numerics.losses import truncation
+from robreg.numerics.scales import catoni_level
 from robreg.numerics.summaries import Top
 from robreg.stores.store import Store
 

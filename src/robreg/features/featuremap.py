@@ -11,7 +11,7 @@ import numpy as np
 from robreg import limits
 from robreg.arrays import Array
 from robreg.errors import DataError, UsageError
-from robreg.features.bases import Basis, Levels, Powers
+from robreg.features.bases import Basis, Levels, Plain, Powers
 from robreg.features.catalogue import Call
 from robreg.features.formula import Formula, Term
 from robreg.features.kernels import Kernel
@@ -121,6 +121,23 @@ class FeatureMap(Record, frozen=True, dict=True):
             if all(isinstance(factor.basis, Levels) for factor in term):
                 found += columns
         return found
+
+    @property
+    def variable_columns(self) -> dict[int, Variable]:
+        """The columns of φ that are a numeric variable itself, up to its centre and unit."""
+        alone = (
+            (place.start, term[0].basis)
+            for term, place in zip(self.terms, self._input_columns, strict=True)
+            if len(term) == 1
+        )
+        return {} if self.kernel else {column: basis.x for column, basis in alone if isinstance(basis, Plain | Powers)}
+
+    def variable_value(self, column: int, value: float) -> float:
+        """The variable's own value, from that of one of `variable_columns`."""
+        (basis,) = (
+            term[0].basis for term, place in zip(self.terms, self._input_columns, strict=True) if column in place
+        )
+        return basis.centre + basis.unit * value if isinstance(basis, Powers) else value
 
     def bases(self) -> Iterator[Basis]:
         return (factor.basis for term in self.terms for factor in term)

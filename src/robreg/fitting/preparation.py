@@ -8,6 +8,7 @@ import numpy as np
 
 from robreg import limits
 from robreg.arrays import Array
+from robreg.design.columns import Columns
 from robreg.design.coordinates import Coordinates, centre_and_spread
 from robreg.design.design import Design
 from robreg.errors import DataError
@@ -104,21 +105,22 @@ class Training:
             intercept=encoder.features.intercept,
             zero_tolerance=self.zero_tolerance,
             seed=self.profile.seed,
-            indicators=self._indicators(encoder.features),
+            columns=self._columns(encoder.features),
             known_n=self.data.n,
         )
 
-    def _indicators(self, features: FeatureMap) -> tuple[int, ...]:
-        """The levels of categories, and the numbers that take two values, as 0 and 1 do."""
-        if features.kernel:
-            return ()
-        found = set(features.indicator_columns)
-        for x in features.variables():
+    def _columns(self, features: FeatureMap) -> Columns:
+        """A number that takes two values, as 0 and 1 do, counts as an indicator."""
+        indicators = features.indicator_columns
+        measurements = []
+        for column, x in features.variable_columns.items():
             low, high = self.profile.ranges[x.name]
             values = x.values(self.profile.sample)
-            if x.name in features.term_columns and low < high and values[0] in (low, high):
-                found.update(features.term_columns[x.name] if ((values == low) | (values == high)).all() else ())
-        return tuple(sorted(found))
+            if values[0] not in (low, high) or not ((values == low) | (values == high)).all():
+                measurements.append(column)
+            elif low < high:
+                indicators.append(column)
+        return Columns(tuple(sorted(indicators)), tuple(measurements))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from robreg.estimators.estimate import Estimate, Withheld
 from robreg.features.bases import Levels
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.constraints import Constraints
+from robreg.fitting.explanations import badly_fitting_group, reasons_for_setting_aside
 from robreg.fitting.preparation import Prepared, Training
 from robreg.fitting.profiling import DataSummary, gaps_of, look_alikes
 from robreg.inference import warnings
@@ -47,7 +48,8 @@ def summarise(
         has_error &= ~doubt.which
     coefficients = _coefficients(prepared, constraints, estimate, diagnostics, options.confidence, has_error)
 
-    caveats = list(_warnings(training, prepared, options, estimate, diagnostics))
+    causes = reasons_for_setting_aside(prepared, estimate, diagnostics)
+    caveats = list(_warnings(training, prepared, options, estimate, diagnostics, causes))
     notes = [*_notes(data), *prepared.notes]
     reasons = [_reason(doubt, prepared.terms) for doubt in doubts]
     bounds = _bounds(prepared, options, estimate, diagnostics)
@@ -63,8 +65,15 @@ def summarise(
         aside = sums.set_aside
         share = warnings.share_of_total(diagnostics)
         details["truncation"] = Truncation(
-            **game, set_aside=aside.rows, set_aside_count=aside.size, set_aside_share=share
+            **game, set_aside=aside.rows, set_aside_count=aside.size, set_aside_share=share, reasons=causes
         )
+        notes += badly_fitting_group(training, prepared, estimate)
+    if (plain := details.pop("least_squares", None)) is not None:
+        plain = prepared.to_user @ plain + prepared.offset
+        if np.isfinite(plain).all() and _differs_clearly(
+            coefficients, plain, estimate.exact and sums.set_aside.size > 0
+        ):
+            details["least_squares"] = plain.tolist()
     if regulariser.region:
         details["active_constraints"] = regulariser.region.active(estimate.theta)
     residual_deviation = np.sqrt(sums.kept_squares / max(estimate.rows.n - diagnostics.dimension, 1))
@@ -110,14 +119,24 @@ def _coefficients(
     size = np.abs(to_user).sum(1) * np.abs(estimate.theta).max()
     values = constraints.snapped(to_user @ estimate.theta + prepared.offset, 1e-9 * size)
     theta, covariance = diagnostics.covariance.for_intervals(estimate)
-    centres = to_user @ theta + prepared.offset if estimate.regulariser.lam else values
+    centres = to_user @ theta + prepared.offset if theta is not estimate.theta else values
     errors = standard_errors(covariance)
     unconstrained = standard_errors(diagnostics.covariance.of_unregularised) if estimate.regulariser else errors
     errors = np.where(has_error & (errors > 1e-7 * np.minimum(unconstrained, size)), errors, np.nan)
     half_width, p_values = student(diagnostics.covariance.degrees, confidence, np.abs(centres / errors))
-    inferences = np.array([errors, centres - half_width * errors, centres + half_width * errors, p_values]).T
+    low = centres - half_width * errors
+    high = centres + half_width * errors
+    if not estimate.regulariser.lam:  # an estimate is never outside its interval, unless a penalty put it there
+        low, high = np.minimum(low, values), np.maximum(high, values)
+    inferences = np.array([errors, low, high, p_values]).T
     rows = zip(prepared.terms, values.tolist(), inferences.tolist(), strict=True)
     return [Coefficient(term, value, *map(finite, inference)) for term, value, inference in rows]
+
+
+def _differs_clearly(coefficients: list[Coefficient], other: Array, surely: bool) -> bool:
+    """By a standard error or more, in some term."""
+    pairs = zip(coefficients, other, strict=True)
+    return surely or any(c.std_error and abs(c.estimate - value) > c.std_error for c, value in pairs)
 
 
 def _reference_levels(features: FeatureMap) -> dict[str, str]:
@@ -155,13 +174,18 @@ def _notes(data: DataSummary) -> Iterator[str]:
 
 
 def _warnings(
-    training: Training, prepared: Prepared, options: Options, estimate: Estimate, diagnostics: Diagnostics
+    training: Training,
+    prepared: Prepared,
+    options: Options,
+    estimate: Estimate,
+    diagnostics: Diagnostics,
+    causes: list[str],
 ) -> Iterator[Caveat]:
     design = prepared.design
     target = training.roles.target.name
     yield from look_alikes(training.profile)
     yield from prepared.warnings
-    yield from warnings.set_aside(diagnostics, target)
+    yield from warnings.set_aside(diagnostics, target, causes)
     yield from warnings.exact_fit(estimate, diagnostics)
     is_linear = not prepared.encoder.features.kernel
     if is_linear:

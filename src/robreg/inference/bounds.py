@@ -37,6 +37,7 @@ def excess_risk(
     covariance = diagnostics.covariance
     root = q @ whitener(q)
     rank = root.shape[1]
+    degrees = min((covariance.clusters or n - diagnostics.dimension + 1) - 1, estimate.influence.degrees)
 
     def eigenvalues(matrix: Array) -> Array:
         nu: Array = np.maximum(np.linalg.eigvalsh(root.T @ matrix @ root), 0)
@@ -45,10 +46,10 @@ def excess_risk(
     def deviation(nu: Array, dimension: float) -> float:
         if sigma is not None:  # a known bound on the noise: the variance is at most that of least squares
             nu = np.maximum(nu, sigma**2 / max(n - dimension - 1, 1) * (np.arange(rank) >= rank - dimension))
-        uncertainty = (1 + diagnostics.variance_error) * (1 + 4 / max(covariance.degrees, 1))  # ν is an estimate
+        uncertainty = (1 + diagnostics.variance_error) * (1 + 4 / max(degrees, 1))  # ν is an estimate
         return laurent_massart(nu, confidence) * uncertainty
 
-    nu = eigenvalues(covariance.of_unregularised)
+    nu = eigenvalues(covariance.of_unregularised) * estimate.influence.relative_risk
     if not estimate.regulariser.lam:
         return ExcessRisk(deviation(nu, rank), float(nu.sum()))
     found = ExcessRisk(np.inf, np.inf)
@@ -57,6 +58,7 @@ def excess_risk(
         bias = float(estimate.regulariser.penalty(estimate.theta))
         found = ExcessRisk((np.sqrt(deviation(nu, diagnostics.dimension)) + np.sqrt(bias)) ** 2, nu.sum() + bias)
     elif n > rank + 2:
+        nu /= estimate.influence.relative_risk  # the distance below is from least squares
         unpenalised = estimate.regulariser.at(0).step(
             estimate.influence.hessian, np.zeros(len(q)), covariance.unregularised
         )

@@ -9,7 +9,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.estimators.estimate import Estimate
-from robreg.numerics.linalg import gram, whitener
+from robreg.numerics.linalg import whitener
 from robreg.numerics.scales import gaussian_quantile
 from robreg.numerics.summaries import Totals
 
@@ -20,28 +20,23 @@ GAUSSIAN_DEGREES = 2e5  # from here Student's t is Gaussian to five digits, whic
 
 
 class ScoreSums(NamedTuple):
-    meat: Array | Totals  # Σ of the outer products; for `classical` of the scores alone; for `cluster` their totals
-    total: Array  # Σ scores ⊗ x
+    meat: Array | Totals  # Σ score²·x xᵀ; for `classical` Σ score²; for `cluster` each one's Σ score·x
+    total: Array  # Σ score·x
 
 
-def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, typical_scores: Array) -> ScoreSums:
-    """`typical_scores` is the typical size of each score."""
-    total = block.x.total(scores * block.counts).ravel()
+def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, typical_score: float) -> ScoreSums:
+    total = block.x.total(scores * block.counts)
     if kind == "classical":
-        return ScoreSums(gram(scores.T, block.counts), total)
+        return ScoreSums(np.asarray(block.counts @ np.square(scores * (block.counts > 0))), total)
     if kind == "cluster":
         return ScoreSums(block.x.totals_by(block.cluster, scores * block.counts), total)
     if kind != "hc1":
         alone = leverage > 1 - 1e-8  # the only row of a level has no residual to go by
-        scores = np.where(alone, typical_scores[:, None], scores / np.maximum(1 - leverage, 1e-8))
+        scores = np.where(alone, typical_score, scores / np.maximum(1 - leverage, 1e-8))
     if kind == "robust" and leverage.max(initial=0) > GREAT_LEVERAGE:
         # A row of great leverage that happens to lie on the fit is no proof that its direction is free of noise.
-        floor = typical_scores[:, None] * np.sqrt(leverage * (leverage > GREAT_LEVERAGE))
-        scores = np.where(np.abs(scores[0]) < floor[0], floor, scores)
-    if len(scores) == 1:
-        return ScoreSums(block.x.gram(block.counts * np.square(scores[0])), total)
-    stacked = ((scores * np.sqrt(block.counts))[:, None] * block.x.dense().T).reshape(len(total), len(block.y))
-    return ScoreSums(np.dot(stacked, stacked.T), total)
+        scores = np.maximum(np.abs(scores), typical_score * np.sqrt(leverage * (leverage > GREAT_LEVERAGE)))
+    return ScoreSums(block.x.gram(block.counts * scores * scores), total)
 
 
 @dataclass(frozen=True)
@@ -53,10 +48,11 @@ class Covariance:
     clusters: int | None
 
     def for_intervals(self, estimate: Estimate) -> tuple[Array, Array]:
-        """A θ and its covariance. A penalty biases the estimate, so they are then those of the fit without it."""
-        return (
-            (self.unregularised, self.of_unregularised) if estimate.regulariser.lam else (estimate.theta, self.of_fit)
-        )
+        """A θ and its covariance. Shrinkage biases an estimate, so they are then those of the fit without it."""
+        if estimate.regulariser.lam:
+            return self.unregularised, self.of_unregularised
+        centre = estimate.influence.interval_centre
+        return estimate.theta if centre is None else centre, self.of_fit
 
 
 def covariance(estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float) -> Covariance:
@@ -70,11 +66,11 @@ def covariance(estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float
         meat = totals.T @ totals * clusters / max(clusters - 1, 1e-9) * (n - 1) / degrees
         degrees = clusters - 1
     elif kind == "classical":
-        meat = np.kron(sums.meat, estimate.gram) * n / degrees
+        meat = sums.meat * estimate.gram * n / degrees
     else:
         meat = sums.meat * (n / degrees if kind == "hc1" else 1)
     degrees = min(degrees, influence.degrees)
-    of_score = (meat if influence.mix is None else influence.mix @ meat @ influence.mix.T) / n**2
+    of_score = meat / n**2
     if influence.squared_bias is not None:
         of_score += influence.hessian @ influence.squared_bias @ influence.hessian
 

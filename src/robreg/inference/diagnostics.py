@@ -1,7 +1,7 @@
 """The one pass after a fit, which gathers all that its report needs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +13,15 @@ from robreg.estimators.estimate import ON_THE_FIT, Estimate
 from robreg.estimators.outlier_rule import OutlierRule, dominate
 from robreg.inference.covariance import Covariance, Kind, ScoreSums, covariance, score_sums
 from robreg.numerics.dimension import effective_dimension
-from robreg.numerics.linalg import squared_row_norms, whitener
+from robreg.numerics.linalg import whitener
 from robreg.numerics.scales import mad_scale
 from robreg.numerics.summaries import Extent, Top
 
 LISTED_ROWS = 1000
 SAMPLE_ROWS = 2000
+SKEW_UNDERSTATED = 4.0
+MOST_SKEWNESS = 3.0  # more means that one row holds the variance, which widens the interval by itself
+LEAST_DEGREES = 3.0
 SLIGHT_LEVERAGE = 0.01  # in a large table, a row that surely has less is given the mean
 
 
@@ -45,6 +48,14 @@ class RowSet(NamedTuple):
         return [int(row) for row in self.worst.records[0]]
 
 
+class Cause(NamedTuple):
+    """The rows that one window sets aside."""
+
+    size: int
+    values: Extent  # of the column in question, in the design's units
+    log_distances: float  # their sum, from the window's middle
+
+
 class Sums(NamedTuple):
     response: float
     magnitude: float  # Σ |y|
@@ -55,6 +66,7 @@ class Sums(NamedTuple):
     leverage: Extent
     outliers: RowSet
     set_aside: RowSet
+    causes: tuple[Cause, ...]
     scores: ScoreSums
 
 
@@ -94,7 +106,7 @@ def diagnose(design: Design, estimate: Estimate, kind: Kind, y_centre: float, ai
     sample_residuals = sample.residuals(theta)
     sample_scores = scores_of(sample, sample_residuals)
     residual_scale = mad_scale(sample_residuals, sample.counts)
-    usual_scores = np.array([mad_scale(s, sample.counts) or float(np.abs(s).mean()) for s in sample_scores])
+    typical_score = mad_scale(sample_scores, sample.counts) or float(np.abs(sample_scores).mean())
     rule = estimate.rule or OutlierRule(max(residual_scale, ON_THE_FIT * design.zero_tolerance))
 
     def summarise(block: Block) -> Sums:
@@ -118,20 +130,24 @@ def diagnose(design: Design, estimate: Estimate, kind: Kind, y_centre: float, ai
             leverage=Extent.of(leverage),
             outliers=RowSet.of(block, r, rule.stands_out(r, weight), y_centre),
             set_aside=RowSet.of(block, r, ~kept, y_centre),
-            scores=score_sums(used, scores_of(block, r), score_leverage, kind, usual_scores),
+            causes=_causes(block.take(~kept), rule) if rule.windows else (),
+            scores=score_sums(used, scores_of(block, r), score_leverage, kind, typical_score),
         )
 
     sums = design.reduce(summarise)
     if rule.loss is None and not dominate(sums.outliers.squares, sums.squares):
         sums = sums._replace(outliers=sums.set_aside)
+    found = covariance(estimate, sums.scores, kind, score_dimension)
+    if kind == "robust" and estimate.influence.interval_centre is not None:
+        found = replace(found, degrees=min(found.degrees, _degrees_under_skew(sample_scores, sample.counts, n)))
     return Diagnostics(
         sums=sums,
-        covariance=covariance(estimate, sums.scores, kind, score_dimension),
+        covariance=found,
         dimension=dimension,
         leverage_root=root,
         residual_scale=residual_scale,
         rule=rule,
-        variance_error=_variance_error(estimate, sample, sample_scores, root),
+        variance_error=_variance_error(sample, sample_scores, root, n),
     )
 
 
@@ -152,13 +168,29 @@ def _leverages(root: Array, mean: float, exact: bool) -> Callable[[Block], Array
     return leverages
 
 
-def _variance_error(estimate: Estimate, sample: Block, scores: Array, root: Array) -> float:
+def _variance_error(sample: Block, scores: Array, root: Array, n: float) -> float:
     """From how unevenly the rows contribute to the variance."""
-    mix = estimate.influence.mix
-    if mix is None:
-        shares = np.square(scores[0]) * sample.x.quadratic_forms(root)
-    else:
-        stacked = (scores[:, None] * sample.x.dense().T).reshape(-1, len(sample.y))
-        shares = squared_row_norms(stacked.T @ (mix.T @ root))
+    shares = np.square(scores) * sample.x.quadratic_forms(root)
     shares /= sample.counts @ shares / sample.n or 1
-    return float(np.sqrt(sample.counts @ np.square(shares - 1) / sample.n / estimate.rows.n))
+    return float(np.sqrt(sample.counts @ np.square(shares - 1) / sample.n / n))
+
+
+def _degrees_under_skew(scores: Array, counts: Array, n: float) -> float:
+    """By Edgeworth's expansion, skewness γ widens a two-sided interval as n/γ² degrees of freedom would. A sample that
+    lacks its tail understates γ², and it is just those samples whose intervals miss."""
+    standardised = scores / (np.sqrt(counts @ np.square(scores) / counts.sum()) or 1)
+    skewness = min(abs(counts @ (standardised * standardised * standardised)) / counts.sum(), MOST_SKEWNESS)
+    return float(max(n / (SKEW_UNDERSTATED * skewness**2 + 1e-9), LEAST_DEGREES))
+
+
+def _causes(block: Block, rule: OutlierRule) -> tuple[Cause, ...]:
+    """For the rows set aside. Each is put down to the first window that it is outside."""
+    causes = []
+    for window in rule.windows:
+        outside = ~window.holds(window.values(block))
+        rows, block = block.take(outside), block.take(~outside)
+        values = window.values(rows)
+        middle = ((window.low or 0) + (window.high or 0)) / 2
+        log_distances = np.log(np.abs(values - middle) + 1e-300).sum()
+        causes.append(Cause(len(values), Extent.of(rows.response if window.of_residual else values), log_distances))
+    return tuple(causes)

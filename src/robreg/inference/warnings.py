@@ -8,9 +8,9 @@ import numpy as np
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.estimate import ON_THE_FIT, Estimate
-from robreg.estimators.truncated.state import Box
 from robreg.inference.diagnostics import Diagnostics, RowSet
 from robreg.methods import METHODS
+from robreg.numerics.scales import order_statistic
 from robreg.wording import counted, listing, number
 
 REMOTE = 8  # spreads from the centre of a predictor
@@ -29,13 +29,13 @@ def share_of_total(diagnostics: Diagnostics) -> float | None:
     return float(sums.set_aside.response / sums.response) if sums.response else None
 
 
-def set_aside(diagnostics: Diagnostics, target: str) -> Iterator[Caveat]:
+def set_aside(diagnostics: Diagnostics, target: str, reasons: list[str]) -> Iterator[Caveat]:
     rows = diagnostics.sums.set_aside
     if rows.size:
         share = share_of_total(diagnostics)
         holding = f", holding {share:.1%} of the total of {target}" if share is not None else ""
-        text = f"Set aside {counted(rows.size, 'row')} as gross errors ({listing(rows.rows, 6)}){holding}."
-        yield Caveat("set_aside", f"{text} If every row is genuine, pass --keep-all.")
+        text = f"Set aside {counted(rows.size, 'row')} as gross errors ({listing(rows.rows, 6)}){holding}"
+        yield Caveat("set_aside", f"{text}: {'; '.join(reasons)}. If every row is genuine, pass --keep-all.")
 
 
 def exact_fit(estimate: Estimate, diagnostics: Diagnostics) -> Iterator[Caveat]:
@@ -87,14 +87,21 @@ def dominated(diagnostics: Diagnostics) -> Iterator[Caveat]:
 
 def extreme_leverage(design: Design, diagnostics: Diagnostics, method: str) -> Iterator[Caveat]:
     """One row with a great say, or a few that hold most of a predictor's variance. A rare level is neither."""
-    box = Box.learn(design)
-    mean = design.gram[0, box.columns] if design.intercept else box.centre
-    about_centre = design.gram.diagonal()[box.columns] - 2 * box.centre * mean + box.centre**2
+    sample = design.sample(1000)
+    x = sample.x.dense().T
+    centre = order_statistic(x, sample.counts, sample.n / 2)
+    deviations = np.abs(x - centre[:, None])
+    columns = np.flatnonzero((deviations > 0) @ sample.counts > 0.55 * sample.n)
+    columns = columns[columns >= design.intercept]
+    centre = centre[columns]
+    spread = order_statistic(deviations[columns], sample.counts, 0.65 * sample.n) / 0.9346  # σ, for a Gaussian
+    mean = design.gram[0, columns] if design.intercept else centre
+    about_centre = design.gram.diagonal()[columns] - 2 * centre * mean + centre**2
     greatest = diagnostics.sums.leverage.high
-    stretched = (about_centre > 9 * box.spread**2).any() and greatest > 3 * diagnostics.dimension / design.n
+    stretched = (about_centre > 9 * spread**2).any() and greatest > 3 * diagnostics.dimension / design.n
 
     def remote_rows(block: Block) -> RowSet:
-        reach = box.reach(block)
+        reach = (np.abs(block.x.selected(columns.tolist()).dense() - centre) / spread).max(1, initial=0)
         return RowSet.of(block, reach, reach > REMOTE, 0)
 
     if (stretched or greatest > 0.25) and (remote := design.reduce(remote_rows)).size:

@@ -29,12 +29,13 @@ class Outliers(Struct, forbid_unknown_fields=True):
     rows: list[int]
 
 
-class Truncation(Struct, forbid_unknown_fields=True):
+class Truncation(Struct, omit_defaults=True, forbid_unknown_fields=True):
     alpha: float
     game_value: float
     set_aside: list[int]
     set_aside_count: int
     set_aside_share: float | None
+    reasons: list[str] = []
 
 
 class KernelSummary(Struct, forbid_unknown_fields=True):
@@ -69,6 +70,7 @@ class Summary(Struct, forbid_unknown_fields=True, kw_only=True):
     outliers: Outliers
     bounds: Bounds
     truncation: Truncation | UnsetType = UNSET
+    least_squares: list[float] | UnsetType = UNSET  # on all rows, for each term, if the fit differs clearly from it
     kernel: KernelSummary | UnsetType = UNSET
     lambda_path: LambdaPath | UnsetType = UNSET
     active_constraints: list[str] | UnsetType = UNSET

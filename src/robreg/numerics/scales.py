@@ -130,3 +130,16 @@ def log_spread_slopes(x: Array, counts: Array, r: Array, zero_tolerance: float) 
     shrinkage = max(0, 1 - JAMES_STEIN_MARGIN * explained_by_chance / (explained + TINY))
     gamma: Array = whitening @ slopes * (shrinkage if n > LEAST_ROWS_PER_SLOPE * p else 0)
     return gamma
+
+
+def catoni_level(r: Array, counts: Array, squares: float, z: float) -> float:
+    """The τ with Σ min(r², τ²) = z·τ², from the largest residuals and the sum of all the squares."""
+    order = np.argsort(-np.abs(r))
+    square = np.append(np.square(r[order]), 0)
+    counts = np.append(counts[order], 0)
+    # For each row: if those before it are clipped, what is left of z, and the sum of the squares not clipped.
+    room = z - (np.cumsum(counts) - counts)
+    rest = np.cumsum((counts * square)[::-1])[::-1] + max(squares * (1 - 1e-12) - counts @ square, 0)
+    candidates = rest[room > 0] / room[room > 0]
+    consistent = (candidates >= square[room > 0]) & (candidates > 0)
+    return float(np.sqrt(candidates[consistent][0] if consistent.any() else square[0]))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import sqrt
 
 from robreg.model.model import Model
-from robreg.model.summary import Coefficient, Summary
+from robreg.model.summary import Coefficient, Summary, Truncation
 from robreg.reports.bounds import of_bounds
 from robreg.reports.groups import of_groups
 from robreg.reports.parts import Facts, Grid, Heading, Part
@@ -22,8 +22,8 @@ def of_model(model: Model) -> list[Part]:
     summary = model.fits[0].summary
     parts: list[Part] = [Heading(title(summary))]
     if summary.coefficients:
-        parts.append(coefficients(summary))
-    return [*parts, facts(summary), *of_bounds(summary.bounds)]
+        parts.append(_beside_least_squares(coefficients(summary), summary))
+    return [*parts, facts(model), *of_bounds(summary.bounds)]
 
 
 def title(summary: Summary) -> str:
@@ -37,6 +37,20 @@ def coefficients(summary: Summary) -> Grid:
     confidence = f"{100 * summary.bounds.confidence:g}%"
     header = ["term", "estimate", "std error", f"{confidence} low", f"{confidence} high", "p"]
     return Grid(header, [_line(coefficient) for coefficient in summary.coefficients])
+
+
+def _beside_least_squares(grid: Grid, summary: Summary) -> Grid:
+    """Where the fit differs clearly from it."""
+    if not summary.least_squares:
+        return grid
+
+    def inserted(cells: Sequence[str], cell: str) -> list[str]:
+        term, estimate, *inference = cells
+        return [term, estimate, cell, *inference]
+
+    lines = zip(grid.rows, summary.least_squares, summary.coefficients, strict=True)
+    rows = [inserted(cells, number(plain, _digits(coefficient))) for cells, plain, coefficient in lines]
+    return Grid(inserted(grid.header, "least squares"), rows)
 
 
 def _line(coefficient: Coefficient) -> list[str]:
@@ -60,23 +74,42 @@ def _digits(coefficient: Coefficient) -> int:
     return min(max(MIN_DIGITS, len(f"{t:.0f}") + 1), MAX_DIGITS)
 
 
-def facts(summary: Summary) -> Facts:
-    return Facts([*_accuracy(summary), *_tuning(summary), *_bad_rows(summary)])
+def facts(model: Model) -> Facts:
+    summary = model.fits[0].summary
+    return Facts(
+        [*_accuracy(summary, _has_intervals_of_least_squares(model)), *_tuning(summary), *_treatment_of_rows(summary)]
+    )
 
 
-def _accuracy(summary: Summary) -> Iterator[tuple[str, str]]:
+def _has_intervals_of_least_squares(model: Model) -> bool:
+    """The default has, but not under a penalty or at a given α. A model that records no options may be of either."""
+    summary = model.fits[0].summary
+    return bool(summary.truncation) and not summary.lam and model.options is not None and "alpha" not in model.options
+
+
+def _accuracy(summary: Summary, of_least_squares: bool) -> Iterator[tuple[str, str]]:
     if summary.reference_levels:
         yield "Reference", listing(f"{name}={level}" for name, level in summary.reference_levels.items())
-    risk = number(summary.empirical_risk)
-    if _set_aside_count(summary):
-        yield "Risk", f"{number(summary.kept_risk)} (mean squared residual); {risk} with the rows set aside"
-    else:
-        yield "Risk", f"{risk} (mean squared residual)"
-    yield "Noise", f"typical size {number(summary.scale, 3)}; {summary.standard_errors} standard errors"
+    yield "Risk", _risk(summary)
+    yield "Noise", _noise(summary, of_least_squares)
     if summary.status == "exact_fit":
-        yield "Exact fit", "the rows kept lie on the fit, with no noise"
+        yield "Exact fit", "the rows used lie on the fit, with no noise"
     elif summary.bounds.excess_risk is not None:
         yield "Bound", _bound(summary, summary.bounds.excess_risk)
+
+
+def _risk(summary: Summary) -> str:
+    of_all = number(summary.empirical_risk)
+    if not _set_aside_count(summary):
+        return f"{of_all} (mean squared residual)"
+    return f"{number(summary.kept_risk)} over the rows used, {of_all} over all (mean squared residual)"
+
+
+def _noise(summary: Summary, of_least_squares: bool) -> str:
+    text = f"typical size {number(summary.scale, 3)}; {summary.standard_errors} standard errors"
+    if of_least_squares:
+        return f"{text}, intervals and p are those of least squares on the rows used"
+    return text
 
 
 def _bound(summary: Summary, excess_risk: float) -> str:
@@ -102,26 +135,42 @@ def _tuning(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "Constraints", f"active: {listing(summary.active_constraints)}. Standard errors take that as given"
 
 
-def _bad_rows(summary: Summary) -> Iterator[tuple[str, str]]:
+def _treatment_of_rows(summary: Summary) -> Iterator[tuple[str, str]]:
+    outliers = summary.outliers
     truncation = summary.truncation
-    set_aside = _set_aside_count(summary)
-    if truncation and set_aside:
-        share = f", with {percent(truncation.set_aside_share)} of the total of {summary.target}"
-        yield "Set aside", f"{_rows(set_aside, truncation.set_aside)}{share}. If genuine, pass --keep-all"
-    elif truncation:
-        yield "Set aside", "no rows"
-    if summary.outliers.count > set_aside:
-        yield "Outliers", _rows(summary.outliers.count, summary.outliers.rows)
+    if truncation:
+        yield "Rows", _used_and_set_aside(summary, truncation)
+    elif outliers.count:
+        yield "Outliers", f"{counted(outliers.count, 'row')} ({_listed(outliers.count, outliers.rows)})"
+    if summary.least_squares:
+        yield "Compare", f"least squares on all {counted(summary.n, 'row')} differs clearly: see its column"
     if truncation and summary.bounds.constants:
         yield "Game", f"α = {number(truncation.alpha)}, value {number(truncation.game_value)}"
+
+
+def _used_and_set_aside(summary: Summary, truncation: Truncation) -> str:
+    count = truncation.set_aside_count
+    used = f"{summary.n - count:,} used" if count else f"all {summary.n:,} used"
+    if (far := summary.outliers.count - count) > 0:
+        used += f" ({far:,} of them far from the fit, and given less weight)"
+    if not count:
+        return used
+    which = f"{'row' if count == 1 else 'rows'} {_listed(count, truncation.set_aside)}"
+    why = f", because {'; '.join(truncation.reasons)}" if truncation.reasons else ""
+    sentences = [f"{used}; {count:,} set aside ({which}){why}"]
+    if (share := truncation.set_aside_share) is not None:
+        sentences.append(
+            f"{'It holds' if count == 1 else 'They hold'} {percent(share)} of the total of {summary.target}"
+        )
+    return ". ".join([*sentences, "If every row is genuine, pass --keep-all"])
 
 
 def _set_aside_count(summary: Summary) -> int:
     return summary.truncation.set_aside_count if summary.truncation else 0
 
 
-def _rows(count: int, worst: Sequence[int]) -> str:
+def _listed(count: int, worst: Sequence[int]) -> str:
     listed = [str(row) for row in worst[:LISTED_ROWS]]
     if count > LISTED_ROWS:
         listed.append("...")
-    return f"{counted(count, 'row')} ({', '.join(listed)})"
+    return ", ".join(listed)

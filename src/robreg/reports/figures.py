@@ -78,7 +78,7 @@ def _scatter(points: Points, x: Array, y: Array, across: str, up: str) -> Axes:
                 x[rows], y[rows], s=22, color=colour, marker=marker, label=label, rasterized=True, clip_on=False
             )
 
-    mark(outlier & ~set_aside, "outlier", "+", ORANGE)
+    mark(outlier & ~set_aside, "outlier (used)", "+", ORANGE)
     mark(set_aside, "set aside", "x", RED)
     if outlier.any():
         axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0.2)
@@ -89,7 +89,7 @@ def _scatter(points: Points, x: Array, y: Array, across: str, up: str) -> Axes:
 def _tails(sample: Points) -> Axes:
     r = np.sort(sample["residual"][sample["set_aside"] == 0])
     z = ndtri((np.arange(len(r)) + 0.5) / max(len(r), 1))
-    axes = _axes("Gaussian quantile", "residual (rows kept)")
+    axes = _axes("Gaussian quantile", "residual (rows used)")
     if len(r):
         low, middle, high = np.quantile(r, [0.25, 0.5, 0.75])
         axes.plot(z[[0, -1]], middle + z[[0, -1]] * (high - low) / GAUSSIAN_IQR, color=INK, linewidth=0.8)

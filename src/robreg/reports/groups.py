@@ -20,7 +20,13 @@ def of_groups(model: Model, most: int = MANY_GROUPS) -> Iterator[Part]:
         outcomes.sort(key=lambda outcome: outcome.scale if isinstance(outcome, Summary) else inf, reverse=True)
     all_terms = list(dict.fromkeys(each.term for fit in model.fits for each in fit.summary.coefficients))
     terms = all_terms[:LISTED_TERMS]
-    header = [", ".join(model.by), "rows", *terms, "noise", "outliers"]
+    header = [
+        ", ".join(model.by),
+        "rows",
+        *terms,
+        "noise",
+        "set aside" if model.fits[0].summary.truncation else "outliers",
+    ]
     yield Grid(header, [_line(outcome, terms) for outcome in outcomes[:most]])
     yield _only_in_json(groups=len(outcomes) - most, terms=len(all_terms) - len(terms))
     yield from _set_aside(model)
@@ -43,7 +49,8 @@ def _line(outcome: Summary | Failure, terms: list[str]) -> list[str]:
         return [*start, "failed"]
     estimates = {coefficient.term: coefficient.estimate for coefficient in outcome.coefficients}
     shown = [number(estimates.get(term)) for term in terms]
-    return [*start, *shown, number(outcome.scale, 3), f"{outcome.outliers.count:,}"]
+    bad_rows = outcome.truncation.set_aside_count if outcome.truncation else outcome.outliers.count
+    return [*start, *shown, number(outcome.scale, 3), f"{bad_rows:,}"]
 
 
 def _only_in_json(groups: int, terms: int) -> str:
@@ -59,4 +66,4 @@ def _set_aside(model: Model) -> Iterator[str]:
     truncations = (fit.summary.truncation for fit in model.fits)
     if counts := [each.set_aside_count for each in truncations if each and each.set_aside_count]:
         where = f"{counted(sum(counts), 'row')} in {counted(len(counts), 'group')}"
-        yield f"Set aside {where}; --json gives their share of each total. If they are genuine, pass --keep-all."
+        yield f"Set aside {where}; --json has the reasons and shares of totals. If they are genuine, pass --keep-all."

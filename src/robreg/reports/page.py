@@ -43,7 +43,7 @@ def page(model: Model, table: Table, least_squares: Model | None) -> str:
     found = residuals(model, table, worst=DRAWN_OUTLIERS, sample=DRAWN_ROWS)
     summary = model.fits[0].summary
     notes, warnings = remarks(model, beside_facts=True)
-    heading, *body = of_groups(model, LISTED_GROUPS) if model.by else _single(summary, least_squares)
+    heading, *body = of_groups(model, LISTED_GROUPS) if model.by else _single(model, least_squares)
     assert isinstance(heading, Heading)
     drawn = "".join(_figure(caption, svg) for caption, svg in figures(found, summary))
     return "\n".join(
@@ -76,10 +76,11 @@ def _ending(model: Model, found: Residuals) -> Iterator[Part]:
         yield from of_bounds(model.fits[0].summary.bounds)
 
 
-def _single(summary: Summary, least_squares: Model | None) -> Iterator[Part]:
+def _single(model: Model, least_squares: Model | None) -> Iterator[Part]:
+    summary = model.fits[0].summary
     yield Heading(content.title(summary))
     yield from _in_words(summary)
-    yield content.facts(summary)
+    yield content.facts(model)
     yield Heading("Coefficients")
     grid = content.coefficients(summary)
     if least_squares:

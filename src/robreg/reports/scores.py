@@ -27,7 +27,7 @@ def of_outliers(found: Mapping[str, Any]) -> list[Part]:
 
 def worst_rows(rows: Sequence[Mapping[str, Any]]) -> Grid:
     def line(row: Mapping[str, Any]) -> list[str]:
-        verdict = "set aside" if row["set_aside"] else "outlier" if row["outlier"] else ""
+        verdict = "set aside" if row["set_aside"] else "outlier (used)" if row["outlier"] else ""
         sizes = (number(row[name]) for name in ("actual", "prediction", "residual"))
         return [
             str(row["row"]),

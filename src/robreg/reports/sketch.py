@@ -105,7 +105,7 @@ def _key(points: Points, across: Array, up: Array) -> str:
     if points["set_aside"].any():
         entries.append("x set aside")
     if (points["outlier"] > points["set_aside"]).any():
-        entries.append("o outlier")
+        entries.append("o outlier (used)")
     if min(across.min(), up.min()) < 0 or max(across.max(), up.max()) > 1:
         entries.append("rows beyond the frame are on its edge")
     return f"{'':{MARGIN}}{'; '.join(entries)}".rstrip()

@@ -1,6 +1,7 @@
 """Reports in a terminal. Users' text is never read as markup, and its control characters are spelt out."""
 
 from collections.abc import Iterable
+from itertools import zip_longest
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -10,6 +11,8 @@ from rich.text import Text
 from robreg.reports.parts import Facts, Grid, Heading, Part
 from robreg.wording import printable
 
+PADDED_GAP = 2  # characters between columns; one less where that would not fit
+
 
 def show(parts: Iterable[Part]) -> None:
     console = Console(highlight=False)
@@ -17,11 +20,11 @@ def show(parts: Iterable[Part]) -> None:
         with console.capture() as captured:
             if position > 0:
                 console.line()
-            console.print(_drawn(part))
+            console.print(_drawn(part, console.width))
         console.file.write("".join(line.rstrip() + "\n" for line in captured.get().splitlines()))
 
 
-def _drawn(part: Part) -> RenderableType:
+def _drawn(part: Part, width: int) -> RenderableType:
     if isinstance(part, Heading):
         return Text(printable(part.text), "bold")
     if isinstance(part, Facts):
@@ -29,7 +32,8 @@ def _drawn(part: Part) -> RenderableType:
         table.add_column(style="bold", no_wrap=True)
         table.add_column(overflow="fold")
     elif isinstance(part, Grid):
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        padding = (0, 1) if _padded_width(part) <= width else 0
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=padding, pad_edge=False, collapse_padding=True)
         table.add_column(Text(printable(part.header[0])), overflow="fold")
         for j, name in enumerate(part.header[1:], 1):
             widest = max((len(row[j]) for row in part.rows if len(row) > j), default=0)  # names wrap, numbers never
@@ -39,3 +43,8 @@ def _drawn(part: Part) -> RenderableType:
     for row in part.rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     return table
+
+
+def _padded_width(grid: Grid) -> int:
+    columns = zip_longest(grid.header, *grid.rows, fillvalue="")
+    return sum(max(map(len, column)) for column in columns) + PADDED_GAP * (len(grid.header) - 1)

@@ -1,84 +1,94 @@
-"""The default: screen, anchor, blend, and a check in the game. docs/truncated.md explains it."""
+"""The default: screen, anchor, shrink. docs/truncated.md explains it."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.design.block import Block
+from robreg.design.block import Block, CrossProducts
 from robreg.design.design import Design
 from robreg.estimators.cross_validation import cross_validated
-from robreg.estimators.estimate import Estimate, Influence
+from robreg.estimators.estimate import ON_THE_FIT, Estimate, Influence
+from robreg.estimators.outlier_rule import OutlierRule, Window
 from robreg.estimators.regularisation import Regularisation
-from robreg.estimators.truncated.anchor import Anchor
-from robreg.estimators.truncated.blending import blend
 from robreg.estimators.truncated.game import ALPHA, Game
-from robreg.estimators.truncated.screening import screened
-from robreg.estimators.truncated.start import start
-from robreg.estimators.truncated.state import Screen, Weighting
-from robreg.numerics.dimension import ridge_dimension
-from robreg.numerics.losses import Trim
+from robreg.estimators.truncated.pilot import mm_pilot
+from robreg.estimators.truncated.screen import kept_by, screen
+from robreg.estimators.truncated.shrinkage import Anchor, Shrunk, anchored, shrunk
+from robreg.numerics.linalg import solve
+from robreg.numerics.losses import Huber
 from robreg.numerics.regulariser import Regulariser
+from robreg.numerics.scales import mad_scale
 
-LEEWAY = 3  # times σ²D/n: how much worse than the anchor the default may do in the game
+CLIPPED_ROWS = 9.0
+ROWS_PER_CLIPPED_ROW = 25  # in a small table, where clipping more would miss the mean
+CLIPPED_ROWS_OF_ALL = 1.5  # under --keep-all
 
 
 def default(design: Design, regularisation: Regularisation, keep_all: bool) -> Estimate:
-    screen = start(design, keep_all)
-    screen = screen if keep_all else screened(design, screen)
-    rows = design if screen.is_open else design.view(screen.apply)
-    if rows.sample().counts.sum() <= design.p:
-        screen, rows = Screen(screen.theta, screen.scale), design
-    anchor = Anchor.fit(rows, screen.theta, 1.5 if keep_all else min(4, 1 + design.n / 20))
-    rows = rows.with_cross_products(anchor.products)
-    q, misses = rows.gram, (np.abs(block.residuals(anchor.unclipped)) for block in (rows.sample(), anchor.tail))
-    if exact := all((miss <= 100 * rows.zero_tolerance).all() for miss in misses):
-        theta, influence = anchor.unclipped, Influence.of_squares(q)
-        weighting = Weighting(100 * rows.zero_tolerance, Trim(), screen=screen)
-    else:
-        theta, influence, weighting = blend(rows, anchor, screen, keep_all)
+    windows = () if keep_all else screen(design, mm_pilot)
+    rows, of_all_rows = _kept_rows(design, windows)
+    clipped_rows = CLIPPED_ROWS_OF_ALL if keep_all else min(CLIPPED_ROWS, 1 + rows.n / ROWS_PER_CLIPPED_ROW)
+    anchor = anchored(rows, clipped_rows)
+    zero = ON_THE_FIT * design.zero_tolerance
+    exact = anchor.variance <= zero**2
+    fit = Shrunk(anchor.least_squares, zero, 1.0) if exact else shrunk(rows, anchor)
 
     # The risk is a constant plus ‖· − θ‖² in the norm of Q, so penalties and constraints come down to one step.
-    _, regulariser, path = cross_validated(
-        rows if regularisation.lam is not None else _tamed(rows, theta, weighting), regularisation
+    tamed = rows.view(partial(_tamed, fit=fit, anchor=anchor)) if regularisation.lam is None else rows
+    _, regulariser, path = cross_validated(tamed, regularisation)
+    fits = np.array([fit.theta, anchor.theta, anchor.least_squares])
+    if regulariser:
+        fits = regulariser.step(rows.gram, np.zeros_like(fits), fits)
+    theta = fits[0]
+    exact = exact and np.allclose(theta, fit.theta)
+
+    influence = Influence.of_squares(rows.gram).at(anchor.least_squares)
+    influence = replace(influence, interval_centre=fits[2], relative_risk=fit.relative_risk)
+    rule = OutlierRule(max(anchor.clip, zero), Huber(1.0), windows)
+    estimate = Estimate(theta, rows, rows.gram, influence, regulariser, rule, _scale(rows, theta, anchor, exact), exact)
+    return estimate.with_details(
+        lambda_path=path,
+        truncation=_played(rows, anchor, regulariser, fits),
+        least_squares=None if regulariser else solve(of_all_rows.xx, of_all_rows.xy),
     )
-    goals = np.array([theta, anchor.theta, anchor.unclipped, screen.theta])
-    goals = regulariser.step(q, np.zeros_like(goals), goals) if regulariser else goals
-    variance = anchor.variance + (goals[1] - anchor.theta) @ q @ (goals[1] - anchor.theta)
-    theta, value = _near_minimiser(_game(rows, anchor, ALPHA / variance, regulariser), goals)
-    found = Estimate(theta, rows, q, influence, regulariser, weighting.rule(), 0.0 if exact else weighting.scale)
-    found = found.with_details(lambda_path=path, truncation={"alpha": float(ALPHA / variance), "game_value": value})
-    return replace(found, exact=exact and np.allclose(theta, anchor.theta))
 
 
-def _tamed(rows: Design, theta: Array, weighting: Weighting) -> Design:
-    """Rows whose least-squares fit is about as noisy as θ, so that cross-validation shrinks θ by the right amount."""
-    steady = Weighting(weighting.scale, weighting.loss, screen=weighting.screen)
+def _kept_rows(design: Design, windows: tuple[Window, ...]) -> tuple[Design, CrossProducts]:
+    """And the cross products of all the rows, from the same pass."""
+    keeps = OutlierRule(1.0, windows=windows).keeps
 
-    def change(block: Block) -> Block:
-        r = block.residuals(theta)
-        return block._replace(y=block.y - r + 1.3 * r * steady.of(block, r))
+    def summarise(block: Block) -> tuple[CrossProducts, CrossProducts]:
+        kept = keeps(block)
+        return block.weighted(kept).cross_products(), block.take(~kept).cross_products()
 
-    return rows.view(change)
-
-
-def _game(rows: Design, anchor: Anchor, alpha: float, regulariser: Regulariser) -> Game:
-    """ψ is linear on the bulk of a large table, so only the tail is played row by row."""
-    tail, (q, xy) = anchor.tail, rows.moments
-    if tail.counts.sum() >= rows.n * (1 - 1e-12) or not len(tail.y):
-        return Game(rows.with_block(rows.sample()) if rows.is_small else rows, rows.n, q, alpha, regulariser)
-    tail_q, tail_xy = tail.cross_products()[:2]
-    return Game(rows.with_block(tail), rows.n, q, alpha, regulariser, (rows.n * q - tail_q, rows.n * xy - tail_xy))
+    kept, aside = design.reduce(summarise)
+    every = CrossProducts(kept.xx + aside.xx, kept.xy + aside.xy, design.n)
+    return kept_by(design, windows).with_cross_products(kept), every
 
 
-def _near_minimiser(game: Game, fits: Array) -> tuple[Array, float]:
-    """fits[0], drawn toward the anchor fits[1] until it does nearly as well in the game; and its value."""
-    dimension = ridge_dimension(game.gram, game.regulariser.curvature)
-    leeway = LEEWAY * ALPHA / game.alpha * dimension / game.n
-    theta, value = fits[0], game.value(fits[0], fits[1:])
-    limit = leeway + (game.value(fits[1], fits) if value > leeway else 0)
-    for share in (0.25, 0.5, 0.75, 1):
-        if value > limit:
-            theta = fits[0] + share * (fits[1] - fits[0])
-            value = game.value(theta, fits)
-    return theta, value
+def _tamed(block: Block, fit: Shrunk, anchor: Anchor) -> Block:
+    """Rows whose least-squares fit is about as noisy as `fit`, so that cross-validation shrinks it rightly."""
+    r = block.residuals(fit.theta)
+    return block._replace(y=block.y - r + np.clip(r, -anchor.clip, anchor.clip) * np.sqrt(min(fit.relative_risk, 1)))
+
+
+def _scale(rows: Design, theta: Array, anchor: Anchor, exact: bool) -> float:
+    """A robust size of the residuals, but no more than their root mean square."""
+    sample = rows.sample()
+    return 0.0 if exact else min(mad_scale(sample.residuals(theta), sample.counts) or np.inf, anchor.variance**0.5)
+
+
+def _played(rows: Design, anchor: Anchor, regulariser: Regulariser, fits: Array) -> dict[str, float]:
+    """The value of fits[0] in the paper's game. ψ is linear on the bulk of a large table, so only the tail is played
+    row by row."""
+    q, xy = rows.moments
+    shift = fits[1] - anchor.theta
+    alpha = ALPHA / float(anchor.variance + shift @ (q @ shift))
+    bulk = None
+    if not rows.is_small and len(anchor.tail.y):
+        tail = anchor.tail.cross_products()
+        bulk = rows.n * q - tail.xx, rows.n * xy - tail.xy
+    played = rows.with_block(anchor.tail) if len(anchor.tail.y) else rows
+    return {"alpha": alpha, "game_value": Game(played, rows.n, q, alpha, regulariser, bulk).value(fits[0], fits[1:])}

@@ -7,7 +7,7 @@ from robreg.estimators.estimate import Estimate, Influence
 from robreg.estimators.irls import stages
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.estimators.truncated.game import Game
-from robreg.estimators.truncated.start import start
+from robreg.estimators.truncated.pilot import mm_pilot
 from robreg.numerics.linalg import whitener
 from robreg.numerics.losses import Cauchy
 from robreg.numerics.regulariser import Regulariser
@@ -17,7 +17,7 @@ def play(design: Design, alpha: float, regulariser: Regulariser, guide: Estimate
     """The search sets out from between the default's fit, `guide`, and least squares."""
     q, xy = design.moments
     plain = regulariser.step(q, xy, np.zeros(design.p))
-    rough = regulariser.step(q, np.zeros(design.p), start(design).theta) if design.n > 2 * design.p else guide.theta
+    rough = regulariser.step(q, np.zeros(design.p), mm_pilot(design).theta) if design.n > 2 * design.p else guide.theta
     shares = np.array([0, 0.03, 0.15, 0.4, 0.7, 0.9, 1])[:, None]
     candidates = np.vstack([guide.theta + shares * (plain - guide.theta), rough])
     scale = max(guide.scale or 0, design.zero_tolerance)
@@ -30,9 +30,7 @@ def play(design: Design, alpha: float, regulariser: Regulariser, guide: Estimate
     # The challengers stand about √V away, so a residual counts until 2α·r·√V reaches 1.
     clip = max(1 / (2 * alpha * np.sqrt(value + noise)), scale)
     white = whitener(q)
-    influence = Influence(
-        q, lambda _, r: np.clip(r, -clip, clip)[None], squared_bias=value / design.p * white @ white.T
-    )
+    influence = Influence(q, lambda _, r: np.clip(r, -clip, clip), squared_bias=value / design.p * white @ white.T)
     rule = OutlierRule(max(alpha**-0.5, 2 * scale), Cauchy(0.88))  # a tenth where ψ(αr²) is a tenth of αr²
     estimate = Estimate(theta, design, q, influence, regulariser, rule, scale)
     return estimate.with_details(truncation={"alpha": float(alpha), "game_value": value})

@@ -1,0 +1,34 @@
+"""What an estimator is told about the columns of its design."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Positions are those before any rotation, when each column was still one feature."""
+
+    indicators: tuple[int, ...] = ()  # those that mark a level, or otherwise take just two values
+    measurements: tuple[int, ...] = ()  # those that are a numeric variable itself
+    unrotation: Array | None = None
+
+    def selected(self, kept: list[int]) -> "Columns":
+        def positions(columns: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(np.flatnonzero(np.isin(kept, columns)).tolist())
+
+        return Columns(positions(self.indicators), positions(self.measurements))
+
+    def rotated(self, rotation: Array) -> "Columns":
+        back = np.linalg.inv(rotation)
+        return replace(self, unrotation=back if self.unrotation is None else back @ self.unrotation)
+
+    def unrotated(self, block: Block) -> Block:
+        return block if self.unrotation is None else block._replace(x=block.x.transformed(self.unrotation))
+
+    def unit_vector(self, column: int, p: int) -> Array:
+        """The θ for which x·θ is that column."""
+        return np.eye(1, p, column)[0] if self.unrotation is None else self.unrotation[:, column]

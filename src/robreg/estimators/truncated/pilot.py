@@ -1,0 +1,34 @@
+"""The robust fit whose residuals the screen looks at."""
+
+import numpy as np
+
+from robreg.design.design import Design
+from robreg.estimators.cross_validation import robustly_cross_validated
+from robreg.estimators.irls import irls
+from robreg.estimators.regularisation import Regularisation
+from robreg.estimators.starts import SEARCH_ROWS, Effort, s_criterion, search, with_levels_recentred
+from robreg.estimators.truncated.screen import Pilot
+from robreg.numerics.losses import Bisquare, Huber
+
+EFFORT = Effort(random_starts=40, survivors=(6, 2))
+DISTINCT_ROWS = 4  # for each column. With fewer, the table is one of a few cells, and their counts are its data
+
+
+def mm_pilot(design: Design) -> Pilot:
+    """A quick MM fit of the sample. Copies count once, or a few rows could pass for a tight majority."""
+    distinct = design.sample().distinct()
+    if design.is_small and distinct.counts.max() > 1 and len(distinct.y) > DISTINCT_ROWS * design.p:
+        design = design.with_block(distinct._replace(counts=np.ones(len(distinct.y))))
+    free_share = 1 - design.p / min(design.n, max(SEARCH_ROWS, 10 * design.p))
+    fits, scales = search(design, s_criterion, max(free_share, 0.05), EFFORT)
+    if scales[0] <= design.zero_tolerance:
+        return Pilot(fits[0], design.zero_tolerance)
+    scale = float(scales[0]) / max(free_share, 0.4)  # an S-scale is too small when p/n is not (Maronna and Yohai)
+    theta = with_levels_recentred(design, fits[0], scale)
+    return Pilot(irls(design.with_block(design.sample()), Bisquare(), theta, scale, tolerance=0.3).theta, scale)
+
+
+def penalised_pilot(regularisation: Regularisation, design: Design) -> Pilot:
+    """With too few rows for a high-breakdown start: a penalised Huber fit, on the scale of its held-out residuals."""
+    choice = robustly_cross_validated(design, Huber(), regularisation.regulariser(design))
+    return Pilot(np.asarray(choice.theta), choice.scale)

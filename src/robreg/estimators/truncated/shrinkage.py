@@ -1,0 +1,206 @@
+"""Steps 2 and 3 of the default: a fit that keeps the mean, shrunk toward a more precise one as far as that is safe.
+
+A tight Huber fit has far less noise than least squares under heavy tails. Under skewed noise its level is biased, and
+if the noise is uneven too, so are its slopes. Both are judged by the gap between the two fits, in the norm of Q.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.estimators.irls import IrlsFit, irls, stages
+from robreg.numerics.linalg import solve, whitener
+from robreg.numerics.losses import Huber
+from robreg.numerics.scales import catoni_level, mad_scale, quantile
+
+TAIL_ROWS = 1500  # of a large table, so many of the largest residuals are held in memory
+TIGHT = Huber(1.0)
+WIDE = Huber(3.0)  # sees the skew of the bulk, and is deaf to a few huge rows
+LEAST_SCALE = 0.1  # of the clipped residuals' root mean square; a response that is mostly zero has no scale of its own
+SYMMETRIC = (6.0, 10.0)  # a χ²₁ statistic of skew: below the first the noise is symmetric, and above the second not
+SLOPE_SKEW = 1.5  # turns the slopes' standardised excess into that statistic's units
+CAUTION = 0.9  # of the share that would leave the least risk if it were known, and not estimated
+HEAVY = (0.15, 0.35)  # the share of the variance that the tight fit saves: symmetry matters from the first on
+HIDDEN_BIAS = 0.5  # under skew, this share of a gap that is lost in its noise is taken for bias by the bound
+
+
+class Anchor(NamedTuple):
+    """Least squares, with its very largest residuals clipped."""
+
+    theta: Array
+    least_squares: Array
+    clip: float
+    variance: float  # of the clipped residuals
+    tail: Block  # the rows of largest residual: in a small table, all
+
+
+class Shrunk(NamedTuple):
+    theta: Array
+    scale: float  # a robust one
+    relative_risk: float  # its estimated excess risk, over that of least squares
+
+
+def anchored(design: Design, clipped_rows: float) -> Anchor:
+    """The clip is Catoni's level, at which at most about `clipped_rows` rows are clipped."""
+    q, xy = design.moments
+    first = solve(q, xy)
+    edge = -1.0
+    if not design.is_small:
+        sample = design.sample()
+        share = max(TAIL_ROWS / design.rows, 3 / len(sample.y))
+        edge = quantile(np.abs(sample.residuals(first)), sample.counts, 1 - share)
+
+    def summarise(block: Block) -> tuple[Array, Array, list[Block]]:
+        r = block.residuals(first) * (block.counts > 0)
+        far = np.abs(r) > edge
+        return (
+            block.x.total(block.counts * r),
+            block.counts @ np.square(r * ~far),
+            [block.take(far & (block.counts > 0))],
+        )
+
+    score, bulk_squares, tails = design.reduce(summarise)
+    least_squares = first + solve(q, score / design.n)  # this wins back the digits that the Gram matrix lost
+    tail = design.sample() if design.is_small else Block.join(tails)
+    r = tail.residuals(least_squares)
+    clip = catoni_level(r, tail.counts, bulk_squares + tail.counts @ (r * r), clipped_rows) or design.zero_tolerance
+    clipped = np.clip(r, -clip, clip)
+    theta = least_squares - solve(q, tail.x.total(tail.counts * (r - clipped)) / design.n)
+    variance = (bulk_squares + tail.counts @ np.square(clipped)) / design.n
+    return Anchor(theta, least_squares, clip, max(float(variance), design.zero_tolerance**2), tail)
+
+
+class _Gap(NamedTuple):
+    """From the anchor to the tight fit, in the level or in the slopes. All are sums of squares in the norm of Q."""
+
+    square: float
+    variance: float
+    covariance: float  # with the anchor's error, negated
+    anchor_variance: float
+
+    @property
+    def statistic(self) -> float:
+        return self.square / self.variance
+
+    @property
+    def least_variance_share(self) -> float:
+        return float(np.clip(self.covariance / self.variance, 0, 1))
+
+    def risk(self, share: float, hidden: float) -> float:
+        """Of the anchor moved by this share of the gap."""
+        variance = self.anchor_variance - 2 * share * self.covariance + share**2 * self.variance
+        bias = max(self.square - self.variance, 0) + hidden * min(self.square, self.variance)
+        return variance + share**2 * bias
+
+
+def shrunk(design: Design, anchor: Anchor) -> Shrunk:
+    """The slopes move by the share that leaves the least risk: Cov(anchor, gap) over the larger of the squared gap and
+    its variance. Only under heavy, symmetric noise is the gap taken for chance, and then the level moves too."""
+    tight = _tight_fit(design, anchor)
+    rows = _standing_for(design, anchor.tail)
+    level = _level_direction(design)
+    gap = tight.theta - anchor.theta
+    level_gap = level * (level @ (design.gram @ gap))
+    u = rows.residuals(tight.theta) / tight.scale
+    of_level, of_slopes, plain_risk = _gaps(design, rows, anchor, tight, level, (level_gap, gap - level_gap))
+
+    slopes = max(design.p - 1, 1)
+    skew = max(
+        of_level.statistic,
+        _skew_statistic(u, rows.counts),
+        1 + (of_slopes.statistic - 1) * np.sqrt(slopes) * SLOPE_SKEW,
+    )
+    saved = of_slopes.least_variance_share * of_slopes.covariance / of_slopes.anchor_variance
+    symmetry = np.interp(skew, SYMMETRIC, (1, 0)) * np.interp(saved, HEAVY, (0, 1))
+    level_share = symmetry * of_level.least_variance_share
+    slope_share = of_slopes.least_variance_share * (
+        symmetry + (1 - symmetry) * min(CAUTION / max(of_slopes.statistic, 1e-9), 1)
+    )
+
+    lost = anchor.least_squares - anchor.theta
+    theta = anchor.theta + level_share * level_gap + slope_share * (gap - level_gap)
+    theta += (1 - symmetry) * _restoring_totals(design, level, anchor.least_squares - theta)
+    hidden = HIDDEN_BIAS * (1 - symmetry)
+    risk = of_level.risk(level_share, hidden) + of_slopes.risk(slope_share, hidden)
+    risk += (1 - symmetry) * lost @ (design.gram @ lost)
+    return Shrunk(theta, tight.scale, float(risk / plain_risk))
+
+
+def _restoring_totals(design: Design, level: Array, to_least_squares: Array) -> Array:
+    """The part of that step which gives the rows, and those of each indicator, their own total again."""
+    directions = np.column_stack([level, *(design.columns.unit_vector(j, design.p) for j in design.columns.indicators)])
+    weighted = directions.T @ design.gram
+    step: Array = directions @ solve(weighted @ directions, weighted @ to_least_squares)
+    return step
+
+
+def _tight_fit(design: Design, anchor: Anchor) -> IrlsFit:
+    sample = design.sample()
+    deviation = np.sqrt(anchor.variance)
+    fit = IrlsFit(anchor.theta, deviation, design.gram)
+    for rows, tolerance in [(design.with_block(sample), 1.0), *stages(design, 0.02, 0.1)[-1:]]:
+        r = sample.residuals(fit.theta)
+        scale = max(mad_scale(r - quantile(r, sample.counts), sample.counts), LEAST_SCALE * deviation)
+        fit = irls(rows, TIGHT, fit.theta, scale, tolerance=tolerance * max(deviation / scale, 1))
+    return fit
+
+
+def _standing_for(design: Design, tail: Block) -> Block:
+    """The tail, and a sample of the rest weighted up: enough to tell a variance without a pass."""
+    if design.is_small:
+        return tail
+    sample = design.sample()
+    bulk = sample.take(~np.isin(sample.row, tail.row))
+    return Block.join([tail, bulk.weighted(np.array((design.n - tail.n) / (bulk.n or 1)))])
+
+
+def _level_direction(design: Design) -> Array:
+    """The θ of unit length that comes nearest to predicting a constant."""
+    sample = design.sample()
+    direction = np.eye(1, design.p)[0]
+    if not design.intercept:
+        direction = solve(sample.gram(), sample.x.total(sample.counts * sample.sqrt_weight))
+    unit: Array = direction / (np.sqrt(direction @ (design.gram @ direction)) or 1)
+    return unit
+
+
+def _gaps(
+    design: Design, rows: Block, anchor: Anchor, tight: IrlsFit, level: Array, parts: tuple[Array, Array]
+) -> tuple[_Gap, _Gap, float]:
+    """That of the level, that of the slopes, and the risk of least squares, from the fits' influence functions.
+
+    A row moves the anchor by Q⁻¹x times its score, and the tight fit by H⁻¹x times its own.
+    """
+    q, n = design.gram, design.n
+    white = whitener(q)
+    u = rows.residuals(tight.theta) / tight.scale
+    curvature = 0.9 * TIGHT.psi_prime(u) + 0.1 * TIGHT.weight(u)  # never zero, not even in a level of two rows
+    tight_white = whitener(rows.x.gram(rows.counts * curvature) / n)
+    turn = tight_white @ (tight_white.T @ (q @ white))  # a row's x·turn is H⁻¹x, whitened
+    lengths = rows.x.quadratic_forms(white)
+    whole = np.array([lengths, rows.x.quadratic_forms(tight_white), rows.x.quadratic_forms(turn)])
+    anchor_level, tight_level = rows.x.times(np.array([level, turn @ (level @ q @ white)]))
+    in_level = np.array([anchor_level**2, anchor_level * tight_level, tight_level**2])
+
+    r = rows.residuals(anchor.least_squares)
+    anchor_score = np.clip(r, -anchor.clip, anchor.clip)
+    tight_score = tight.scale * TIGHT.psi(u)
+    weights = rows.counts / np.maximum(1 - lengths / n, 0.1) / n**2  # a residual understates its noise by its leverage
+    scores = np.array([anchor_score**2, anchor_score * tight_score, tight_score**2]) * weights
+    gaps = []
+    for products, part in zip((in_level, whole - in_level), parts, strict=True):
+        of_anchor, between, of_tight = (products * scores).sum(1)
+        least = 1e-9 * anchor.variance / n
+        variance = max(of_anchor - 2 * between + of_tight, least)
+        gaps.append(_Gap(part @ (q @ part), variance, of_anchor - between, max(of_anchor, least)))
+    return gaps[0], gaps[1], max(float(weights @ (lengths * r * r)), least)
+
+
+def _skew_statistic(u: Array, counts: Array) -> float:
+    """The square of the z statistic for the gap in level between a wide Huber fit and the tight one."""
+    wide, tight = (loss.psi(u) / max(counts @ loss.psi_prime(u) / counts.sum(), 0.05) for loss in (WIDE, TIGHT))
+    mean = counts @ (wide - tight) / counts.sum()
+    return float(counts.sum() ** 2 * mean**2 / (counts @ np.square(wide - tight - mean) + 1e-300))

@@ -1,0 +1,97 @@
+"""Why rows were set aside, and what the rows that are kept but fit badly have in common."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.estimators.estimate import Estimate
+from robreg.estimators.outlier_rule import Window
+from robreg.fitting.preparation import Prepared, Training
+from robreg.inference.diagnostics import Cause, Diagnostics
+from robreg.wording import counted, number
+
+LEAST_SHARING = 3  # rows; a value that fewer have may be one person's own, and is not told
+BADLY = 4  # scales
+LEAST_GROUP = 5  # rows
+MOST_COMPANY = 3  # rows that share the trait, for each that fits badly
+MOST_TRAIT_SHARE = 0.35  # of all the rows
+
+
+def reasons_for_setting_aside(prepared: Prepared, estimate: Estimate, diagnostics: Diagnostics) -> list[str]:
+    """One for each window that sets rows aside."""
+    found = zip(diagnostics.rule.windows, diagnostics.sums.causes, strict=True)
+    return [_reason(prepared, estimate, window, cause) for window, cause in found if cause.size]
+
+
+def _reason(prepared: Prepared, estimate: Estimate, window: Window, cause: Cause) -> str:
+    encoder = prepared.encoder
+    if window.of_residual:
+        name = encoder.roles.target.name
+        value = cause.values.low + encoder.y_centre
+    else:
+        column = int(np.abs(prepared.coordinates.slopes(window.theta) * prepared.coordinates.spread).argmax())
+        name = encoder.features.names[column]
+        value = encoder.features.variable_value(
+            column, cause.values.low * prepared.coordinates.spread[column] + encoder.centre[column]
+        )
+    rows = counted(cause.size, "row")
+    if cause.size >= LEAST_SHARING and np.isclose(cause.values.low, cause.values.high, rtol=1e-9, atol=0):
+        return f"{rows} have {name} = {value:.10g}"
+    distance = np.exp(cause.log_distances / cause.size)
+    if window.of_residual and window.theta.any():
+        if estimate.exact or not estimate.scale:
+            return f"{name} is off the fit that all the others lie on in {rows}"
+        return f"{name} misses the fit by about {_roughly(distance / estimate.scale)} times the noise in {rows}"
+    sample = estimate.rows.sample(1000)
+    usual = np.abs(window.values(sample) - ((window.low or 0) + (window.high or 0)) / 2)
+    usual_distance = np.median(usual[usual > 0]) if usual.any() else distance
+    return f"{name} is about {_roughly(distance / usual_distance)} times as far from its median as usual in {rows}"
+
+
+def _roughly(ratio: float) -> str:
+    return number(float(f"{ratio:.1g}"), 3)
+
+
+def badly_fitting_group(training: Training, prepared: Prepared, estimate: Estimate) -> Iterator[str]:
+    """A note, if the rows that miss the fit by far all lie at one end of a predictor, or in one level."""
+    rows = training.profile.sample
+    sample = estimate.rows.sample()
+    far_rows = sample.row[np.abs(sample.residuals(estimate.theta)) > BADLY * (estimate.scale or np.inf)]
+    if len(far_rows) < LEAST_GROUP:
+        return
+    known = np.isin(rows.row, sample.row)
+    rows = rows.take(known)
+    far = np.isin(rows.row, far_rows)
+    if far.sum() < LEAST_GROUP:
+        return
+    traits = [*_ends(prepared, training, known, far), *_levels(training, known, far)]
+    company, trait, advice = min(traits, default=(np.inf, "", ""))
+    if company <= min(MOST_COMPANY * far.sum(), MOST_TRAIT_SHARE * len(far)):
+        yield f"The rows that fit worst are kept, since they are no accident: nearly all have {trait}. Try {advice}."
+
+
+def _ends(prepared: Prepared, training: Training, known: Array, far: Array) -> Iterator[tuple[int, str, str]]:
+    """Each end of each predictor that holds nine in ten of the far rows: all its rows, the trait, and a remedy."""
+    for x in prepared.encoder.features.variables():
+        values = x.values(training.profile.sample)[known]
+        low, high = training.profile.ranges[x.name]
+        advice = f"log({x.name}) or bs({x.name})" if low > 0 and not x.transforms else f"bs({x.name})"
+        if np.isin(values, (low, high)).all():
+            advice = f"--by {x.column}"
+        start = np.quantile(values[far], 0.1, method="lower")
+        end = np.quantile(values[far], 0.9, method="higher")
+        yield int((values >= start).sum()), f"{x.name} ≥ {number(start, 3)}", advice
+        yield int((values <= end).sum()), f"{x.name} ≤ {number(end, 3)}", advice
+
+
+def _levels(training: Training, known: Array, far: Array) -> Iterator[tuple[int, str, str]]:
+    for name in training.profile.levels:
+        codes, levels = training.profile.sample.labels[name]
+        counts = np.bincount(codes[known][far])
+        if counts.max() >= 0.9 * far.sum():
+            yield (
+                int((codes[known] == counts.argmax()).sum()),
+                f"{name} = {levels[int(counts.argmax())]}",
+                f"--by {name}",
+            )
