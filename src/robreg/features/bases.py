@@ -3,6 +3,7 @@
 A basis whose columns sum to one is a `PARTITION`: beside an intercept, its first column is left out.
 """
 
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.features.variable import Profile, Variable
 from robreg.record import Record
+from robreg.tables.labels import Lookup
 from robreg.tables.rows import Rows
 
 CENTRE_STEPS = 8  # the centre of a polynomial is a multiple of its unit over this
@@ -43,7 +45,7 @@ class Plain(_Univariate, frozen=True, tag="plain"):
         return self.x.values(rows)[None]
 
 
-class Levels(_Univariate, frozen=True, tag="cat"):
+class Levels(_Univariate, frozen=True, tag="cat", dict=True):
     """An indicator for each level; NaN for a missing or unseen one."""
 
     PARTITION = True
@@ -56,12 +58,13 @@ class Levels(_Univariate, frozen=True, tag="cat"):
     def names(self) -> list[str]:
         return [f"{self.x.name}={level}" for level in self.levels]
 
+    @cached_property
+    def _lookup(self) -> Lookup:
+        return Lookup(self.levels)
+
     def positions(self, rows: Rows) -> Array:
         """Each row's level, or −1."""
-        codes, names = rows.labels[self.x.column]
-        known = {level: i for i, level in enumerate(self.levels)}
-        positions: Array = np.array([*(known.get(name, -1) for name in names), -1])[codes]
-        return positions
+        return self._lookup.positions(rows.labels[self.x.column])
 
     def columns(self, rows: Rows) -> Array:
         positions = self.positions(rows)

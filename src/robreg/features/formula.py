@@ -33,6 +33,7 @@ class Formula:
     target: Variable
     terms: list[Term]
     intercept: bool = True
+    absorbed: tuple[str, ...] = ()  # text columns whose levels each have an effect that is not listed
 
 
 def _unquoted(token: re.Match[str]) -> str:

@@ -43,6 +43,7 @@ class Profile:
     ranges: dict[str, tuple[float, float]]  # of each variable, over all rows
     levels: dict[str, list[str]]  # of each text column, sorted
     seed: int
+    absorbed: tuple[str, ...] = ()  # the text columns whose levels are not listed
 
     def spaced(self, x: Variable, most: int) -> Rows:
         """Rows at even steps through x's distribution, so the same ones in any order and however copies are given."""

@@ -87,7 +87,7 @@ def _ends(prepared: Prepared, training: Training, known: Array, far: Array) -> I
 
 def _levels(training: Training, known: Array, far: Array) -> Iterator[tuple[int, str, str]]:
     for name in training.profile.levels:
-        codes, levels = training.profile.sample.labels[name]
+        codes, levels = training.profile.sample.labels[name].coded()
         counts = np.bincount(codes[known][far])
         if counts.max() >= 0.9 * far.sum():
             yield (

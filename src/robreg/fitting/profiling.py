@@ -5,6 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from robreg import limits
 from robreg.design.draws import draws
@@ -16,7 +17,8 @@ from robreg.model.encoder import Roles
 from robreg.model.predictor import natural_order
 from robreg.numerics.summaries import Extent
 from robreg.stores.store import Store
-from robreg.tables.rows import Labels, Rows
+from robreg.tables.labels import Tally
+from robreg.tables.rows import Rows
 from robreg.wording import counted, listing
 
 SAMPLE_ROWS = 5000
@@ -28,7 +30,8 @@ class DataSummary(NamedTuple):
     n: float  # rows, each as often as it counts
     weight: float  # the sum of their inverse variances
     extents: dict[str, Extent]
-    levels: dict[str, dict[str, int]]  # the rows of each
+    levels: dict[str, Tally]  # of the listed categories
+    absorbed: dict[str, Tally]
     gaps: dict[str, int]  # missing cells, by column
     sample: list[Rows]
 
@@ -60,17 +63,20 @@ def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Rol
         gaps = {}
         if len(rows) < len(given):
             gaps = {name: int(np.isnan(values).sum()) for name, values in given.numbers.items()}
-            gaps |= {name: int((labels.codes < 0).sum()) for name, labels in given.labels.items()}
+            gaps |= {name: labels.values.null_count() for name, labels in given.labels.items()}
             gaps |= {name: int((keys < 0).sum()) for name, keys in given.keys.items()}
         counts = rows.numbers[roles.counts] if roles.counts else np.ones(len(rows))
-        labels = {x.column: rows.labels[x.column] for x in variables if x.column in rows.labels}
+        levels = {x.column: Tally.of(rows.labels[x.column]) for x in variables if x.column in rows.labels}
+        for name, tally in levels.items():
+            _check_listed(name, len(tally.counts))
         return DataSummary(
             rows=len(rows),
             dropped=len(given) - len(rows),
             n=float(counts.sum()),
             weight=float(counts @ rows.numbers[roles.weights] if roles.weights else counts.sum()),
             extents={x.name: _extent(x, rows) for x in variables if x.column in rows.numbers},
-            levels={name: _levels(name, column) for name, column in labels.items()},
+            levels=levels,
+            absorbed={name: Tally.of(rows.labels[name]) for name in formula.absorbed},
             gaps=gaps,
             sample=[rows if rate >= 1 else rows.take(draws(rows.row, seed, 3) < rate)],
         )
@@ -85,10 +91,12 @@ def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Rol
 
 def profile_of(data: DataSummary, roles: Roles, seed: int) -> Profile:
     ranges = {name: (extent.low, extent.high) for name, extent in data.extents.items()}
-    levels = {name: list(seen) for name, seen in data.levels.items()}
-    for name, seen in levels.items():
-        _check_levels(name, len(seen))
-        seen.sort(key=natural_order if all(natural_order(level)[0] < np.inf for level in seen) else None)
+    for name, tally in data.levels.items():
+        _check_listed(name, len(tally.counts))
+    for name, tally in data.absorbed.items():
+        if len(tally.counts) > limits.ABSORBED_LEVELS:
+            raise DataError(f"{name} has more than {limits.ABSORBED_LEVELS:,} levels, which is the limit of --absorb.")
+    levels = {name: _in_order(tally.counts["label"]) for name, tally in (data.levels | data.absorbed).items()}
     for name, (low, high) in ranges.items():
         if 0 < high - low < 1 / limits.MAGNITUDE:
             raise DataError(
@@ -96,7 +104,7 @@ def profile_of(data: DataSummary, roles: Roles, seed: int) -> Profile:
             )
     sample = Rows.join(data.sample)
     counts = sample.numbers[roles.counts] if roles.counts else np.ones(len(sample))
-    return Profile(sample, counts, ranges, levels, seed)
+    return Profile(sample, counts, ranges, levels, seed, tuple(data.absorbed))
 
 
 def gaps_of(data: DataSummary) -> str:
@@ -107,6 +115,8 @@ def look_alikes(profile: Profile) -> list[Caveat]:
     """Warnings about levels that are probably one, typed in different ways."""
     found = []
     for name, levels in profile.levels.items():
+        if name in profile.absorbed:
+            continue
         spellings = defaultdict(list)
         for level in levels:
             spellings[unicodedata.normalize("NFKC", level).casefold().rstrip(".\0")].append(level)
@@ -127,12 +137,19 @@ def _extent(x: Variable, rows: Rows) -> Extent:
     return Extent.of(values)
 
 
-def _levels(name: str, labels: Labels) -> dict[str, int]:
-    counts = np.bincount(labels.codes)
-    _check_levels(name, np.count_nonzero(counts))
-    return {labels.names[code]: int(counts[code]) for code in np.flatnonzero(counts).tolist()}
+def _in_order(labels: pl.Series) -> list[str]:
+    """By value if they are all numbers, and else as text."""
+    labels = labels.sort()
+    numbers = labels.cast(pl.Int64, strict=False)
+    if not numbers.null_count():
+        return labels.to_frame().sort(numbers, maintain_order=True).to_series().cast(pl.String).to_list()
+    levels = labels.to_list()
+    return sorted(levels, key=natural_order) if all(natural_order(level)[0] < np.inf for level in levels) else levels
 
 
-def _check_levels(name: str, count: int | np.integer) -> None:
+def _check_listed(name: str, count: int) -> None:
     if count > limits.LEVELS:
-        raise DataError(f"{name} has more than {limits.LEVELS:,} levels, which is the limit. Use --exclude or --by.")
+        raise DataError(
+            f"{name} has more than {limits.LEVELS:,} levels, which is the limit. "
+            "Use --absorb to fit their effects without listing them, or else --exclude or --by."
+        )

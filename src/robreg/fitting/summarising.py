@@ -168,7 +168,7 @@ def _notes(data: DataSummary) -> Iterator[str]:
         gaps = gaps_of(data)
         cause = f"with missing values, in {gaps}" if gaps else "of zero weight or count"
         yield f"Left out {counted(data.dropped, 'row')} {cause}."
-    lonely = [f"{name}={level}" for name, levels in data.levels.items() for level, rows in levels.items() if rows == 1]
+    lonely = [f"{name}={level}" for name, tally in data.levels.items() for level in tally.lonely()]
     if lonely:
         yield f"Only one row has {listing(lonely, 5)}, so that row alone sets its coefficient."
 

@@ -117,8 +117,8 @@ class Batch:
                 tally[fault.column, fault.cause] = complaint
                 complaint.count += len(fault.positions)
                 if fault.column in rows.labels and len(complaint.values) < 100:
-                    codes, names = rows.labels[fault.column]
-                    complaint.values |= {names[code]: None for code in np.unique(codes[fault.positions]) if code >= 0}
+                    labels = rows.labels[fault.column].take(fault.positions).text
+                    complaint.values |= dict.fromkeys(labels.drop_nulls().unique().sort())
         self.rows, self.empty = self.rows + len(rows), self.empty + int(empty.sum())
         self._unbounded += int((np.isnan(predictions[-1]) & ~empty).sum())
         return predictions

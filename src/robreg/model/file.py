@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import polars as pl
 
 from robreg.errors import DataError
 from robreg.model import schema
@@ -13,7 +14,8 @@ from robreg.model.fitted import Fitted
 from robreg.model.migration import from_version_1
 from robreg.model.predictor import Predictor
 from robreg.model.symmetric import SymmetricMatrix
-from robreg.tables.rows import Labels, Rows
+from robreg.tables.labels import Labels
+from robreg.tables.rows import Rows
 from robreg.tables.writing import replacing
 
 BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -83,7 +85,7 @@ def _check(model: Predictor) -> None:
     for member in model.members:
         _check(member)
     numbers = {column.name: np.ones(2) for column in model.inputs if column.kind != "text"}
-    labels = {column.name: Labels(np.zeros(2, int), [""]) for column in model.inputs if column.kind == "text"}
+    labels = {column.name: Labels(pl.Series(["", ""])) for column in model.inputs if column.kind == "text"}
     _require(set(model.by) <= set(labels), "its groups are not among its inputs")
     rows = model.with_members(Rows(np.arange(2), numbers, labels, np.ones(2, bool)))
     for fit in model.fits:

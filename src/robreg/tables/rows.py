@@ -13,6 +13,7 @@ from robreg.errors import DataError
 from robreg.record import Record
 from robreg.tables.chunk import Chunk
 from robreg.tables.dates import to_days
+from robreg.tables.labels import Labels
 from robreg.tables.numbers import dissect, plain_number, to_numbers
 from robreg.tables.survey import Survey
 
@@ -27,18 +28,13 @@ class Column(Record, frozen=True):
     kind: Literal["number", "time", "text", "key"]
 
 
-class Labels(NamedTuple):
-    codes: Array  # positions in `names`; −1 where missing
-    names: Sequence[str]
-
-
 @dataclass(frozen=True)
 class Rows:
     row: Array  # their numbers in the input, from 1
     numbers: dict[str, Array]  # NaN where missing
     labels: dict[str, Labels]
     usable: Array  # false where a cell is missing or cannot be read
-    keys: dict[str, Array] = field(default_factory=dict)  # a hash of each label; −1 where missing
+    keys: dict[str, Array] = field(default_factory=dict)  # a number for each label; −1 where missing
 
     def __len__(self) -> int:
         return len(self.row)
@@ -50,7 +46,7 @@ class Rows:
     def take(self, index: Array | slice) -> "Rows":
         index = np.flatnonzero(index) if isinstance(index, np.ndarray) and index.dtype == bool else index
         numbers = {name: values[index] for name, values in self.numbers.items()}
-        labels = {name: Labels(codes[index], names) for name, (codes, names) in self.labels.items()}
+        labels = {name: column.take(index) for name, column in self.labels.items()}
         keys = {name: values[index] for name, values in self.keys.items()}
         return Rows(self.row[index], numbers, labels, self.usable[index], keys)
 
@@ -66,32 +62,25 @@ class Rows:
         if len(parts) == 1:
             return parts[0]
         numbers = {name: np.concatenate([part.numbers[name] for part in parts]) for name in parts[0].numbers}
-        labels = {}
-        for name in parts[0].labels:
-            index: dict[str, int] = {}
-            codes = [
-                np.array([*(index.setdefault(label, len(index)) for label in names), -1])[codes]
-                for codes, names in (part.labels[name] for part in parts)
-            ]
-            labels[name] = Labels(np.concatenate(codes), list(index))
+        labels = {name: Labels.join([part.labels[name] for part in parts]) for name in parts[0].labels}
         keys = {name: np.concatenate([part.keys[name] for part in parts]) for name in parts[0].keys}
         row = np.concatenate([part.row for part in parts])
         return cls(row, numbers, labels, np.concatenate([part.usable for part in parts]), keys)
 
     def groups(self, by: Sequence[str]) -> Iterator[tuple[tuple[str, ...], Array]]:
         """Each combination of these columns' labels, and the positions of its rows. Missing labels are in none."""
-        labels = [self.labels[name] for name in by]
-        if not labels:
+        if not by:
             yield (), np.arange(len(self))
             return
-        codes = np.array([column.codes for column in labels])
+        columns, names = zip(*(self.labels[name].coded() for name in by), strict=True)
+        codes = np.array(columns)
         order = np.lexsort(codes[::-1])
         order = order[codes.min(0)[order] >= 0]
         if not len(order):
             return
         starts = np.flatnonzero(np.diff(codes[:, order]).any(0)) + 1
         for index in np.split(order, starts):
-            yield tuple(column.names[column.codes[index[0]]] for column in labels), index
+            yield tuple(known[code] for known, code in zip(names, codes[:, index[0]], strict=True)), index
 
 
 class Fault(NamedTuple):
@@ -137,13 +126,13 @@ def typed(chunk: Chunk, columns: Sequence[Column], survey: Survey, first_row: in
             rows.numbers[column.name], found = _numbers(chunk, series, column, survey)
             faults += found
             continue
-        labels = _labels(series, survey.reading.na, hashed=column.kind == "key")
+        labels = Labels.read(series, survey.reading.na)
         if column.kind == "key":
-            rows.keys[column.name] = labels.codes
+            rows.keys[column.name] = labels.keys()
         else:
             rows.labels[column.name] = labels
-        if labels.codes.min(initial=0) < 0:
-            faults.append(Fault(column.name, MISSING, np.flatnonzero(labels.codes < 0)))
+        if labels.values.null_count():
+            faults.append(Fault(column.name, MISSING, np.flatnonzero(labels.missing())))
     for fault in faults:
         rows.usable[fault.positions] = False
     return rows, faults
@@ -219,20 +208,3 @@ def _unread(
         advice = "Pass --dash-zero if it means zero, as in accounts, or --na - if it means missing."
         faults.append(Fault(column.name, "ambiguous", positions.filter(dash).to_numpy(), advice))
     return numbers, faults
-
-
-def _labels(series: pl.Series, missing: Sequence[str], hashed: bool) -> Labels:
-    """Padding, the form of an accent, and the .0 of a whole number do not make another label."""
-    text = (series.fill_nan(None) if series.dtype.is_float() else series).cast(pl.String)
-    distinct = text.unique().drop_nulls()
-    clean = distinct.str.strip_chars().str.normalize("NFC").str.replace(r"^(-?[0-9]+)\.0$", "${1}")
-    clean = clean.replace(["True", "TRUE", "False", "FALSE"], ["true", "true", "false", "false"])
-    absent = clean.is_in(["", *missing]).to_numpy()
-    if hashed:
-        codes = (clean.hash().to_numpy() >> np.uint64(1)).astype(np.int64)
-        names = []
-    else:
-        found, codes = np.unique(np.array(clean.to_list(), object), return_inverse=True)
-        names = found.tolist()
-    position = text.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-    return Labels(np.append(np.where(absent, -1, codes), -1)[position], names)

@@ -1,0 +1,138 @@
+"""Columns of labels: their cleaning, counting and look-up, at a cost that hardly depends on how many differ."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from robreg.arrays import Array
+
+UNTIDY = r"[^ -~]|^ | $|^$|\.0$|^(?:True|TRUE|False|FALSE)$"  # any label that cleaning could change or remove
+FIRST_HASH = 2**62  # a whole number below this is its own key
+PIECES_GROWTH = 4  # how many times the merged counts the unmerged ones may be
+SLOTS_PER_LEVEL = 32  # whole numbers that lie further apart than this are looked up as text
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Each row's label, or null. A whole number stands for its digits, and is kept as a number only for speed."""
+
+    values: pl.Series  # of Int64 or String
+
+    @classmethod
+    def read(cls, series: pl.Series, missing: Sequence[str] = ()) -> "Labels":
+        """Padding, the form of an accent, and the .0 of a whole number do not make another label."""
+        if series.dtype.is_integer():
+            numbers = series.cast(pl.Int64, strict=False)
+            if numbers.null_count() == series.null_count():
+                codes = _whole_numbers(pl.Series(missing, dtype=pl.String)).drop_nulls().to_list() if missing else []
+                return cls(_without(numbers, codes))
+        text = (series.fill_nan(None) if series.dtype.is_float() else series).cast(pl.String)
+        untidy = text.filter(text.str.contains(UNTIDY)).unique()
+        if len(untidy):
+            clean = untidy.str.strip_chars().str.normalize("NFC").str.replace(r"^(-?[0-9]+)\.0$", "${1}")
+            clean = clean.replace(["True", "TRUE", "False", "FALSE"], ["true", "true", "false", "false"])
+            text = text.replace(untidy, _without(clean, [""]))
+        return cls(_without(text, missing))
+
+    @classmethod
+    def join(cls, parts: Sequence["Labels"]) -> "Labels":
+        return cls(pl.concat([part.values.to_frame("label") for part in parts], how="vertical_relaxed").to_series())
+
+    def take(self, index: Array | slice) -> "Labels":
+        return Labels(self.values[index] if isinstance(index, slice) else self.values.gather(index))
+
+    @property
+    def text(self) -> pl.Series:
+        return self.values.cast(pl.String)
+
+    def missing(self) -> Array:
+        return self.values.is_null().to_numpy()
+
+    def coded(self) -> tuple[Array, list[str]]:
+        """Each row's position among the distinct labels, or −1; and those labels, sorted as text."""
+        names = self.values.drop_nulls().unique().cast(pl.String).sort().to_list()
+        return Lookup(names).positions(self), names
+
+    def keys(self) -> Array:
+        """A number for each row that is the same for the same label, in any chunk; −1 where missing."""
+        numbers = self.values if self.values.dtype == pl.Int64 else _whole_numbers(self.values)
+        keys = numbers.fill_null(-1).to_numpy()
+        hashed = (keys < 0) | (keys >= FIRST_HASH)
+        if not hashed.any():
+            return keys
+        hashes = (self.text.hash().to_numpy() >> np.uint64(2)).astype(np.int64) + FIRST_HASH
+        return np.where(self.missing(), -1, np.where(hashed, hashes, keys))
+
+
+class Lookup:
+    """From a label to its position in a list of distinct levels."""
+
+    def __init__(self, levels: Sequence[str]) -> None:
+        self.levels = pl.Series(levels, dtype=pl.String)
+
+    @cached_property
+    def _enum(self) -> pl.Enum:
+        return pl.Enum(self.levels)
+
+    @cached_property
+    def _table(self) -> tuple[int, Array] | None:
+        """A number below every level, and the position of each number from there to one above them all."""
+        whole = _whole_numbers(self.levels)
+        numbers = whole.drop_nulls().to_numpy()
+        if not len(numbers):
+            return None
+        below, above = int(numbers.min()) - 1, int(numbers.max()) + 1
+        if above - below > SLOTS_PER_LEVEL * len(numbers) or max(above, -below) > FIRST_HASH:
+            return None
+        table = np.full(above - below + 1, -1, np.int32)
+        table[numbers - below] = np.flatnonzero(whole.is_not_null().to_numpy())
+        return below, table
+
+    def positions(self, labels: Labels) -> Array:
+        """−1 for a label that is missing or is no level."""
+        if labels.values.dtype == pl.Int64 and self._table:
+            below, table = self._table
+            numbers = labels.values.fill_null(below).to_numpy()
+            return np.asarray(table.take(numbers - below, mode="clip"), np.int64)
+        return labels.text.cast(self._enum, strict=False).to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The rows of each label. Pieces are added up only once they outgrow the result, so merging stays linear."""
+
+    pieces: tuple[pl.DataFrame, ...]  # of `label` and `rows`
+
+    @classmethod
+    def of(cls, labels: Labels) -> "Tally":
+        return cls((labels.values.alias("label").value_counts(name="rows").cast({"rows": pl.Int64}),))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        joined = Tally(self.pieces + other.pieces)
+        first, *later = map(len, joined.pieces)
+        return Tally((joined.counts,)) if sum(later) > PIECES_GROWTH * first else joined
+
+    @cached_property
+    def counts(self) -> pl.DataFrame:
+        if len(self.pieces) == 1:
+            return self.pieces[0]
+        return pl.concat(self.pieces, how="vertical_relaxed").group_by("label").sum()
+
+    def lonely(self) -> list[str]:
+        """The labels that only one row has."""
+        return self.counts["label"].filter(self.counts["rows"] == 1).cast(pl.String).sort().to_list()
+
+
+def _whole_numbers(text: pl.Series) -> pl.Series:
+    """Null unless the text is just how the number is written: 007 and +7 are other labels than 7."""
+    numbers = text.cast(pl.Int64, strict=False)
+    if numbers.null_count() == len(numbers):
+        return numbers
+    return numbers.set(text.str.contains(r"^(?:\+|-0|0.)").fill_null(False), None)
+
+
+def _without(values: pl.Series, missing: Sequence[str | int]) -> pl.Series:
+    return values.set(values.is_in(missing).fill_null(False), None) if missing else values
