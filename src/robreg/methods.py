@@ -12,7 +12,7 @@ class Method:
     estimator: str  # module:function in `estimators`. It takes a design, a `Regularisation`, and its `own` options
     aims_at: Literal["the mean", "the typical row", "a quantile"]
     own: tuple[str, ...] = ()  # options that only its estimator or its preparation takes
-    shared: tuple[str, ...] = ()  # options of the penalty and the constraints that apply
+    shared: tuple[str, ...] = ()  # options of the penalty, the constraints and absorbed effects that apply
     penalty: Literal["l1", "l2"] | None = None  # one that is part of the method; its λ is `auto` by default
     withstands_wild_predictors: bool = False
     preparation: str = "linear:prepare"  # module:function in `fitting`, which turns the rows into its design
@@ -35,13 +35,13 @@ METHODS = {
         "truncated:truncated",
         "the mean",
         own=("alpha", "keep_all"),
-        shared=(*PENALISED, "penalty", "constraint"),
+        shared=(*PENALISED, "penalty", "constraint", "absorb"),
         withstands_wild_predictors=True,
     ),
-    "ols": Method("least_squares:least_squares", "the mean", shared=("constraint",)),
+    "ols": Method("least_squares:least_squares", "the mean", shared=("constraint", "absorb")),
     "ridge": Method("least_squares:least_squares", "the mean", shared=(*PENALISED, "constraint"), penalty="l2"),
     "lasso": Method("least_squares:least_squares", "the mean", shared=(*PENALISED, "constraint"), penalty="l1"),
-    "huber": Method("huber:huber", "the typical row", shared=(*PENALISED, "penalty", "constraint")),
+    "huber": Method("huber:huber", "the typical row", shared=(*PENALISED, "penalty", "constraint", "absorb")),
     "mm": Method("mm:mm", "the typical row", withstands_wild_predictors=True),
     "lts": Method("lts:lts", "the typical row", withstands_wild_predictors=True),
     "quantile": Method("quantile:quantile", "a quantile", own=("tau",), shared=(*PENALISED, "penalty")),

@@ -80,6 +80,9 @@ class Options:
         DEFAULT_METHOD
     )
     by: Annotated[Names, Option("--by", "COLS", "One fit for each value of these columns.")] = None
+    absorb: Annotated[
+        Names, Option("--absorb", "COLS", "Up to three categories whose effects are fitted, but not listed.")
+    ] = None
     keep_all: Annotated[bool, Option("--keep-all", help="truncated: every row is genuine, so set none aside.")] = False
     seed: Annotated[int, Option("--seed", "N", "Of samples, folds and random starts.")] = 0
 
@@ -231,6 +234,10 @@ class Options:
             ),
             "--cluster gives standard errors of its own, so it takes no --se.": (
                 self.cluster and self.se not in (None, "robust")
+            ),
+            "--absorb takes no --lambda, --constraint, --alpha, --no-intercept or --se hc3.": (
+                self.absorb
+                and (not unpenalised or self.constraint or self.alpha or not self.intercept or self.se == "hc3")
             ),
             f"{self.method} needs a --lambda above 0.": has_kernel and unpenalised,
             f"--degree is for --kernel polynomial, and runs from 1 to {MAX_DEGREE}.": (

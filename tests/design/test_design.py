@@ -78,6 +78,13 @@ def test_memory_stream_and_cluster_agree(parts, cluster, method):
 
 
 @pytest.mark.xdist_group("dask")
+@pytest.mark.parametrize("method", ["ols", "huber", "truncated"])
+def test_absorbed_effects_agree_on_a_cluster(parts, cluster, method):
+    got = fit(parts[1], method=method, absorb="g", scheduler=cluster.scheduler_address)
+    assert np.allclose(column(got), column(fit(parts[0], method=method, absorb="g")), rtol=1e-3)
+
+
+@pytest.mark.xdist_group("dask")
 def test_the_other_commands_agree_too(parts, cluster):
     table, folder = parts
     model, methods = robreg.fit(table), "truncated,ols"

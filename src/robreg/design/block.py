@@ -44,7 +44,7 @@ class Block(NamedTuple):
         if len(blocks) == 1:
             return blocks[0]
         matrices, *columns = zip(*blocks, strict=True)
-        return cls(FeatureMatrix.join(matrices), *map(np.concatenate, columns))
+        return cls(matrices[0].joined(matrices[1:]), *map(np.concatenate, columns))
 
     @property
     def nbytes(self) -> int:
@@ -86,11 +86,9 @@ class Block(NamedTuple):
 
     def distinct(self) -> "Block":
         """With each run of identical rows as one row that counts for them all."""
-        repeats = np.flatnonzero(self.y[1:] == self.y[:-1]) + 1
-        for column in map(self.x.column, range(self.x.width)):
-            repeats = repeats[column[repeats] == column[repeats - 1]]
-            if not len(repeats):
-                return self
+        repeats = self.x.repeats(np.flatnonzero(self.y[1:] == self.y[:-1]) + 1)
+        if not len(repeats):
+            return self
         firsts = np.delete(np.arange(len(self.y)), repeats)
         return self.take(firsts)._replace(counts=np.add.reduceat(self.counts, firsts))
 
@@ -100,7 +98,7 @@ class Block(NamedTuple):
         return r
 
     def gram(self) -> Array:
-        return self.x.gram(self.counts)
+        return np.asarray(self.x.gram(self.counts))
 
     def cross_products(self) -> CrossProducts:
-        return CrossProducts(self.gram(), self.x.total(self.counts * self.y), self.n)
+        return CrossProducts(self.x.gram(self.counts), self.x.total(self.counts * self.y), self.n)

@@ -9,18 +9,29 @@ from robreg.design.block import Block
 
 
 @dataclass(frozen=True)
+class Absorbed:
+    """What absorbing some categories has taken out of the rows."""
+
+    response: Array  # the effects that were taken off y
+    dimension: int  # how many effects the rows tell apart, beside the intercept
+    degrees: int  # how many of them the standard errors count
+
+
+@dataclass(frozen=True)
 class Columns:
     """Positions are those before any rotation, when each column was still one feature."""
 
     indicators: tuple[int, ...] = ()  # those that mark a level, or otherwise take just two values
     measurements: tuple[int, ...] = ()  # those that are a numeric variable itself
     unrotation: Array | None = None
+    has_many_levels: bool = False  # so that rows × columns² is too much work
+    absorbed: Absorbed | None = None
 
-    def selected(self, kept: list[int]) -> "Columns":
+    def selected(self, kept: list[int] | Array) -> "Columns":
         def positions(columns: tuple[int, ...]) -> tuple[int, ...]:
             return tuple(np.flatnonzero(np.isin(kept, columns)).tolist())
 
-        return Columns(positions(self.indicators), positions(self.measurements))
+        return replace(self, indicators=positions(self.indicators), measurements=positions(self.measurements))
 
     def rotated(self, rotation: Array) -> "Columns":
         back = np.linalg.inv(rotation)
@@ -28,6 +39,13 @@ class Columns:
 
     def unrotated(self, block: Block) -> Block:
         return block if self.unrotation is None else block._replace(x=block.x.transformed(self.unrotation))
+
+    def response(self, block: Block) -> Array:
+        """As it was before any effects were absorbed."""
+        if self.absorbed is None:
+            return block.response
+        response: Array = (block.y + block.x.effects(self.absorbed.response)) / block.sqrt_weight
+        return response
 
     def unit_vector(self, column: int, p: int) -> Array:
         """The θ for which x·θ is that column."""

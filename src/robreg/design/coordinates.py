@@ -8,7 +8,15 @@ from robreg import limits
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
-from robreg.numerics.linalg import SAFE_CONDITION, QRFactor, condition, independent_columns, tamed_weights
+from robreg.numerics.linalg import (
+    RANK_TOLERANCE,
+    SAFE_CONDITION,
+    QRFactor,
+    condition,
+    equilibrated_spectrum,
+    independent_columns,
+    tamed_weights,
+)
 
 CONDITION_ROWS = 2000  # a sample of these is enough to show that a design is well conditioned
 
@@ -64,7 +72,8 @@ def conditioned(design: Design, coordinates: Coordinates) -> tuple[Design, Coord
     def tamed(block: Block) -> Block:
         return block._replace(counts=(block.counts > 0) * tamed_weights(block.x.quadratic_forms(), usual))
 
-    if condition(tamed(sample).gram()) < SAFE_CONDITION:
+    safe = _safe_condition(design)
+    if condition(tamed(sample).gram()) < safe:
         return design, coordinates
     r = _qr_factor(design.view(tamed))
     kept, collinear = independent_columns(r)
@@ -72,14 +81,14 @@ def conditioned(design: Design, coordinates: Coordinates) -> tuple[Design, Coord
     if collinear:
         design = _with_columns(design, kept)
         r = QRFactor.of(r[:, kept]).r
-    if not kept or condition(r.T @ r) < SAFE_CONDITION:
+    if not kept or condition(r.T @ r) < safe:
         return design, coordinates
     return rotated(design, coordinates, _preconditioner(r, design.rows, design.intercept))
 
 
 def conditioned_on_all_rows(design: Design, coordinates: Coordinates) -> tuple[Design, Coordinates]:
     """For a method that heeds wild rows, which make its problem itself ill-conditioned."""
-    if condition(design.gram) <= SAFE_CONDITION:
+    if condition(design.gram) <= _safe_condition(design):
         return design, coordinates
     return rotated(design, coordinates, _preconditioner(_qr_factor(design), design.n, design.intercept))
 
@@ -98,7 +107,16 @@ def _with_columns(design: Design, kept: list[int]) -> Design:
     return replace(design.with_blocks(blocks, design.rows), p=len(kept), columns=columns, known_n=design.n)
 
 
+def _safe_condition(design: Design) -> float:
+    """A rotation would spread the codes of many levels over all their columns, so there it is a last resort."""
+    return SAFE_CONDITION**2 / 10 if design.columns.has_many_levels else SAFE_CONDITION
+
+
 def _qr_factor(design: Design) -> Array:
+    if design.columns.has_many_levels:  # from the Gram matrix, which costs no levels² for each row
+        values, vectors = equilibrated_spectrum(design.gram * design.n)
+        roots = np.sqrt(values * (values > RANK_TOLERANCE * values[-1]))
+        return QRFactor.of(roots[:, None] * np.linalg.inv(vectors)).r
     return design.reduce(lambda block: QRFactor.of(block.x.scaled(np.sqrt(block.counts)).dense())).r
 
 

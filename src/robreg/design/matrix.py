@@ -1,25 +1,34 @@
 """The features of some rows, behind the few products that a fit needs. Nothing else knows how they are stored."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from typing import cast
 
 import numpy as np
 
 from robreg.arrays import Array
+from robreg.design.codes import Codes, PatchedGram
 from robreg.numerics import linalg
 from robreg.numerics.summaries import Totals
 
 
 class FeatureMatrix:
-    """X, of n rows and p columns."""
+    """X, of n rows and p columns, stored as an array.
 
-    __slots__ = ("_values",)
+    It may carry `absorbed` categories. They are no columns of X, but a θ longer than p goes on with their effects.
+    """
 
-    def __init__(self, values: Array) -> None:
+    __slots__ = ("_values", "absorbed")
+
+    def __init__(self, values: Array, absorbed: tuple[Codes, ...] = ()) -> None:
         self._values = np.asfortranarray(values)
+        self.absorbed = absorbed  # their spans count from 0
 
-    @classmethod
-    def join(cls, parts: Sequence["FeatureMatrix"]) -> "FeatureMatrix":
-        return cls(np.concatenate([part._values.T for part in parts], axis=1).T)
+    def joined(self, others: Sequence["FeatureMatrix"]) -> "FeatureMatrix":
+        """With their rows below its own."""
+        parts = (self, *others)
+        absorbed = tuple(map(Codes.join, zip(*(part.absorbed for part in parts), strict=True)))
+        return FeatureMatrix(np.concatenate([part._values.T for part in parts], axis=1).T, absorbed)
 
     @property
     def width(self) -> int:
@@ -27,12 +36,26 @@ class FeatureMatrix:
 
     @property
     def nbytes(self) -> int:
-        return self._values.nbytes
+        return self._values.nbytes + 16 * len(self._values) * len(self.absorbed)
+
+    @property
+    def narrow_columns(self) -> Array:
+        """All but those of categories with many levels: few enough to be looked at one by one."""
+        return np.arange(self.width)
+
+    def level_codes(self) -> list[Array]:
+        """For each category with many levels, a number for each row's level."""
+        return []
 
     def times(self, theta: Array) -> Array:
         """Xθ, for one θ (p,) or for each row of (k, p)."""
-        product: Array = theta @ self._values.T
-        return product
+        if self.absorbed and theta.shape[-1] > self.width:
+            return self._times(theta[..., : self.width]) + self.effects(theta[..., self.width :])
+        return self._times(theta)
+
+    def effects(self, effects: Array) -> Array:
+        """The sum of the absorbed effects of each row, for one vector of them or for each row of several."""
+        return cast(Array, sum(category.times(effects) for category in self.absorbed))
 
     def total(self, w: Array) -> Array:
         """Xᵀw = Σ w·x, for weights (n,) or (k, n)."""
@@ -51,22 +74,151 @@ class FeatureMatrix:
         return linalg.squared_row_norms(self._values if root is None else linalg.transformed(self._values, root))
 
     def take(self, positions: Array) -> "FeatureMatrix":
-        return FeatureMatrix(self._values.T.take(positions, axis=1).T)
+        absorbed = tuple(category.take(positions) for category in self.absorbed) if self.absorbed else ()
+        return FeatureMatrix(self._values.T.take(positions, axis=1).T, absorbed)
 
     def scaled(self, factor: Array) -> "FeatureMatrix":
         """With each row multiplied by its factor."""
-        return FeatureMatrix(self._values * factor[:, None])
+        absorbed = tuple(category._replace(values=category.values * factor) for category in self.absorbed)
+        return FeatureMatrix(self._values * factor[:, None], absorbed)
 
-    def selected(self, columns: Sequence[int]) -> "FeatureMatrix":
-        return FeatureMatrix(self._values.T[list(columns)].T)
+    def selected(self, columns: Sequence[int] | Array) -> "FeatureMatrix":
+        """`columns` must be in order."""
+        return FeatureMatrix(self._values.T[np.asarray(columns, int)].T, self.absorbed)
 
     def transformed(self, matrix: Array) -> "FeatureMatrix":
         """X·matrix."""
-        return FeatureMatrix(linalg.transformed(self._values, matrix))
+        return FeatureMatrix(self._times(matrix.T).T, self.absorbed)
 
     def column(self, j: int) -> Array:
         return self._values[:, j]
 
+    def repeats(self, positions: Array) -> Array:
+        """Those of these rows that equal the row before."""
+        for column in (*self._values.T, *self.level_codes(), *(category.codes for category in self.absorbed)):
+            positions = positions[column[positions] == column[positions - 1]]
+            if not len(positions):
+                break
+        return positions
+
     def dense(self) -> Array:
         """As an array (n, p), which must not be changed. It is for samples and other small sets of rows."""
         return self._values
+
+    def _times(self, theta: Array) -> Array:
+        product: Array = theta @ self._values.T
+        return product
+
+
+class CodedMatrix(FeatureMatrix):
+    """X, with its categories of many levels stored as codes, so that a product costs rows × variables."""
+
+    __slots__ = ("_coded", "_positions")
+
+    def __init__(self, narrow: FeatureMatrix, positions: Array, coded: tuple[Codes, ...]) -> None:
+        super().__init__(narrow._values, narrow.absorbed)
+        self._positions = positions  # of the narrow columns
+        self._coded = coded
+
+    def joined(self, others: Sequence[FeatureMatrix]) -> FeatureMatrix:
+        coded = zip(self._coded, *(cast(CodedMatrix, other)._coded for other in others), strict=True)
+        return CodedMatrix(super().joined(others), self._positions, tuple(map(Codes.join, coded)))
+
+    @property
+    def width(self) -> int:
+        return len(self._positions) + sum(len(term.span) for term in self._coded)
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + 16 * len(self._values) * len(self._coded)
+
+    @property
+    def narrow_columns(self) -> Array:
+        return self._positions
+
+    def level_codes(self) -> list[Array]:
+        return [np.where(term.values != 0, term.codes, -1) for term in self._coded]
+
+    def total(self, w: Array) -> Array:
+        total = np.empty((*w.shape[:-1], self.width))
+        total[..., self._positions] = super().total(w)
+        for term in self._coded:
+            total[..., term.columns] = term.totals(w)
+        return total
+
+    def totals_by(self, labels: Array, w: Array) -> Totals:
+        distinct, codes = np.unique(labels, return_inverse=True)
+        by_label = Codes(codes, w, range(len(distinct)))
+        totals = np.empty((len(distinct), self.width))
+        totals[:, self._positions] = by_label.totals(self._values.T).T
+        for term in self._coded:
+            totals[:, term.columns] = by_label.crossed(term, np.ones(len(w)))
+        return Totals(((distinct, totals),))
+
+    def gram(self, w: Array) -> Array:
+        narrow = self._positions
+        places = [(narrow[:, None], narrow)]
+        patches = [super().gram(w)]
+        weighted = self._values.T * w
+        for term in self._coded:
+            places += [(narrow[:, None], np.array(term.span)), (np.array(term.span), np.array(term.span))]
+            patches += [term.totals(weighted), term.totals(w * term.values)]
+        for first, second in combinations(self._coded, 2):
+            places.append((np.array(first.span)[:, None], np.array(second.span)))
+            patches.append(first.crossed(second, w))
+        return cast(Array, PatchedGram(self.width, places, patches))
+
+    def quadratic_forms(self, root: Array | None = None) -> Array:
+        if root is None:
+            return super().quadratic_forms() + cast(Array, sum(np.square(term.values) for term in self._coded))
+        matrix = linalg.outer_square(root)
+        x = self._values.T
+        with_narrow = matrix[self._positions]
+        half = with_narrow[:, self._positions] @ x + 2 * sum(term.times(with_narrow) for term in self._coded)
+        forms: Array = np.einsum("ij,ij->j", x, half)
+        for term in self._coded:
+            forms += term.times(matrix.diagonal()) * term.values
+        for first, second in combinations(self._coded, 2):
+            between = matrix[first.columns, second.columns][first.codes, second.codes]
+            forms += 2 * between * first.values * second.values
+        return forms
+
+    def take(self, positions: Array) -> FeatureMatrix:
+        return self._changed(super().take(positions), lambda term: term.take(positions))
+
+    def scaled(self, factor: Array) -> FeatureMatrix:
+        return self._changed(super().scaled(factor), lambda term: term._replace(values=term.values * factor))
+
+    def selected(self, columns: Sequence[int] | Array) -> FeatureMatrix:
+        kept = np.asarray(columns, int)
+        narrow = super().selected(np.flatnonzero(np.isin(self._positions, kept)))
+        coded = tuple(term for term in (term.selected(kept) for term in self._coded) if len(term.span))
+        return CodedMatrix(narrow, np.flatnonzero(np.isin(kept, self._positions)), coded) if coded else narrow
+
+    def column(self, j: int) -> Array:
+        for term in self._coded:
+            if int(j) in term.span:
+                return np.where(term.codes == j - term.span.start, term.values, 0)
+        return super().column(int(np.searchsorted(self._positions, j)))
+
+    def repeats(self, positions: Array) -> Array:
+        positions = super().repeats(positions)
+        for term in self._coded:
+            positions = positions[term.values[positions] == term.values[positions - 1]]
+        return positions
+
+    def dense(self) -> Array:
+        values = np.zeros((len(self._values), self.width), order="F")
+        values[:, self._positions] = self._values
+        for term in self._coded:
+            values[np.arange(len(values)), term.span.start + term.codes] = term.values
+        return values
+
+    def _times(self, theta: Array) -> Array:
+        product = super()._times(theta[..., self._positions])
+        for term in self._coded:
+            product += term.times(theta)
+        return product
+
+    def _changed(self, narrow: FeatureMatrix, change: Callable[[Codes], Codes]) -> FeatureMatrix:
+        return CodedMatrix(narrow, self._positions, tuple(map(change, self._coded)))

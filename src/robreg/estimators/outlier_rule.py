@@ -32,8 +32,8 @@ class Window(Record, frozen=True):
     high: float | None
 
     def values(self, block: Block) -> Array:
-        columns = np.flatnonzero(self.theta)
-        if len(columns) > 1:
+        columns = np.flatnonzero(self.theta[: block.x.width])
+        if len(columns) > 1 or len(self.theta) > block.x.width:
             values = block.x.times(self.theta)
         else:  # most windows are on one column
             values = self.theta[columns[0]] * block.x.column(columns[0]) if len(columns) else np.zeros(len(block.y))

@@ -50,13 +50,16 @@ def nested_coefficients(design: Design, clusters: int, to_user: Array) -> Withhe
     """Clusters' residuals can show only a share 1 − Σ aᵀHa of a coefficient's variance, where H is a cluster's block
     of the hat matrix (Bell and McCaffrey)."""
     sample = design.sample()
-    z, a = _influences(sample, to_user)
+    white, directions = _directions(sample, to_user)
+    to_influences = directions @ white.T
     _, cluster = np.unique(sample.cluster, return_inverse=True)
-    leverage = np.bincount(cluster, sample.counts * squared_row_norms(z))
+    leverage = np.bincount(cluster, sample.counts * sample.x.quadratic_forms(white))
     visible = np.ones(len(to_user))
     for k in np.flatnonzero(leverage > SLIGHT_LEVERAGE):
-        rows = cluster == k
-        visible -= squared_row_norms((a[rows].T * sample.counts[rows]) @ z[rows])
+        rows = sample.take(cluster == k)
+        z = rows.x.times(white.T).T
+        a = rows.x.times(to_influences) * rows.counts
+        visible -= squared_row_norms(a @ z) if len(z) > len(white) else (a @ (z @ z.T) * a).sum(1)
     reason = "each rests on too few clusters, as a term does that only one cluster has"
     return Withheld(visible * clusters / (clusters - 1) < LEAST_VISIBLE_VARIANCE, reason)
 
@@ -64,9 +67,15 @@ def nested_coefficients(design: Design, clusters: int, to_user: Array) -> Withhe
 def _influences(rows: Block, to_user: Array) -> tuple[Array, Array]:
     """The whitened rows, and a (rows, coefficients): least squares gives coefficient j as Σ counts·a_j·y, up to a
     factor that makes Σ counts·a_j² = 1."""
+    white, directions = _directions(rows, to_user)
+    z = rows.x.times(white.T).T
+    return z, z @ directions.T
+
+
+def _directions(rows: Block, to_user: Array) -> tuple[Array, Array]:
+    """A whitener of the rows, and in its coordinates, the unit vector of each coefficient."""
     white = whitener(rows.gram())
     directions = to_user @ white
     directions /= np.abs(directions).max(1, keepdims=True) + 1e-300
     directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-300
-    z = rows.x.times(white.T).T
-    return z, z @ directions.T
+    return white, directions

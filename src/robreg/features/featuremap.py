@@ -1,12 +1,13 @@
 """φ: from rows to the columns of a design."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise, product
 from math import prod
 
 import numpy as np
+from msgspec import field
 
 from robreg import limits
 from robreg.arrays import Array
@@ -20,6 +21,7 @@ from robreg.record import Record
 from robreg.tables.rows import Rows
 
 INTERCEPT = "intercept"
+MANY_LEVELS = 30  # from here on, a column of codes is quicker than as many indicators
 
 # Caps that keep the product of the widths of a term's factors finite.
 WIDEST_FACTOR = 1e12
@@ -45,6 +47,7 @@ class FeatureMap(Record, frozen=True, dict=True):
     intercept: bool
     terms: list[list[Factor]]
     kernel: Kernel | None = None  # if any, the terms are only its input
+    absorbed: list[Levels] = field(default_factory=list)  # their levels have effects, but are no columns
 
     @classmethod
     def learn(cls, formula: Formula, profile: Profile, centre_powers: bool) -> "FeatureMap":
@@ -61,7 +64,8 @@ class FeatureMap(Record, frozen=True, dict=True):
             if width > limits.DESIGN_COLUMNS:
                 raise DataError(_too_wide(term, width))
             terms.append(factors)
-        return cls(formula.intercept, terms)
+        absorbed = [Levels.learn(profile, Variable(name)) for name in formula.absorbed]
+        return cls(formula.intercept, terms, absorbed=absorbed)
 
     @cached_property
     def term_names(self) -> list[list[str]]:
@@ -140,22 +144,57 @@ class FeatureMap(Record, frozen=True, dict=True):
         return basis.centre + basis.unit * value if isinstance(basis, Powers) else value
 
     def bases(self) -> Iterator[Basis]:
-        return (factor.basis for term in self.terms for factor in term)
+        yield from (factor.basis for term in self.terms for factor in term)
+        yield from self.absorbed
 
     def variables(self) -> list[Variable]:
         """The numeric ones."""
         numeric = (basis for basis in self.bases() if not isinstance(basis, Levels))
         return list(dict.fromkeys(x for basis in numeric for x in basis.variables))
 
-    def inputs(self, rows: Rows) -> Array:
-        """The intercept and the terms (n, columns), with contiguous columns. A row that has none holds NaN."""
-        phi = np.empty((self.intercept + sum(map(len, self.term_names)), len(rows)))
+    @property
+    def effect_count(self) -> int:
+        return sum(len(category.levels) for category in self.absorbed)
+
+    @cached_property
+    def coded_terms(self) -> dict[int, range]:
+        """By position, the columns of each term that has many, but only one other than zero in any row."""
+        return {
+            k: place
+            for k, (term, place) in enumerate(zip(self.terms, self._input_columns, strict=True))
+            if len(place) >= MANY_LEVELS and not self.kernel
+            if all(isinstance(factor.basis, Levels | Plain) for factor in term)
+        }
+
+    def codes(self, term: int, rows: Rows) -> tuple[Array, Array]:
+        """For one of `coded_terms`, each row's column within it, and its value there."""
+        codes = np.zeros(len(rows), np.intp)
+        values = np.ones(len(rows))
+        for factor in self.terms[term]:
+            if isinstance(factor.basis, Levels):
+                positions = factor.basis.positions(rows)
+                codes = codes * (len(factor.basis.levels) - factor.skip) + np.maximum(positions - factor.skip, 0)
+                values *= np.where(positions < 0, np.nan, positions >= factor.skip)
+            else:
+                values *= factor.columns(rows)[0]
+        return codes, values
+
+    def inputs(self, rows: Rows, without: Collection[int] = ()) -> Array:
+        """The intercept and the terms (n, columns), less those at some positions. A row that has none holds NaN."""
+        terms = [
+            (term, len(place))
+            for k, (term, place) in enumerate(zip(self.terms, self._input_columns, strict=True))
+            if k not in without
+        ]
+        phi = np.empty((self.intercept + sum(width for _, width in terms), len(rows)))
         phi[: self.intercept] = 1
-        for term, place in zip(self.terms, self._input_columns, strict=True):
+        start = int(self.intercept)
+        for term, width in terms:
             columns, *others = (factor.columns(rows) for factor in term)
             for other in others:
                 columns = (columns[:, None] * other).reshape(len(columns) * len(other), len(rows))
-            phi[place.start : place.stop] = columns
+            phi[start : start + width] = columns
+            start += width
         return phi.T
 
     def matrix(self, rows: Rows) -> Array:

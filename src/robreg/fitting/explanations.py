@@ -30,7 +30,11 @@ def _reason(prepared: Prepared, estimate: Estimate, window: Window, cause: Cause
         name = encoder.roles.target.name
         value = cause.values.low + encoder.y_centre
     else:
-        column = int(np.abs(prepared.coordinates.slopes(window.theta) * prepared.coordinates.spread).argmax())
+        column = int(
+            np.abs(
+                prepared.coordinates.slopes(window.theta[: prepared.design.p]) * prepared.coordinates.spread
+            ).argmax()
+        )
         name = encoder.features.names[column]
         value = encoder.features.variable_value(
             column, cause.values.low * prepared.coordinates.spread[column] + encoder.centre[column]
@@ -86,7 +90,7 @@ def _ends(prepared: Prepared, training: Training, known: Array, far: Array) -> I
 
 
 def _levels(training: Training, known: Array, far: Array) -> Iterator[tuple[int, str, str]]:
-    for name in training.profile.levels:
+    for name in training.profile.levels.keys() - set(training.formula.absorbed):
         codes, levels = training.profile.sample.labels[name].coded()
         counts = np.bincount(codes[known][far])
         if counts.max() >= 0.9 * far.sum():

@@ -51,7 +51,7 @@ def fit_groups(store: Store[Rows], selection: Selection, options: Options, budge
 
 def _is_feature(name: str, selection: Selection) -> bool:
     used = {x.column for term in selection.formula.terms for call in term for x in call.variables}
-    return name in used
+    return name in used or name in selection.formula.absorbed
 
 
 def _batches(sizes: dict[Group, int], room: float) -> Iterator[list[Group]]:

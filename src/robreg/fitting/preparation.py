@@ -1,5 +1,6 @@
 """What every method's preparation starts from, and what it gives."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -12,6 +13,7 @@ from robreg.design.columns import Columns
 from robreg.design.coordinates import Coordinates, centre_and_spread
 from robreg.design.design import Design
 from robreg.errors import DataError
+from robreg.estimators.outlier_rule import Window
 from robreg.features.featuremap import FeatureMap
 from robreg.features.formula import Formula
 from robreg.features.variable import Profile
@@ -88,6 +90,8 @@ class Training:
     def scaled(self, features: FeatureMap, y_centre: float) -> tuple[Encoder, Coordinates]:
         """With each column centred, and scaled to about unit size."""
         centre, spread = centre_and_spread(features.matrix(self.typical_rows), features.intercept)
+        for columns in features.coded_terms.values():  # or their zeros would be zeros no more
+            centre[columns] = 0
         return self.encoder(features, centre, y_centre), Coordinates(spread, [*range(len(spread))])
 
     def design(self, encoder: Encoder, spread: Array | None, stored: bool = True) -> Design:
@@ -120,7 +124,22 @@ class Training:
                 measurements.append(column)
             elif low < high:
                 indicators.append(column)
-        return Columns(tuple(sorted(indicators)), tuple(measurements))
+        return Columns(tuple(sorted(indicators)), tuple(measurements), has_many_levels=bool(features.coded_terms))
+
+
+@dataclass(frozen=True)
+class Absorption:
+    """The effects that were taken out of the scaled features, less the intercept, and of the response."""
+
+    of_features: Array  # (features, levels)
+    of_response: Array
+    windows: tuple[Window, ...]  # outside which rows are set aside, for the rows as they were
+    singletons: Callable[[Array], Array] | None = None  # from θ and the other effects, those of their levels
+
+    def effects(self, theta: Array) -> Array:
+        """Those that go with these coefficients of the scaled features."""
+        effects: Array = self.of_response - theta[1:] @ self.of_features
+        return effects + self.singletons(np.r_[theta, effects]) if self.singletons else effects
 
 
 @dataclass(frozen=True)
@@ -134,6 +153,7 @@ class Prepared:
     penalty_units: Array | None = None  # the penalty is on these times θ; None: on the standardised coefficients
     arguments: dict[str, Any] = field(default_factory=dict)  # the estimator's own
     details: dict[str, Any] = field(default_factory=dict)  # the method's own fields of the summary
+    absorption: Absorption | None = None
     warnings: list[Caveat] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -149,7 +169,8 @@ class Prepared:
     @property
     def offset(self) -> Array:
         offset = np.zeros(len(self.terms))
-        offset[: self.design.intercept] = self.encoder.y_centre
+        if self.design.intercept and not self.absorption:
+            offset[0] = self.encoder.y_centre
         return offset
 
 

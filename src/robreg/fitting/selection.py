@@ -16,6 +16,8 @@ from robreg.tables.rows import Column
 from robreg.tables.survey import is_identifier, kind_of
 from robreg.wording import listing
 
+MOST_ABSORBED = 3
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -39,7 +41,12 @@ def role_columns(roles: Roles) -> list[Column]:
 
 def purpose_of(options: Options) -> Purpose:
     """What can be told from the options alone about the columns to read."""
-    labels = [*_possible_names(options.by), *_possible_names(options.cluster), *categorical_in(options.formula or "")]
+    labels = [
+        *_possible_names(options.by),
+        *_possible_names(options.absorb),
+        *_possible_names(options.cluster),
+        *categorical_in(options.formula or ""),
+    ]
     used = names_in(options.formula) if options.formula is not None else None
     if options.formula is not None and used is not None:
         refuse_if_too_wide(parse(options.formula, str, lambda _: []))
@@ -67,7 +74,10 @@ def select(table: Table, options: Options) -> Selection:
     features = resolved(options.features)
     notes = list(table.notes)
     excluded = resolved(options.exclude)
-    reserved = {weights, counts, cluster, *by, *excluded}
+    absorbed = resolved(options.absorb)
+    if len(absorbed) > MOST_ABSORBED:
+        raise UsageError(f"--absorb takes at most {MOST_ABSORBED} columns.")
+    reserved = {weights, counts, cluster, *by, *absorbed, *excluded}
 
     def others(target: str) -> list[str]:
         return list(_usable(table, [name for name in table.header if name not in reserved and name != target], notes))
@@ -82,11 +92,13 @@ def select(table: Table, options: Options) -> Selection:
         if not features:
             raise DataError(f"There is no column to predict {target} from. {' '.join(notes)}".strip())
         formula = Formula(Variable(target), [(Call("", (Variable(name),)),) for name in features])
-    formula = replace(formula, intercept=formula.intercept and options.intercept)
+    formula = replace(
+        formula, intercept=bool(absorbed) or (formula.intercept and options.intercept), absorbed=tuple(absorbed)
+    )
     if not formula.terms and not formula.intercept:
         raise UsageError("The formula has no terms.")
 
-    inputs = list(dict.fromkeys([*_inputs(table, formula), *(Column(name, "text") for name in by)]))
+    inputs = list(dict.fromkeys([*_inputs(table, formula), *(Column(name, "text") for name in (*absorbed, *by))]))
     if formula.target.column in {*(column.name for column in inputs), weights, counts}:
         raise UsageError(f"{formula.target.column} is the target, so it cannot also be a feature, a weight or a group.")
     _check_target(table, formula.target.column)

@@ -8,6 +8,7 @@ from robreg.errors import DataError, FitError
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.outlier_rule import OUTLIER_WEIGHT, OutlierRule
 from robreg.estimators.regularisation import Regularisation
+from robreg.fitting import absorbing
 from robreg.fitting.constraints import Constraints
 from robreg.fitting.preparation import Prepared, Training
 from robreg.fitting.selection import Selection
@@ -38,12 +39,14 @@ def fit_rows(
 
 def _fit(training: Training, options: Options) -> Fitted:
     method = METHODS[options.method]
-    prepared: Prepared = method.load_preparation()(training, options)
+    prepared: Prepared = (absorbing.prepare if options.absorb else method.load_preparation())(training, options)
     design = prepared.design
     constraints = Constraints.parse(options.constraint or (), prepared)
     estimate = _estimate(prepared, constraints, options)
 
     kind = "cluster" if options.cluster else options.se or "robust"
+    if options.absorb and kind == "robust":  # with few rows in a level, HC3 would overstate the variance twofold
+        kind = "hc1"
     diagnostics = diagnose(design, estimate, kind, prepared.encoder.y_centre, method.aims_at == "the mean")  # type: ignore[arg-type]
     if diagnostics.covariance.clusters == 1:
         raise DataError(f"--cluster needs at least two clusters, and {options.cluster} has one.")
@@ -53,9 +56,16 @@ def _fit(training: Training, options: Options) -> Fitted:
 
     to_slopes = prepared.coordinates.slopes
     slopes = to_slopes(estimate.theta)
-    rule = (estimate.rule or diagnostics.rule).mapped(to_slopes)
+    rule = estimate.rule or diagnostics.rule
+    if absorption := prepared.absorption:
+        spread = prepared.coordinates.spread
+        slopes = np.r_[slopes, absorption.effects(slopes * spread)]
+        rule = structs.replace(rule, windows=absorption.windows)
+        rule = rule.mapped(lambda theta: np.r_[theta[: len(spread)] / spread, theta[len(spread) :]])
+    else:
+        rule = rule.mapped(to_slopes)
     sample = estimate.rows.sample(CALIBRATION_ROWS)
-    calibration = Calibration.learn(sample, estimate.theta, diagnostics.leverage_root, design.zero_tolerance)
+    calibration = Calibration.learn(estimate.rows, sample, estimate.theta, diagnostics.leverage_root)
     has_errors = any(coefficient.std_error for coefficient in summary.coefficients)
     return Fitted(
         encoder=prepared.encoder,

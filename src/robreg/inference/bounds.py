@@ -8,7 +8,7 @@ from robreg.arrays import Array
 from robreg.estimators.estimate import Estimate
 from robreg.inference.diagnostics import Diagnostics
 from robreg.numerics.dimension import ridge_dimension
-from robreg.numerics.linalg import whitener
+from robreg.numerics.linalg import LARGE, whitener
 from robreg.numerics.scales import gaussian_quantile
 
 
@@ -35,11 +35,11 @@ def excess_risk(
     q = estimate.gram
     n = estimate.rows.n
     covariance = diagnostics.covariance
-    root = q @ whitener(q)
-    rank = root.shape[1]
+    rank = whitener(q).shape[1]
     degrees = min((covariance.clusters or n - diagnostics.dimension + 1) - 1, estimate.influence.degrees)
 
     def eigenvalues(matrix: Array) -> Array:
+        root = q @ whitener(q)
         nu: Array = np.maximum(np.linalg.eigvalsh(root.T @ matrix @ root), 0)
         return nu
 
@@ -49,7 +49,15 @@ def excess_risk(
         uncertainty = (1 + diagnostics.variance_error) * (1 + 4 / max(degrees, 1))  # ν is an estimate
         return laurent_massart(nu, confidence) * uncertainty
 
-    nu = eigenvalues(covariance.of_unregularised) * estimate.influence.relative_risk
+    if len(q) >= LARGE and not estimate.regulariser.lam and sigma is None:
+        nu = _like_the_eigenvalues(q @ covariance.of_unregularised)
+    else:
+        nu = eigenvalues(covariance.of_unregularised)
+    nu = nu * estimate.influence.relative_risk
+    if absorbed := estimate.rows.columns.absorbed:  # each effect adds the noise of a mean
+        variance = diagnostics.sums.kept_squares / max(n - diagnostics.dimension, 1)
+        nu = np.r_[np.full(absorbed.dimension, variance / n), nu]
+        rank = len(nu)
     if not estimate.regulariser.lam:
         return ExcessRisk(deviation(nu, rank), float(nu.sum()))
     found = ExcessRisk(np.inf, np.inf)
@@ -71,6 +79,14 @@ def excess_risk(
         found = ExcessRisk((np.sqrt(deviation(nu, rank)) + understated * np.sqrt(shift)) ** 2, expected)
     risk = _held_out_risk(diagnostics.sums.held_out, n, confidence)
     return ExcessRisk(float(min(found.bound, risk.bound)), float(min(found.expected, risk.expected)))
+
+
+def _like_the_eigenvalues(matrix: Array) -> Array:
+    """Values with their sum, of which one is their root sum of squares: the bound on these is a bound on those."""
+    total = np.trace(matrix)
+    largest = min(np.sqrt(abs(np.einsum("ij,ji->", matrix, matrix))), total)
+    rest = 100 * len(matrix)  # so many that their squares add next to nothing
+    return np.append(largest, np.full(rest, (total - largest) / rest))
 
 
 def _held_out_risk(sums: Array, n: float, confidence: float) -> ExcessRisk:

@@ -8,6 +8,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
+from robreg.design.design import Design
 from robreg.numerics.scales import log_spread_slopes, quantiles
 from robreg.record import Record
 
@@ -26,19 +27,23 @@ class Calibration(Record, frozen=True):
     upper: Array
 
     @classmethod
-    def learn(cls, sample: Block, theta: Array, leverage_root: Array, zero_tolerance: float) -> "Calibration":
+    def learn(cls, design: Design, sample: Block, theta: Array, leverage_root: Array) -> "Calibration":
         """Under inverse-variance weights, the intervals are for typical rows."""
-        leverage = sample.x.quadratic_forms(leverage_root)
+        zero_tolerance = design.zero_tolerance
+        absorbed = design.columns.absorbed
+        leverage = sample.x.quadratic_forms(leverage_root) + (absorbed.dimension / design.n if absorbed else 0)
         usable = leverage < MOST_LEVERAGE
         if usable.any() and not usable.all():
             sample = sample.take(usable)
-        x = sample.features()
+        columns = np.zeros(1, int) if absorbed else sample.x.narrow_columns  # those that the spread may follow
+        x = sample._replace(x=sample.x.selected(columns)).features()
         r = sample.residuals(theta) / sample.sqrt_weight
+        fitted = design.columns.response(sample) - r
         if usable.any():
             r /= 1 - leverage[usable]
-        gamma = log_spread_slopes(x, sample.counts, r, zero_tolerance)
-        fitted = x @ theta
-        log_spread = x @ gamma
+        gamma = np.zeros(design.p)
+        gamma[columns] = log_spread_slopes(x, sample.counts, r, zero_tolerance)
+        log_spread = x @ gamma[columns]
         ratio = r * np.exp(log_spread.min() - log_spread)
 
         edges = _band_edges(fitted, sample.counts, zero_tolerance)

@@ -9,7 +9,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.estimators.estimate import Estimate
-from robreg.numerics.linalg import whitener
+from robreg.numerics.linalg import outer_square, whitener
 from robreg.numerics.scales import gaussian_quantile
 from robreg.numerics.summaries import Totals
 
@@ -68,7 +68,7 @@ def covariance(estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float
     elif kind == "classical":
         meat = sums.meat * estimate.gram * n / degrees
     else:
-        meat = sums.meat * (n / degrees if kind == "hc1" else 1)
+        meat = np.asarray(sums.meat) * (n / degrees if kind == "hc1" else 1)
     degrees = min(degrees, influence.degrees)
     of_score = meat / n**2
     if influence.squared_bias is not None:
@@ -87,7 +87,8 @@ def covariance(estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float
 
 def _sandwich(root: Array, meat: Array) -> Array:
     """With root·rootᵀ for its bread."""
-    sandwich: Array = root @ (root.T @ meat @ root) @ root.T
+    bread = outer_square(root)
+    sandwich: Array = bread @ meat @ bread
     return sandwich
 
 

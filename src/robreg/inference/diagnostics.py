@@ -8,6 +8,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
+from robreg.design.columns import Columns
 from robreg.design.design import Design
 from robreg.estimators.estimate import ON_THE_FIT, Estimate
 from robreg.estimators.outlier_rule import OutlierRule, dominate
@@ -34,14 +35,13 @@ class RowSet(NamedTuple):
     worst: Top
 
     @classmethod
-    def of(cls, block: Block, r: Array, chosen: Array, y_centre: float) -> "RowSet":
+    def of(cls, block: Block, r: Array, chosen: Array, response: Array) -> "RowSet":
         at = np.flatnonzero(chosen)
         at = at[block.counts[at] > 0]
         counts = block.counts[at]
-        response = block.y[at] / block.sqrt_weight[at] + y_centre
         squares = np.square(r[at] / block.sqrt_weight[at])
         worst = Top.of(LISTED_ROWS, np.abs(r[at]), block.row[at])
-        return cls(len(at), float(counts @ response), float(counts @ squares), worst)
+        return cls(len(at), float(counts @ response[at]), float(counts @ squares), worst)
 
     @property
     def rows(self) -> list[int]:
@@ -87,8 +87,9 @@ def diagnose(design: Design, estimate: Estimate, kind: Kind, y_centre: float, ai
     regulariser = estimate.regulariser
     smoothing = regulariser if aims_at_mean or design.n <= design.p else regulariser.at(0)
     root = smoothing.free_directions(estimate.gram, theta) / np.sqrt(n)
-    dimension = effective_dimension(estimate.gram, root) * n
-    exact = kind == "hc3" or design.is_small
+    dimension = effective_dimension(estimate.gram, root) * n if smoothing else float(root.shape[1])
+    columns = design.columns
+    exact = kind == "hc3" or design.is_small or columns.has_many_levels
     leverages = _leverages(root, dimension / n, exact)
 
     # Under a penalty, the scores are those of the unpenalised fit, and so must their leverages be.
@@ -117,7 +118,7 @@ def diagnose(design: Design, estimate: Estimate, kind: Kind, y_centre: float, ai
         fit_weight = kept if aims_at_mean else weight
         leverage = np.minimum(leverages(block) * fit_weight, 1)
         score_leverage = np.minimum(score_leverages(block) * fit_weight, 1) if score_leverages else leverage
-        y = block.response + y_centre
+        y = columns.response(block) + y_centre
         raw_residual = r / block.sqrt_weight
         held_out = np.square(r * kept / np.maximum(1 - leverage, 1e-3)) if penalised else np.zeros(len(r))
         return Sums(
@@ -128,15 +129,18 @@ def diagnose(design: Design, estimate: Estimate, kind: Kind, y_centre: float, ai
             kept_squares=float(used.counts @ (r * r)),
             held_out=np.array([block.counts @ held_out, block.counts @ np.square(held_out)]),
             leverage=Extent.of(leverage),
-            outliers=RowSet.of(block, r, rule.stands_out(r, weight), y_centre),
-            set_aside=RowSet.of(block, r, ~kept, y_centre),
-            causes=_causes(block.take(~kept), rule) if rule.windows else (),
+            outliers=RowSet.of(block, r, rule.stands_out(r, weight), y),
+            set_aside=RowSet.of(block, r, ~kept, y),
+            causes=_causes(block.take(~kept & (block.counts > 0)), rule, columns) if rule.windows else (),
             scores=score_sums(used, scores_of(block, r), score_leverage, kind, typical_score),
         )
 
     sums = design.reduce(summarise)
     if rule.loss is None and not dominate(sums.outliers.squares, sums.squares):
         sums = sums._replace(outliers=sums.set_aside)
+    if columns.absorbed:
+        dimension += columns.absorbed.dimension
+        score_dimension += columns.absorbed.degrees
     found = covariance(estimate, sums.scores, kind, score_dimension)
     if kind == "robust" and estimate.influence.interval_centre is not None:
         found = replace(found, degrees=min(found.degrees, _degrees_under_skew(sample_scores, sample.counts, n)))
@@ -183,7 +187,7 @@ def _degrees_under_skew(scores: Array, counts: Array, n: float) -> float:
     return float(max(n / (SKEW_UNDERSTATED * skewness**2 + 1e-9), LEAST_DEGREES))
 
 
-def _causes(block: Block, rule: OutlierRule) -> tuple[Cause, ...]:
+def _causes(block: Block, rule: OutlierRule, columns: Columns) -> tuple[Cause, ...]:
     """For the rows set aside. Each is put down to the first window that it is outside."""
     causes = []
     for window in rule.windows:
@@ -192,5 +196,7 @@ def _causes(block: Block, rule: OutlierRule) -> tuple[Cause, ...]:
         values = window.values(rows)
         middle = ((window.low or 0) + (window.high or 0)) / 2
         log_distances = np.log(np.abs(values - middle) + 1e-300).sum()
-        causes.append(Cause(len(values), Extent.of(rows.response if window.of_residual else values), log_distances))
+        causes.append(
+            Cause(len(values), Extent.of(columns.response(rows) if window.of_residual else values), log_distances)
+        )
     return tuple(causes)

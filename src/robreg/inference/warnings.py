@@ -88,13 +88,15 @@ def dominated(diagnostics: Diagnostics) -> Iterator[Caveat]:
 def extreme_leverage(design: Design, diagnostics: Diagnostics, method: str) -> Iterator[Caveat]:
     """One row with a great say, or a few that hold most of a predictor's variance. A rare level is neither."""
     sample = design.sample(1000)
-    x = sample.x.dense().T
+    narrow = sample.x.narrow_columns
+    x = sample.x.selected(narrow).dense().T
     centre = order_statistic(x, sample.counts, sample.n / 2)
     deviations = np.abs(x - centre[:, None])
     columns = np.flatnonzero((deviations > 0) @ sample.counts > 0.55 * sample.n)
-    columns = columns[columns >= design.intercept]
+    columns = columns[narrow[columns] >= design.intercept]
     centre = centre[columns]
     spread = order_statistic(deviations[columns], sample.counts, 0.65 * sample.n) / 0.9346  # σ, for a Gaussian
+    columns = narrow[columns]
     mean = design.gram[0, columns] if design.intercept else centre
     about_centre = design.gram.diagonal()[columns] - 2 * centre * mean + centre**2
     greatest = diagnostics.sums.leverage.high
@@ -102,7 +104,7 @@ def extreme_leverage(design: Design, diagnostics: Diagnostics, method: str) -> I
 
     def remote_rows(block: Block) -> RowSet:
         reach = (np.abs(block.x.selected(columns.tolist()).dense() - centre) / spread).max(1, initial=0)
-        return RowSet.of(block, reach, reach > REMOTE, 0)
+        return RowSet.of(block, reach, reach > REMOTE, block.y)
 
     if (stretched or greatest > 0.25) and (remote := design.reduce(remote_rows)).size:
         yield Caveat(

@@ -1,10 +1,13 @@
 """From a table's rows to the blocks of one fit, and from its slopes to the coefficients that users read."""
 
+from functools import cached_property
+
 import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.matrix import FeatureMatrix
+from robreg.design.codes import Codes
+from robreg.design.matrix import CodedMatrix, FeatureMatrix
 from robreg.features.featuremap import FeatureMap
 from robreg.features.variable import Variable
 from robreg.record import Record
@@ -22,7 +25,7 @@ class Roles(Record, frozen=True):
     cluster: str | None = None
 
 
-class Encoder(Record, frozen=True):
+class Encoder(Record, frozen=True, dict=True):
     """Gives φ − centre, and the response less `y_centre`. Centring keeps the digits of columns far from zero."""
 
     roles: Roles
@@ -33,15 +36,43 @@ class Encoder(Record, frozen=True):
 
     @property
     def block_rows(self) -> int:
+        if self.features.absorbed or self._coded_terms:  # a block's sums by level cost the same however few its rows
+            return max(1024, min(4 * BLOCK_CELLS // max(len(self._narrow_columns), 1), 2**17))
         return max(1024, min(BLOCK_CELLS // len(self.centre), 2**15))
+
+    @cached_property
+    def _coded_terms(self) -> dict[int, range]:
+        return {k: columns for k, columns in self.features.coded_terms.items() if not self.centre[columns].any()}
+
+    @cached_property
+    def _narrow_columns(self) -> Array:
+        return np.delete(np.arange(len(self.centre)), [j for columns in self._coded_terms.values() for j in columns])
 
     def matrix(self, rows: Rows, spread: Array | None = None) -> FeatureMatrix:
         """φ − centre, divided by any `spread`. A row that has no features holds NaN."""
-        phi = self.features.matrix(rows)
-        phi -= self.centre
+        coded = self._coded_terms
+        narrow = self._narrow_columns if coded else slice(None)
+        phi = self.features.inputs(rows, without=coded) if coded else self.features.matrix(rows)
+        phi -= self.centre[narrow]
         if spread is not None:
-            phi *= 1 / spread
-        return FeatureMatrix(phi)
+            phi *= 1 / spread[narrow]
+        matrix = FeatureMatrix(phi, self._absorbed(rows))
+        if not coded:
+            return matrix
+        terms = [Codes(*self.features.codes(k, rows), columns) for k, columns in coded.items()]
+        if spread is not None:
+            terms = [term._replace(values=term.times(1 / spread)) for term in terms]
+        return CodedMatrix(matrix, self._narrow_columns, tuple(terms))
+
+    def _absorbed(self, rows: Rows) -> tuple[Codes, ...]:
+        found = []
+        start = 0
+        for category in self.features.absorbed:
+            positions = category.positions(rows)
+            span = range(start, start + len(category.levels))
+            found.append(Codes(np.maximum(positions, 0).astype(np.intp), np.where(positions < 0, np.nan, 1.0), span))
+            start = span.stop
+        return tuple(found)
 
     def block(self, rows: Rows, spread: Array | None = None) -> Block:
         """Weights, counts and clusters are used if the rows have them."""

@@ -95,7 +95,7 @@ def _check(model: Predictor) -> None:
 
 def _check_fit(fit: Fitted, rows: Rows) -> None:
     features = fit.encoder.features
-    width = len(fit.slopes)
+    width = len(fit.slopes) - features.effect_count
     calibration = fit.calibration
     term_widths = (prod(len(factor.basis.names()) - factor.skip for factor in term) for term in features.terms)
     _require(sum(term_widths) <= (len(features.kernel.centre) if features.kernel else width), "a term is too large")
@@ -107,7 +107,7 @@ def _check_fit(fit: Fitted, rows: Rows) -> None:
     bands = (len(calibration.edges) + 1, len(calibration.tails))
     _require(calibration.lower.shape == calibration.upper.shape == bands, "its intervals are incomplete")
     fit.predict(rows, 0.5)
-    fit.reporting.coefficients(fit.encoder, fit.slopes)
+    fit.reporting.coefficients(fit.encoder, fit.slopes[:width])
     rows.numbers.setdefault(fit.encoder.roles.target.column, np.ones(2))
     block = fit.encoder.block(rows)
     fit.rule.weights(block, block.residuals(fit.slopes) * fit.rule.keeps(block))

@@ -27,7 +27,10 @@ class SamplingLaw(Record, frozen=True):
 
 
 class Fitted(Record, frozen=True):
-    """Its prediction is `encoder.y_centre` + (φ − `encoder.centre`)·`slopes`. Its other vectors apply to that too."""
+    """Its prediction is `encoder.y_centre` + (φ − `encoder.centre`)·`slopes`. Its other vectors apply to that too.
+
+    After those of φ, `slopes` has the effects of any absorbed levels.
+    """
 
     encoder: Encoder
     slopes: Array
@@ -52,9 +55,10 @@ class Fitted(Record, frozen=True):
 
     def predict(self, rows: Rows, coverage: float | None = None) -> Array:
         """(1, n) predictions, or with `coverage` (3, n): those, and the lower and upper ends of their intervals."""
-        vectors = np.array([self.slopes, self.calibration.log_spread] if coverage else [self.slopes])
+        vectors = (self.slopes, self.calibration.log_spread) if coverage else (self.slopes,)
         with np.errstate(all="ignore"):
-            parts = [self.encoder.matrix(part).times(vectors) for part in rows.slices(self.encoder.block_rows)]
+            matrices = map(self.encoder.matrix, rows.slices(self.encoder.block_rows))
+            parts = [np.array([x.times(vector) for vector in vectors]) for x in matrices]
         fitted, *log_spread = np.hstack(parts)
         if not coverage:
             return np.array([fitted + self.encoder.y_centre])
@@ -69,6 +73,6 @@ class Fitted(Record, frozen=True):
         size = self.encoder.block_rows
         for number, part in enumerate(rows.slices(size)):
             block = self.encoder.block(part)
-            finite = block.x.quadratic_forms() + block.y**2 < TOO_LARGE
+            finite = block.x.quadratic_forms() + np.square(block.residuals(self.slopes)) < TOO_LARGE
             good = np.flatnonzero(finite & part.usable & (block.sqrt_weight > 0))
             yield number * size + good, block if len(good) == len(part) else block.take(good)

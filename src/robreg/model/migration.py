@@ -37,7 +37,7 @@ def _model(old: Json) -> Json:
 
 def _fit(old: Json) -> Json:
     encoder = old["encoder"]
-    features = dict(encoder["features"])
+    features = encoder["features"] | {"absorbed": []}
     coordinates = encoder["coordinates"]
     summary = old["summary"]
     ranges = dict(features.pop("ranges"))

@@ -109,6 +109,7 @@ class Features(Part):
     intercept: bool
     terms: list[Annotated[list[Factor], Meta(min_length=1)]]
     kernel: Kernel | None
+    absorbed: list[Levels]
 
 
 class Encoder(Part):

@@ -1,7 +1,10 @@
 """Gram matrices and their factorisations."""
 
+import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import wraps
 
 import numpy as np
 
@@ -15,6 +18,32 @@ RANK_TOLERANCE = 1e-12  # an eigenvalue below this share of the largest is zero
 NEGLIGIBLE_COEFFICIENT = 1e-10  # in a combination of columns of unit length
 HIGH_LEVERAGE = 10  # times the length of a typical row
 TINY = 1e-300  # added to a divisor that may be zero
+LARGE = 200  # columns; from here on, columns³ is worth saving and worth importing SciPy for
+POWER_STEPS = 12
+
+
+def _kept_while_alive(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Keeps the result for a large matrix for as long as that matrix lives. Neither may be changed."""
+    results: dict[int, Array] = {}
+
+    @wraps(function)
+    def remembering(matrix: Array) -> Array:
+        matrix = np.asarray(matrix)
+        if len(matrix) < LARGE:
+            return function(matrix)
+        if id(matrix) not in results:
+            results[id(matrix)] = function(matrix)
+            weakref.finalize(matrix, results.pop, id(matrix), None)
+        return results[id(matrix)]
+
+    return remembering
+
+
+@_kept_while_alive
+def outer_square(root: Array) -> Array:
+    """root·rootᵀ."""
+    square: Array = root @ root.T
+    return square
 
 
 def gram(x: Array, w: Array) -> Array:
@@ -52,7 +81,7 @@ def transformed(x: Array, matrix: Array) -> Array:
 
 def jittered(h: Array) -> Array:
     """h (..., p, p), with its diagonal raised just enough to make it invertible."""
-    raised = h.copy()
+    raised = np.array(h)
     diagonal = np.einsum("...ii->...i", raised)
     diagonal += JITTER * np.abs(diagonal) + JITTER * (diagonal == 0)
     return raised
@@ -83,20 +112,46 @@ def equilibrated_spectrum(h: Array) -> tuple[Array, Array]:
     return values, vectors / size[:, None]
 
 
+@_kept_while_alive
 def whitener(h: Array) -> Array:
     """W (p, rank) with Wᵀ h W = I, so that ‖xW‖² is a leverage."""
     with suppress(np.linalg.LinAlgError):
         lower = np.linalg.cholesky(h)
         if (lower.diagonal() ** 2 > LEAST_PIVOT * h.diagonal()).all():
-            return np.linalg.inv(lower).T
+            return _inverse_of_lower(lower).T
     values, vectors = equilibrated_spectrum(h)
     kept = values > RANK_TOLERANCE * values.max(initial=0)
     whitening: Array = vectors[:, kept] / np.sqrt(values[kept])
     return whitening
 
 
+def _inverse_of_lower(lower: Array) -> Array:
+    """It is overwritten."""
+    if len(lower) < LARGE:
+        return np.linalg.inv(lower)
+    from scipy.linalg.lapack import dtrtri
+
+    inverse: Array = dtrtri(lower.T, overwrite_c=True)[0].T
+    return inverse
+
+
+def _largest_eigenvalue(times: Callable[[Array], Array], size: int) -> float:
+    """Roughly, by power iteration."""
+    vector = 1 + np.cos(np.arange(size))
+    for _ in range(POWER_STEPS):
+        vector = times(vector / np.linalg.norm(vector))
+    return float(np.linalg.norm(vector))
+
+
 def condition(h: Array) -> float:
     """The condition number of the rows whose Gram matrix is h, with their columns scaled alike."""
+    if len(h) >= LARGE:
+        white = whitener(h)
+        if white.shape[1] < len(h):
+            return np.inf
+        size = np.sqrt(h.diagonal())
+        greatest = _largest_eigenvalue(lambda v: h @ (v / size) / size, len(h))
+        return float(np.sqrt(greatest * _largest_eigenvalue(lambda v: white @ (v * size @ white) * size, len(h))))
     values, _ = equilibrated_spectrum(h)
     return float(np.sqrt(values[-1] / values[0])) if values[0] > 0 else np.inf
 

@@ -26,8 +26,11 @@ ROWS_PER_CLIPPED_ROW = 25  # in a small table, where clipping more would miss th
 CLIPPED_ROWS_OF_ALL = 1.5  # under --keep-all
 
 
-def default(design: Design, regularisation: Regularisation, keep_all: bool) -> Estimate:
-    windows = () if keep_all else screen(design, mm_pilot)
+def default(
+    design: Design, regularisation: Regularisation, keep_all: bool, windows: tuple[Window, ...] | None
+) -> Estimate:
+    if windows is None:
+        windows = () if keep_all else screen(design, mm_pilot)
     rows, of_all_rows = _kept_rows(design, windows)
     clipped_rows = CLIPPED_ROWS_OF_ALL if keep_all else min(CLIPPED_ROWS, 1 + rows.n / ROWS_PER_CLIPPED_ROW)
     anchor = anchored(rows, clipped_rows)
@@ -51,7 +54,7 @@ def default(design: Design, regularisation: Regularisation, keep_all: bool) -> E
     return estimate.with_details(
         lambda_path=path,
         truncation=_played(rows, anchor, regulariser, fits),
-        least_squares=None if regulariser else solve(of_all_rows.xx, of_all_rows.xy),
+        least_squares=None if regulariser or design.columns.absorbed else solve(of_all_rows.xx, of_all_rows.xy),
     )
 
 

@@ -145,13 +145,13 @@ class Game:
         """The most promising challengers along some rays from θ."""
         sample = self.rows.sample(3000 if effort == 1 else 1500)
         white = whitener(self.gram)
-        z, r = sample.x.dense() @ white, sample.residuals(theta)
-        extreme = np.argsort(-np.abs(r) * np.sqrt(squared_row_norms(z)), kind="stable")[:effort]
-        leaning = (sample.counts * np.sign(r)) @ z
-        directions = np.vstack([z[extreme], leaning])
+        r = sample.residuals(theta)
+        extreme = np.argsort(-np.abs(r) * np.sqrt(sample.x.quadratic_forms(white)), kind="stable")[:effort]
+        directions = np.vstack([sample.x.take(extreme).dense(), sample.x.total(sample.counts * np.sign(r))])
         if effort > 1:
             spread = np.random.default_rng(self.rows.seed).standard_normal((4 * effort, len(sample.y)))
-            directions = np.vstack([directions, (spread * np.sqrt(sample.counts)) @ z])
+            directions = np.vstack([directions, sample.x.total(spread * np.sqrt(sample.counts))])
+        directions = directions @ white
         directions /= np.sqrt(squared_row_norms(directions))[:, None] + 1e-300
         lengths = np.geomspace(0.1 / np.sqrt(self.n), 1.5**effort, 4 * effort) / np.sqrt(self.alpha)
         away = np.vstack([directions, -directions]) @ white.T

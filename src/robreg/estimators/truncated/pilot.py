@@ -8,14 +8,19 @@ from robreg.estimators.irls import irls
 from robreg.estimators.regularisation import Regularisation
 from robreg.estimators.starts import SEARCH_ROWS, Effort, s_criterion, search, with_levels_recentred
 from robreg.estimators.truncated.screen import Pilot
-from robreg.numerics.losses import Bisquare, Huber
+from robreg.numerics.linalg import solve
+from robreg.numerics.losses import Bisquare, Cauchy, Huber
+from robreg.numerics.scales import nonzero_mad_scale
 
 EFFORT = Effort(random_starts=40, survivors=(6, 2))
+REWEIGHTINGS = 4
 DISTINCT_ROWS = 4  # for each column. With fewer, the table is one of a few cells, and their counts are its data
 
 
 def mm_pilot(design: Design) -> Pilot:
     """A quick MM fit of the sample. Copies count once, or a few rows could pass for a tight majority."""
+    if design.columns.has_many_levels:
+        return _convex_pilot(design)
     distinct = design.sample().distinct()
     if design.is_small and distinct.counts.max() > 1 and len(distinct.y) > DISTINCT_ROWS * design.p:
         design = design.with_block(distinct._replace(counts=np.ones(len(distinct.y))))
@@ -26,6 +31,19 @@ def mm_pilot(design: Design) -> Pilot:
     scale = float(scales[0]) / max(free_share, 0.4)  # an S-scale is too small when p/n is not (Maronna and Yohai)
     theta = with_levels_recentred(design, fits[0], scale)
     return Pilot(irls(design.with_block(design.sample()), Bisquare(), theta, scale, tolerance=0.3).theta, scale)
+
+
+def _convex_pilot(design: Design) -> Pilot:
+    """Among many levels no random start is free of errors, but nor has an indicator any bad leverage. So the sample is
+    reweighted from zero, on a scale that comes down with its residuals."""
+    sample = design.sample()
+    theta = np.zeros(design.p)
+    for _ in range(REWEIGHTINGS):
+        r = sample.residuals(theta)
+        scale = max(nonzero_mad_scale(r, sample.counts), design.zero_tolerance)
+        w = sample.counts * Cauchy().weight(r / scale)
+        theta = theta + solve(sample.x.gram(w), sample.x.total(w * r))
+    return Pilot(theta, scale)
 
 
 def penalised_pilot(regularisation: Regularisation, design: Design) -> Pilot:

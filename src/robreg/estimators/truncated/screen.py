@@ -82,11 +82,7 @@ def screen(design: Design, pilot_of: Callable[[Design], Pilot]) -> tuple[Window,
     """The windows outside which rows are set aside."""
     rows = _Rows(design, design.sample().distinct(), design.sample().n)
     response, *predictors = _column_gauges(design)
-    windows: tuple[Window, ...] = ()
-    if any(map(rows.has_valley, predictors)):
-        _, without_wild_responses = _cut(rows, [response])  # they would hide what the other rows predict
-        windows, _ = _cut(without_wild_responses, predictors)
-        rows = replace(rows, block=rows.block.take(OutlierRule(1.0, windows=windows).keeps(rows.block)))
+    windows, rows = _cut_predictors(rows, response, predictors)
     # Residuals go first, since a far response that the pilot predicts, as in a small level, is no error.
     residual = _residual_gauge(rows, pilot_of(kept_by(design, windows)))
     gauges = [residual, response] if residual else [response]
@@ -95,6 +91,22 @@ def screen(design: Design, pilot_of: Callable[[Design], Pilot]) -> tuple[Window,
     if not design.is_small:
         windows += _cut_beyond_the_sample(kept_by(design, windows), rows, [*predictors, *gauges])
     return windows
+
+
+def screen_predictors(design: Design) -> tuple[Window, ...]:
+    """Only the windows on predictors."""
+    rows = _Rows(design, design.sample().distinct(), design.sample().n)
+    response, *predictors = _column_gauges(design)
+    windows, rows = _cut_predictors(rows, response, predictors)
+    return windows if design.is_small else windows + _cut_beyond_the_sample(kept_by(design, windows), rows, predictors)
+
+
+def _cut_predictors(rows: "_Rows", response: _Gauge, predictors: list[_Gauge]) -> tuple[tuple[Window, ...], "_Rows"]:
+    if not any(map(rows.has_valley, predictors)):
+        return (), rows
+    _, without_wild_responses = _cut(rows, [response])  # they would hide what the other rows predict
+    windows, _ = _cut(without_wild_responses, predictors)
+    return windows, replace(rows, block=rows.block.take(OutlierRule(1.0, windows=windows).keeps(rows.block)))
 
 
 def kept_by(design: Design, windows: tuple[Window, ...]) -> Design:
@@ -220,7 +232,9 @@ class _Rows:
         traits = self._traits(suspects, gauge)
         if gauge.scale and not len(traits) and self.design.p > self.design.intercept:
             return False
-        evidence = evidence_of_structure(traits, [block.cluster], suspects, strictly=valley.width > CHASM)
+        evidence = evidence_of_structure(
+            traits, [block.cluster, *block.x.level_codes()], suspects, strictly=valley.width > CHASM
+        )
         return evidence < STRUCTURE + log(min(valley.width, 1e3))
 
     def _has_others(self, suspects: Array) -> bool:
@@ -229,12 +243,12 @@ class _Rows:
     def _traits(self, suspects: Array, gauge: _Gauge) -> Array:
         """(traits, rows): the columns that could tell the suspects, less any in which they are far off too."""
         block = self.block
-        columns = self.design.columns
+        columns = self.design.columns.selected(block.x.narrow_columns)
         features = self._features
         chosen = np.ones(len(features), bool)
         chosen[: self.design.intercept] = False
         if gauge.column is not None:
-            chosen[gauge.column] = False
+            chosen[block.x.narrow_columns == gauge.column] = False
         if gauge.scale or gauge.column is not None:
             numbers = np.setdiff1d(np.flatnonzero(chosen), columns.indicators)
             if not gauge.scale:  # a predictor's own powers and products go with it
@@ -259,4 +273,5 @@ class _Rows:
 
     @cached_property
     def _features(self) -> Array:
-        return self.design.columns.unrotated(self.block).features().T
+        block = self.design.columns.unrotated(self.block)
+        return block._replace(x=block.x.selected(block.x.narrow_columns)).features().T

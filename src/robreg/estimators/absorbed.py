@@ -1,0 +1,72 @@
+"""Absorbed effects under a robust loss, by reweighting the effects and the slopes in turn."""
+
+from functools import partial
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.design.effects import fit_effects
+from robreg.errors import FitError
+from robreg.estimators.huber import median_scale
+from robreg.estimators.irls import irls
+from robreg.numerics.losses import Cauchy, Huber, Loss
+from robreg.numerics.scales import nonzero_mad_scale
+
+PILOT_ROUNDS = 4
+MOST_ROUNDS = 500
+SETTLED = 0.003  # standard errors
+ROUGHLY = 1e-3  # the tolerance of one step of the effects, since the next makes up for it
+
+
+def less_effects(block: Block, effects: Array) -> Block:
+    return block._replace(y=block.y - block.x.effects(effects))
+
+
+def pilot_effects(design: Design, levels: int) -> Array:
+    """Rough effects that gross errors do not sway, for features that the effects have been taken out of.
+
+    They start from zero, so that of two rows in a level, the one that is like the other levels' is believed.
+    """
+    theta = np.zeros(design.p)
+    effects = np.zeros(levels)
+    for _ in range(PILOT_ROUNDS):
+        sample = less_effects(design.sample(), effects)
+        scale = max(nonzero_mad_scale(sample.residuals(theta), sample.counts), design.zero_tolerance)
+        theta = irls(design.with_block(sample), Huber(), theta, scale, tolerance=1).theta
+        scale = max(nonzero_mad_scale(sample.residuals(theta), sample.counts), design.zero_tolerance)
+        effects = _reweighted(design, Cauchy(), theta, effects, scale)
+    return effects
+
+
+def huber_effects(design: Design, levels: int) -> Array:
+    """Those of the Huber fit with an indicator for each level."""
+    theta = np.zeros(design.p)
+    effects = pilot_effects(design, levels)
+    scale = np.inf
+    for _ in range(MOST_ROUNDS):
+        rows = design.view(partial(less_effects, effects=effects))
+        last_theta, last_scale = theta, scale
+        scale = median_scale(rows, theta)
+        if scale <= design.zero_tolerance:
+            return effects
+        theta = irls(rows, Huber(), theta, scale, tolerance=SETTLED).theta
+        step = theta - last_theta
+        if np.sqrt(step @ design.gram @ step + (scale - last_scale) ** 2) < SETTLED * scale / np.sqrt(design.n):
+            return effects
+        effects = _reweighted(design, Huber(), theta, effects, scale)
+    raise FitError(
+        "The Huber fit of the absorbed effects did not converge: most levels have too few rows. Use -m truncated."
+    )
+
+
+def _reweighted(design: Design, loss: Loss, theta: Array, effects: Array, scale: float) -> Array:
+    whole = np.r_[theta, effects]
+
+    def residuals(block: Block) -> tuple[Array, Array]:
+        r = block.residuals(whole)
+        return r[None], block.counts * loss.weight(r / scale)
+
+    reweighted: Array = effects + fit_effects(design, residuals, ROUGHLY)[0]
+    return reweighted

@@ -1,0 +1,216 @@
+"""The preparation under --absorb: the effects are taken out of the features and the response (Frisch, Waugh and
+Lovell), and the estimator fits what is left. A robust method first finds its own effects, or the rows to set aside."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.columns import Absorbed, Columns
+from robreg.design.coordinates import Coordinates, conditioned
+from robreg.design.design import Design
+from robreg.design.effects import fit_effects
+from robreg.design.matrix import FeatureMatrix
+from robreg.errors import DataError
+from robreg.estimators.absorbed import huber_effects, less_effects, pilot_effects
+from robreg.estimators.outlier_rule import Window
+from robreg.estimators.truncated.pilot import mm_pilot
+from robreg.estimators.truncated.screen import kept_by, screen, screen_predictors
+from robreg.features.featuremap import FeatureMap
+from robreg.fitting.linear import left_out
+from robreg.fitting.preparation import Absorption, Prepared, Training, own_options
+from robreg.inference.warnings import Caveat
+from robreg.methods import METHODS
+from robreg.model.encoder import Reporting
+from robreg.options import Options
+from robreg.wording import counted, listing
+
+EXPLAINED = 1e-9  # a column that keeps this share of its sum of squares is one that the effects explain
+SINGLETON_SWEEPS = 20  # each settles one more link of a chain of singletons
+CLUSTER_HASH = 1009  # clusters are told apart by their keys modulo this
+
+
+class _Levels(NamedTuple):
+    """Sums over the rows of each level of one category."""
+
+    rows: Array
+    clusters: Array  # of a hash of the cluster, and of its square
+
+
+def prepare(training: Training, options: Options) -> Prepared:
+    method = METHODS[options.method]
+    features = FeatureMap.learn(training.formula, training.profile, centre_powers=False)
+    training.check_size(least_rows=2, p=len(features.names))
+    encoder, coordinates = training.scaled(features, training.y_centre)
+    every_row = training.design(encoder, coordinates.spread)
+    design, levels = _without_singletons(every_row, clustered=bool(options.cluster))
+    dimension = sum(int(np.count_nonzero(each.rows)) - 1 for each in levels)
+    if design.n <= design.p + max(np.count_nonzero(each.rows) for each in levels) - 1:
+        raise DataError(
+            f"Too few rows: {design.n:,.0f} share a level with another, for {counted(dimension, 'absorbed effect')}."
+        )
+
+    screens = "keep_all" in method.options and not options.keep_all
+    windows = _screened(design, features.effect_count) if screens else ()
+    effects = fit_effects(kept_by(design, windows), _features_and_response)
+    explained = _explained(design, effects)
+    if method.aims_at != "the mean":
+        effects[-1] = huber_effects(_within(design, effects[:-1], explained), features.effect_count)
+    within = _within(design, effects[:-1], explained, effects[-1])
+    nested = sum(int(np.count_nonzero(each.rows)) - 1 for each in levels if options.cluster and _is_nested(each))
+    within = replace(
+        within, columns=replace(within.columns, absorbed=Absorbed(effects[-1], dimension, dimension - nested))
+    )
+    within, coordinates = conditioned(within, coordinates)
+    if len(coordinates.kept) == 1:
+        raise DataError(f"No feature varies within the levels of {listing(training.formula.absorbed)}.")
+
+    absorption = Absorption(effects[:-1], effects[-1], windows)
+    if design is not every_row:
+        absorption = replace(absorption, singletons=partial(_singleton_effects, every_row, design))
+    arguments = own_options(options, method.own)
+    if screens:
+        arguments["windows"] = _within_windows(absorption, coordinates, within.columns)
+    return Prepared(
+        within,
+        encoder,
+        coordinates,
+        Reporting(coordinates.kept[1:]),
+        arguments=arguments,
+        absorption=absorption,
+        warnings=_warnings(coordinates, features, explained),
+        notes=_notes(features, round(every_row.n - design.n)),
+    )
+
+
+def _without_singletons(design: Design, clustered: bool) -> tuple[Design, tuple[_Levels, ...]]:
+    """A row that is alone in its level says nothing of the slopes. Without it, others may be alone in theirs."""
+
+    def summarise(block: Block) -> tuple[_Levels, ...]:
+        hashes = block.cluster % CLUSTER_HASH * block.counts.astype(bool) if clustered else np.zeros(0)
+        return tuple(
+            _Levels(
+                np.bincount(each.codes, block.counts, len(each.span)),
+                np.array(
+                    [
+                        np.bincount(each.codes, block.counts * w, len(each.span))
+                        for w in (hashes, hashes**2)
+                        if clustered
+                    ]
+                ),
+            )
+            for each in block.x.absorbed
+        )
+
+    rows = design
+    while True:
+        levels = rows.reduce(summarise)
+        if not any((each.rows == 1).any() for each in levels):
+            return (design if rows is design else replace(rows, known_n=float(levels[0].rows.sum()) or None)), levels
+        rows = design.view(partial(_in_shared_levels, shared=[each.rows > 1 for each in levels]))
+
+
+def _in_shared_levels(block: Block, shared: list[Array]) -> Block:
+    pairs = zip(shared, block.x.absorbed, strict=True)
+    return block.weighted(np.logical_and.reduce([is_shared[category.codes] for is_shared, category in pairs]))
+
+
+def _is_nested(levels: _Levels) -> bool:
+    """Whether each level lies in one cluster. Its effect then costs no degree of freedom, as fixest counts them."""
+    total, squares = levels.clusters
+    return bool(np.allclose(squares * levels.rows, np.square(total), rtol=1e-12, atol=0))
+
+
+def _features_and_response(block: Block) -> tuple[Array, Array]:
+    return np.vstack([block.x.dense().T[1:], block.y]), block.counts
+
+
+def _features(block: Block) -> tuple[Array, Array]:
+    return block.x.dense().T[1:], block.counts
+
+
+def _partialled(block: Block, of_features: Array, explained: Array, of_response: Array | None = None) -> Block:
+    x = block.x.dense().T.copy()
+    x[1:] -= block.x.effects(of_features)
+    x[explained] = 0
+    block = block._replace(x=FeatureMatrix(x.T, block.x.absorbed))
+    return block if of_response is None else less_effects(block, of_response)
+
+
+def _within(design: Design, of_features: Array, explained: Array, of_response: Array | None = None) -> Design:
+    change = partial(_partialled, of_features=of_features, explained=explained, of_response=of_response)
+    within = design.with_blocks(design.blocks.derive(lambda block: [change(block)]), design.rows)
+    return replace(within, known_n=design.n, columns=Columns())
+
+
+def _explained(design: Design, effects: Array) -> Array:
+    """The columns of which the effects leave nothing. Values are capped, so that a wild one cannot hide the rest."""
+    sample = design.sample()
+    before = sample.x.dense()
+    after = _partialled(sample, effects[: design.p - 1], np.zeros(0, int)).x.dense()
+    size = np.minimum(np.square(before), 1).sum(0)
+    return np.flatnonzero(np.minimum(np.square(after), 1).sum(0) < EXPLAINED * size)
+
+
+def _screened(design: Design, levels: int) -> tuple[Window, ...]:
+    """The default's screen: of the predictors as they are, and then of the rest less robust effects."""
+    windows = screen_predictors(design)
+    rows = kept_by(design, windows)
+    of_features = fit_effects(rows, _features, tolerance=1e-6)
+    within = _within(rows, of_features, _explained(rows, of_features))
+    effects = pilot_effects(within, levels)
+    more = screen(within.view(partial(less_effects, effects=effects)), mm_pilot)
+    return windows + tuple(structs.replace(w, theta=np.r_[w.theta, effects - w.theta[1:] @ of_features]) for w in more)
+
+
+def _within_windows(absorption: Absorption, coordinates: Coordinates, columns: Columns) -> tuple[Window, ...]:
+    """The same windows, for rows that the effects have been taken out of."""
+    windows = []
+    for window in absorption.windows:
+        theta, effects = np.split(window.theta, [len(coordinates.spread)])
+        effects = theta[1:] @ absorption.of_features + (effects if len(effects) else 0)
+        effects -= absorption.of_response * window.of_residual
+        theta = theta[coordinates.kept] if columns.unrotation is None else columns.unrotation @ theta[coordinates.kept]
+        windows.append(structs.replace(window, theta=np.r_[theta, effects]))
+    return tuple(windows)
+
+
+def _singleton_effects(every_row: Design, shared: Design, theta: Array) -> Array:
+    """What the effects of the levels that only singletons have must be, for those rows to be fitted exactly."""
+    assert shared.parent is not None
+    keep: Callable[[Block], Block] = shared.parent[1]
+    used = (
+        np.concatenate(shared.reduce(lambda block: tuple(each.totals(block.counts) for each in block.x.absorbed))) > 0
+    )
+
+    singles = every_row.collect(lambda block: keep(block).counts == 0)
+    r = singles.residuals(theta)
+    effects = np.zeros(len(used))
+    for _ in range(SINGLETON_SWEEPS):
+        for category in singles.x.absorbed:
+            step = category.totals(r) / np.maximum(category.totals(category.values), 1e-300) * ~used[category.columns]
+            effects[category.columns] += step
+            r -= step[category.codes] * category.values
+    return effects
+
+
+def _warnings(coordinates: Coordinates, features: FeatureMap, explained: Array) -> list[Caveat]:
+    others = {column: makers for column, makers in coordinates.collinear.items() if column not in explained}
+    found = list(left_out(replace(coordinates, collinear=others), features))
+    if len(explained):
+        names = listing(features.names[j] for j in explained)
+        found.append(Caveat("absorbed", f"Left out, since the absorbed effects explain all of it: {names}."))
+    return found
+
+
+def _notes(features: FeatureMap, singletons: int) -> list[str]:
+    categories = (f"{each.x.name} ({counted(len(each.levels), 'level')})" for each in features.absorbed)
+    notes = [f"Absorbed the effects of {listing(categories)}."]
+    if singletons:
+        notes.append(f"Left out {counted(singletons, 'row')} alone in a level, which can say nothing of the slopes.")
+    return notes
