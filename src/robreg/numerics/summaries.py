@@ -9,6 +9,8 @@ from robreg.arrays import Array
 
 R = TypeVar("R")
 
+PENDING_CELLS = 4 * 10**6  # of totals, which may wait to be added up
+
 
 def merge(a: R, b: R) -> R:
     """a + b, taken item by item in tuples and key by key in dicts. None is an empty result."""
@@ -94,17 +96,17 @@ class Totals:
     @classmethod
     def of(cls, labels: Array, rows: Array) -> "Totals":
         distinct, index = np.unique(labels, return_inverse=True)
-        sums = np.column_stack([np.bincount(index, column, len(distinct)) for column in rows.T])
+        sums = np.array([np.bincount(index, column, len(distinct)) for column in rows.T]).T
         return cls(((distinct, sums),))
 
     def __add__(self, other: "Totals") -> "Totals":
         joined = Totals(self.pieces + other.pieces)
-        first, *later = (len(labels) for labels, _ in joined.pieces)
-        return joined.compact() if sum(later) > first else joined
+        first, *later = (sums.size for _, sums in joined.pieces)
+        return joined.compact() if sum(later) > max(first, PENDING_CELLS) else joined
 
     def compact(self) -> "Totals":
         labels, rows = zip(*self.pieces, strict=True)
-        return Totals.of(np.concatenate(labels), np.concatenate(rows))
+        return Totals.of(np.concatenate(labels), np.concatenate([each.T for each in rows], axis=1).T)
 
     @property
     def sums(self) -> Array:
