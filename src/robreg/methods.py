@@ -1,10 +1,13 @@
 """Each method, described once. The command line reads this, so it imports none of the code that it names."""
 
 from dataclasses import dataclass
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any, Literal
 
 PENALISED = ("lam", "standardize")
+
+_imported = cache(resolve_name)
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,10 @@ class Method:
         return self.own + self.shared
 
     def load_estimator(self) -> Any:
-        return resolve_name(f"robreg.estimators.{self.estimator}")
+        return _imported(f"robreg.estimators.{self.estimator}")
 
     def load_preparation(self) -> Any:
-        return resolve_name(f"robreg.fitting.{self.preparation}")
+        return _imported(f"robreg.fitting.{self.preparation}")
 
 
 METHODS = {

@@ -213,11 +213,10 @@ class Options:
 
     def _check_method(self) -> None:
         for name, option in DECLARED.items():
-            takers = methods_taking(name)
             value = getattr(self, name)
             default = getattr(Options, name)
             given = value is not None if default is None else value != default
-            if takers and given and self.method not in takers:
+            if given and (takers := methods_taking(name)) and self.method not in takers:
                 raise UsageError(f"{option.flag} does not apply to {self.method}. It is for {listing(takers)}.")
 
     def _check_combinations(self) -> None:

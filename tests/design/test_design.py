@@ -13,7 +13,7 @@ from robreg import progress
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.design.ranks import order_statistics
-from robreg.stores import machine
+from robreg.stores import loading, machine
 from robreg.stores.loading import Resources
 from robreg.stores.local import LocalStore
 
@@ -222,4 +222,5 @@ def test_a_containers_limits_set_the_defaults(monkeypatch, tmp_path, files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert machine.cores() == 3 and machine.processes() == 2
+    monkeypatch.setattr(loading, "_small_input_limit", loading._small_input_limit.__wrapped__)  # it is found once
     assert Resources().limit([]) == 0.6 * machine.free_memory() == 0.6 * 700e6

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from robreg.numerics.scales import interpolated_quantiles, quantile, quantiles, systematic_sample
+from robreg.numerics.scales import interpolated_quantiles, median, quantile, quantiles, systematic_sample
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -16,3 +16,9 @@ def test_counts_act_as_repeated_values(seed):
     assert [quantile(values, counts, probability) for probability in probabilities] == expected
     assert np.allclose(interpolated_quantiles(values, counts, probabilities), np.quantile(repeated, probabilities))
     assert values[systematic_sample(values, counts, 1000)].tolist() == sorted(repeated)
+
+
+@pytest.mark.parametrize("n", [1, 2, 7, 60])
+def test_the_median_is_numpys(n):
+    values = np.random.default_rng(n).standard_normal(n)
+    assert median(values) == np.median(values)

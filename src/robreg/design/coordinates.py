@@ -17,6 +17,7 @@ from robreg.numerics.linalg import (
     independent_columns,
     tamed_weights,
 )
+from robreg.numerics.scales import median
 
 CONDITION_ROWS = 2000  # a sample of these is enough to show that a design is well conditioned
 
@@ -67,7 +68,7 @@ def conditioned(design: Design, coordinates: Coordinates) -> tuple[Design, Coord
     Wild rows are shrunk first: that leaves the rank as it is, and they could drown the others.
     """
     sample = design.sample(CONDITION_ROWS)
-    usual = float(np.median(sample.x.quadratic_forms()))
+    usual = median(sample.x.quadratic_forms())
 
     def tamed(block: Block) -> Block:
         return block._replace(counts=(block.counts > 0) * tamed_weights(block.x.quadratic_forms(), usual))

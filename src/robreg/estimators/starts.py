@@ -1,6 +1,7 @@
 """High-breakdown starts: many rough fits, improved together, and the best kept."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +78,8 @@ def search(design: Design, criterion: Criterion, share: float, effort: Effort) -
     for count in effort.survivors:
         r = sample.residuals(fits)
         objectives, scales, weights = criterion(r, sample.counts, share, design.zero_tolerance)
-        best = np.argsort(np.r_[np.zeros(protected), objectives[protected:]], kind="stable")[: count + protected]
+        ranking = np.concatenate([np.zeros(protected), objectives[protected:]])
+        best = np.argsort(ranking, kind="stable")[: count + protected]
         median_weights = scales[best, None] / np.maximum(np.abs(r[best]), scales[best, None])
         fits = _refitted(sample, fits[best], weights[best] + FAINT * tame * median_weights)
         protected = 0
@@ -130,10 +132,16 @@ def _most_skewed_projection(z: Array, counts: Array) -> Array:
     return projection
 
 
+@lru_cache(maxsize=4)
+def _uniform_draws(seed: int, count: int, p: int) -> Array:
+    """Kept, since every group of --by draws the same ones."""
+    return np.random.default_rng(seed).random((count, p))
+
+
 def _elemental_fits(sample: Block, tame: Array, base: Array, count: int, seed: int) -> Array:
     """Fits through p random rows. Directions that those rows leave open stay as in `base`, so none is singular."""
     chances = np.cumsum(sample.counts)
-    rows = np.searchsorted(chances, sample.n * np.random.default_rng(seed).random((count, len(base))))
+    rows = np.searchsorted(chances, sample.n * _uniform_draws(seed, count, len(base)))
     x = sample.x.dense()[rows]
     x_transposed = x.transpose(0, 2, 1)
     ridge = 1e-9 * sample.x.gram(sample.counts * tame) / sample.n

@@ -9,6 +9,7 @@ from robreg.estimators.estimate import Estimate
 from robreg.estimators.outlier_rule import Window
 from robreg.fitting.preparation import Prepared, Training
 from robreg.inference.diagnostics import Cause, Diagnostics
+from robreg.numerics.scales import median
 from robreg.wording import counted, number
 
 LEAST_SHARING = 3  # rows; a value that fewer have may be one person's own, and is not told
@@ -49,7 +50,7 @@ def _reason(prepared: Prepared, estimate: Estimate, window: Window, cause: Cause
         return f"{name} misses the fit by about {_roughly(distance / estimate.scale)} times the noise in {rows}"
     sample = estimate.rows.sample(1000)
     usual = np.abs(window.values(sample) - ((window.low or 0) + (window.high or 0)) / 2)
-    usual_distance = np.median(usual[usual > 0]) if usual.any() else distance
+    usual_distance = median(usual[usual > 0]) if usual.any() else distance
     return f"{name} is about {_roughly(distance / usual_distance)} times as far from its median as usual in {rows}"
 
 

@@ -41,7 +41,7 @@ def fit_table(table: Table, options: Options) -> Model:
     if selection.by:
         outcomes = fit_groups(store, selection, options, table.budget)
         by = selection.by
-        if homeless := store.reduce(lambda rows: len(rows) - sum(len(index) for _, index in rows.groups(by))):
+        if homeless := store.reduce(lambda rows: rows.in_no_group(by)):
             notes = [*notes, f"Left out {counted(homeless, 'row')} with no group."]
     else:
         with ExitStack() as stack:

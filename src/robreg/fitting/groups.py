@@ -1,6 +1,7 @@
 """--by: one fit for each group. A group that cannot be fitted stops no other."""
 
 import signal
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -25,6 +26,7 @@ from robreg.tables.rows import Rows
 Group = tuple[str, ...]
 
 MANY_GROUPS = 300  # from here on, starting other processes pays
+GROUPS_PER_TASK = 25
 
 
 def fit_groups(store: Store[Rows], selection: Selection, options: Options, budget: float) -> list[Fitted | Failure]:
@@ -36,7 +38,8 @@ def fit_groups(store: Store[Rows], selection: Selection, options: Options, budge
     room = max(budget, 2**24) / (24 * (len(selection.columns) + 1))  # in rows, allowing for their copies
     outcomes: dict[Group, Fitted | Failure] = {}
     for batch in _batches(sizes, room):
-        members = store.view(partial(_members, by=by, groups=frozenset(batch)))
+        is_all = len(batch) == len(sizes) and sizes[batch[0]] <= room
+        members = store if is_all else store.view(partial(_members, by=by, groups=frozenset(batch)))
         if sizes[batch[0]] > room:
             outcomes[batch[0]] = _outcome(batch[0], members, sizes[batch[0]], selection, options)
             continue
@@ -76,16 +79,23 @@ def _members(rows: Rows, by: list[str], groups: frozenset[Group]) -> Rows:
 def _fit_all(
     parts: list[tuple[Group, Rows]], selection: Selection, options: Options
 ) -> Iterator[tuple[Group, Fitted | Failure]]:
-    """A small fit is mostly Python, so it takes processes, not threads, to use every core."""
-    if len(parts) < MANY_GROUPS or (workers := processes()) == 1:
-        yield from (outcome for part in parts for outcome in _fit_some([part], selection, options))
+    """A small fit is mostly Python, so it takes processes, not threads, to use every core.
+
+    The others work from the first group on, and this one back from the last until it meets them. So it never waits
+    for them to start, and its own share of the fits need not travel.
+    """
+    if len(parts) < MANY_GROUPS or not (others := processes() - 1):
+        yield from ((group, _outcome_of(group, rows, selection, options)) for group, rows in parts)
         return
     from loky import ProcessPoolExecutor  # unlike the standard one, it needs no __main__ guard in users' scripts
 
-    pool = ProcessPoolExecutor(workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
+    shares = [parts[k : k + GROUPS_PER_TASK] for k in range(0, len(parts), GROUPS_PER_TASK)]
+    pool = ProcessPoolExecutor(others, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
     try:
-        tasks = [pool.submit(_fit_some, parts[k : k + 25], selection, options) for k in range(0, len(parts), 25)]
-        yield from (outcome for task in tasks for outcome in task.result())
+        tasks = deque((share, pool.submit(_fit_some, share, selection, options)) for share in shares)
+        while tasks:
+            share, task = tasks.popleft() if tasks[0][1].done() else tasks.pop()
+            yield from task.result() if task.done() else _fit_some(share, selection, options)
     finally:
         pool.shutdown(kill_workers=True)
 
@@ -94,7 +104,11 @@ def _fit_some(
     parts: list[tuple[Group, Rows]], selection: Selection, options: Options
 ) -> list[tuple[Group, Fitted | Failure]]:
     with single_threaded_blas():
-        return [(group, _outcome(group, LocalStore([rows]), len(rows), selection, options)) for group, rows in parts]
+        return [(group, _outcome_of(group, rows, selection, options)) for group, rows in parts]
+
+
+def _outcome_of(group: Group, rows: Rows, selection: Selection, options: Options) -> Fitted | Failure:
+    return _outcome(group, LocalStore([rows]), len(rows), selection, options)
 
 
 def _outcome(group: Group, store: Store[Rows], height: int, selection: Selection, options: Options) -> Fitted | Failure:

@@ -21,6 +21,7 @@ from robreg.fitting.profiling import DataSummary, counted_rows, gaps_of, profile
 from robreg.fitting.selection import Selection
 from robreg.inference.warnings import Caveat
 from robreg.model.encoder import Encoder, Reporting, Roles
+from robreg.numerics.scales import median
 from robreg.options import Options
 from robreg.stores.store import Store
 from robreg.tables.rows import Rows
@@ -64,10 +65,10 @@ class Training:
     def zero_tolerance(self) -> float:
         """Rounding errors grow with the response's spread, and with its distance from zero."""
         y = self.roles.target.values(self.typical_rows)
-        median = y[len(y) // 2]
-        deviations = np.abs(y - median)
-        spread = np.median(deviations[deviations > 0]) if deviations.any() else abs(median) or 1.0
-        return float(1e-11 * max(spread, 1 / limits.MAGNITUDE) + 1e-15 * abs(median))
+        middle = y[len(y) // 2]
+        deviations = np.abs(y - middle)
+        spread = median(deviations[deviations > 0]) if deviations.any() else abs(middle) or 1.0
+        return float(1e-11 * max(spread, 1 / limits.MAGNITUDE) + 1e-15 * abs(middle))
 
     def check_size(self, least_rows: int, p: int) -> None:
         data = self.data

@@ -74,7 +74,9 @@ class Calibration(Record, frozen=True):
 
 def _band_edges(fitted: Array, counts: Array, zero_tolerance: float) -> Array:
     """At quantiles of the fitted values, less those that ties would leave with few rows on a side."""
-    bands = int(np.clip(len(fitted) // ROWS_PER_BAND, 1, MOST_BANDS))
+    bands = min(len(fitted) // ROWS_PER_BAND, MOST_BANDS)
+    if bands < 2:
+        return np.zeros(0)
     edges = np.unique(quantiles(fitted, counts, np.arange(1, bands) / bands))
     sizes = np.bincount(np.searchsorted(edges, fitted + zero_tolerance), minlength=len(edges) + 1)
     above = np.cumsum(sizes[::-1])[-2::-1]

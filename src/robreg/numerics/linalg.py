@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import wraps
+from functools import lru_cache, wraps
 
 import numpy as np
 
@@ -17,6 +17,7 @@ LEAST_PIVOT = 1e-8  # relative to the diagonal: below it, a Cholesky factor cann
 RANK_TOLERANCE = 1e-12  # an eigenvalue below this share of the largest is zero
 NEGLIGIBLE_COEFFICIENT = 1e-10  # in a combination of columns of unit length
 HIGH_LEVERAGE = 10  # times the length of a typical row
+REMEMBERED_COLUMNS = 32  # up to here, a factorisation costs more to call than to compute
 TINY = 1e-300  # added to a divisor that may be zero
 LARGE = 200  # columns; from here on, columns³ is worth saving and worth importing SciPy for
 POWER_STEPS = 12
@@ -51,11 +52,10 @@ def gram(x: Array, w: Array) -> Array:
 
     Here and in `total`, np.dot lets the other threads run, which @ does only when its result is large.
     """
-    least_weight = w.min(initial=1)
-    if least_weight < 0:
+    if np.count_nonzero(w < 0):
         signed: Array = np.dot(x.T, x * w[:, None])
         return signed
-    if least_weight != 1 or w.max(initial=1) != 1:
+    if np.count_nonzero(w != 1):
         x = x * np.sqrt(w)[:, None]
     symmetric: Array = np.dot(x.T, x)
     return symmetric
@@ -83,7 +83,7 @@ def jittered(h: Array) -> Array:
     """h (..., p, p), with its diagonal raised just enough to make it invertible."""
     raised = np.array(h)
     diagonal = np.einsum("...ii->...i", raised)
-    diagonal += JITTER * np.abs(diagonal) + JITTER * (diagonal == 0)
+    diagonal += JITTER * (np.abs(diagonal) + (diagonal == 0))
     return raised
 
 
@@ -104,17 +104,35 @@ def is_positive(h: Array) -> bool:
     return True
 
 
-def equilibrated_spectrum(h: Array) -> tuple[Array, Array]:
-    """(values, vectors) with vectorsᵀ h vectors = diag(values), found after scaling h to a unit diagonal."""
+def _equilibrated(h: Array) -> tuple[Array, Array]:
+    """h scaled to a unit diagonal, and the size of each column."""
     size = np.sqrt(np.abs(h.diagonal()))
     size[size == 0] = 1
-    values, vectors = np.linalg.eigh(h / np.outer(size, size))
+    return h / (size[:, None] * size), size
+
+
+def equilibrated_spectrum(h: Array) -> tuple[Array, Array]:
+    """(values, vectors) with vectorsᵀ h vectors = diag(values), found after scaling h to a unit diagonal."""
+    scaled, size = _equilibrated(h)
+    values, vectors = np.linalg.eigh(scaled)
     return values, vectors / size[:, None]
 
 
 @_kept_while_alive
 def whitener(h: Array) -> Array:
     """W (p, rank) with Wᵀ h W = I, so that ‖xW‖² is a leverage."""
+    if len(h) > REMEMBERED_COLUMNS:
+        return _whitener(h)
+    return _remembered_whitener(np.asarray(h, float).tobytes(), len(h)).copy(order="K")
+
+
+@lru_cache(maxsize=8)
+def _remembered_whitener(entries: bytes, p: int) -> Array:
+    """Several steps of a fit whiten the same Gram matrix."""
+    return _whitener(np.frombuffer(entries).reshape(p, p))
+
+
+def _whitener(h: Array) -> Array:
     with suppress(np.linalg.LinAlgError):
         lower = np.linalg.cholesky(h)
         if (lower.diagonal() ** 2 > LEAST_PIVOT * h.diagonal()).all():
@@ -152,7 +170,7 @@ def condition(h: Array) -> float:
         size = np.sqrt(h.diagonal())
         greatest = _largest_eigenvalue(lambda v: h @ (v / size) / size, len(h))
         return float(np.sqrt(greatest * _largest_eigenvalue(lambda v: white @ (v * size @ white) * size, len(h))))
-    values, _ = equilibrated_spectrum(h)
+    values = np.linalg.eigvalsh(_equilibrated(h)[0])
     return float(np.sqrt(values[-1] / values[0])) if values[0] > 0 else np.inf
 
 

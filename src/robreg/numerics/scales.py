@@ -1,6 +1,7 @@
 """Quantiles and robust scales of arrays whose entries have counts."""
 
 from collections.abc import Callable
+from math import ceil
 from statistics import NormalDist
 from typing import Literal
 
@@ -25,21 +26,21 @@ gaussian_quantile = NormalDist().inv_cdf
 
 def _cumulative_counts(values: Array, counts: Array, kind: Literal["stable"] | None = None) -> tuple[Array, Array]:
     """The empirical distribution along the last axis: the order that sorts the values, and the count up to each."""
-    order = np.argsort(values, axis=-1, kind=kind)
-    return order, np.cumsum(counts[order], axis=-1)
+    order = values.argsort(axis=-1, kind=kind)
+    return order, counts[order].cumsum(axis=-1)
 
 
 def _index_at(order: Array, cumulative: Array, ranks: Array) -> Array:
     """Its inverse: for each rank, the index of the first value whose cumulative count reaches it."""
-    index: Array = order[np.minimum(np.searchsorted(cumulative, ranks), len(order) - 1)]
+    index: Array = order.take(cumulative.searchsorted(ranks), mode="clip")
     return index
 
 
 def order_statistic(values: Array, counts: Array, rank: float) -> Array:
     """Along the last axis, the smallest value at or below which lies a count of `rank`."""
     last = values.shape[-1] - 1
-    if counts.min() == counts.max():  # no need to sort
-        k = min(max(int(np.ceil(rank / counts[0] - RANK_TOLERANCE)) - 1, 0), last)
+    if not np.count_nonzero(counts != counts[0]):  # no need to sort
+        k = min(max(ceil(rank / counts[0] - RANK_TOLERANCE) - 1, 0), last)
         return np.partition(values, k, axis=-1)[..., k]
     order, cumulative = _cumulative_counts(values, counts)
     position = np.minimum((cumulative < rank * RANK_SHRINK).sum(-1, keepdims=True), last)
@@ -49,6 +50,12 @@ def order_statistic(values: Array, counts: Array, rank: float) -> Array:
 def quantile(values: Array, counts: Array, probability: float = 0.5) -> float:
     """The inverse of the empirical distribution function, so always one of the values."""
     return float(order_statistic(values, counts, probability * counts.sum()))
+
+
+def median(values: Array) -> float:
+    """As np.median gives it, without the checks that take most of its time on a small table."""
+    middle = np.partition(values, [(len(values) - 1) // 2, len(values) // 2])
+    return float(middle[(len(values) - 1) // 2] + middle[len(values) // 2]) / 2
 
 
 def quantiles(values: Array, counts: Array, probabilities: Array) -> Array:
@@ -117,10 +124,10 @@ def log_spread_slopes(x: Array, counts: Array, r: Array, zero_tolerance: float) 
     and Stein's factor."""
     n = counts.sum()
     scale = max(mad_scale(r, counts), zero_tolerance)
-    logs = np.log(np.clip(np.abs(r) / scale, *RESIDUAL_CLIP))
+    logs = np.log((np.abs(r) / scale).clip(*RESIDUAL_CLIP))
     logs -= counts @ logs / n
     mean = counts @ x / n
-    covariance = (x.T * counts) @ x / n - np.outer(mean, mean)
+    covariance = (x.T * counts) @ x / n - mean[:, None] * mean
     whitening = whitener(covariance + np.diag(CONSTANT_COLUMN_RIDGE * mean**2))
     slopes = (counts * logs) @ x @ whitening / n
     p = len(slopes)

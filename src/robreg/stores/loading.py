@@ -4,12 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import accumulate
 from math import ceil
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from robreg.errors import DataError, UsageError
 from robreg.progress import watch
@@ -48,12 +46,18 @@ class Resources:
         if self.memory_limit is not None:
             return _bytes_of(self.memory_limit)
         if sum(piece.size for piece in pieces) < SMALL_INPUT_BYTES:
-            return min(SMALL_INPUT_LIMIT, MEMORY_SHARE * container_memory())
+            return _small_input_limit()
         return MEMORY_SHARE * free_memory()
 
     def block_bytes(self, pieces: Sequence[Piece], most: int) -> int:
         """How much of a file to read at a time."""
-        return int(np.clip(self.limit(pieces) / BLOCKS_IN_LIMIT, LEAST_BLOCK_BYTES, most))
+        return int(min(max(self.limit(pieces) / BLOCKS_IN_LIMIT, LEAST_BLOCK_BYTES), most))
+
+
+@cache
+def _small_input_limit() -> float:
+    """Found once, since reading the container's limits takes as long as a small fit."""
+    return min(SMALL_INPUT_LIMIT, MEMORY_SHARE * container_memory())
 
 
 def _bytes_of(memory_limit: str | float) -> float:

@@ -96,7 +96,8 @@ class Chunk:
 
     @classmethod
     def of(cls, frame: pl.DataFrame, source: str, first: int = 1) -> "Chunk":
-        frame = frame.rename(dict(zip(frame.columns, column_names(frame.columns, source), strict=True)))
+        if (names := column_names(frame.columns, source)) != frame.columns:
+            frame = frame.rename(dict(zip(frame.columns, names, strict=True)))
         return cls(frame, source, np.arange(first, first + frame.height), header=frame.columns)
 
     @property

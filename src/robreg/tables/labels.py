@@ -12,6 +12,7 @@ from robreg.arrays import Array
 UNTIDY = r"[^ -~]|^ | $|^$|\.0$|^(?:True|TRUE|False|FALSE)$"  # any label that cleaning could change or remove
 FIRST_HASH = 2**62  # a whole number below this is its own key
 PIECES_GROWTH = 4  # how many times the merged counts the unmerged ones may be
+SLOTS_PER_COUNTED_ROW = 4  # whole numbers that lie further apart than this are counted by their hashes
 SLOTS_PER_LEVEL = 32  # whole numbers that lie further apart than this are looked up as text
 
 
@@ -108,7 +109,7 @@ class Tally:
 
     @classmethod
     def of(cls, labels: Labels) -> "Tally":
-        return cls((labels.values.alias("label").value_counts(name="rows").cast({"rows": pl.Int64}),))
+        return cls((_added_up(labels.values, np.ones(len(labels.values), np.int64)),))
 
     def __add__(self, other: "Tally") -> "Tally":
         joined = Tally(self.pieces + other.pieces)
@@ -119,11 +120,24 @@ class Tally:
     def counts(self) -> pl.DataFrame:
         if len(self.pieces) == 1:
             return self.pieces[0]
-        return pl.concat(self.pieces, how="vertical_relaxed").group_by("label").sum()
+        joined = pl.concat(self.pieces, how="vertical_relaxed")
+        return _added_up(joined["label"], joined["rows"].to_numpy())
 
     def lonely(self) -> list[str]:
         """The labels that only one row has."""
         return self.counts["label"].filter(self.counts["rows"] == 1).cast(pl.String).sort().to_list()
+
+
+def _added_up(labels: pl.Series, rows: Array) -> pl.DataFrame:
+    """Each distinct `label`, and the sum of its `rows`."""
+    if labels.dtype == pl.Int64 and len(labels) and not labels.null_count():
+        numbers = labels.to_numpy()
+        least = int(numbers.min())
+        if int(numbers.max()) - least < SLOTS_PER_COUNTED_ROW * len(numbers):
+            sums = np.bincount(numbers - least, rows)
+            seen = np.flatnonzero(sums > 0)
+            return pl.DataFrame({"label": seen + least, "rows": sums[seen].astype(np.int64)})
+    return pl.DataFrame({"label": labels, "rows": rows}).group_by("label").sum()
 
 
 def _whole_numbers(text: pl.Series) -> pl.Series:

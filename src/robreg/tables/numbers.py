@@ -9,6 +9,7 @@ from robreg.tables.chunk import MISSING_MARKS
 
 EXACT_INTEGERS = 2**53  # a float holds every whole number below this
 CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|kr\.?|zł)"
+WORD = r"[a-df-jl-qs-y]|^[A-Z]{1,2}[-_0-9]"  # letters that are part of no exponent and no currency
 PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 GROUPED_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 
@@ -49,7 +50,7 @@ def dissect(text: pl.Series) -> pl.DataFrame:
     """For each text: its `digits` with sign and marks, its `unit`, and whether it is a number with `.` and with `,`."""
     digits = pl.col("digits")
     frame = text.str.strip_chars().to_frame("digits").with_columns(unit=pl.lit(""))
-    if frame["digits"].str.contains(r"[^0-9.,-]|-$").any():
+    if not frame["digits"].filter(frame["digits"].str.contains(r"[^0-9.,-]|-$")).str.contains(WORD).all():
         frame = frame.with_columns(digits.str.normalize("NFKC").str.replace_all("[−–]", "-")).with_columns(
             digits.str.replace(rf"\s*(?:{CURRENCY}|%)\s*", "")
             .str.replace(r"^\(\s*([^-]+?)\s*\)$|^([^-]+)-$", "-${1}${2}")

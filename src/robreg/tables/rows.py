@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -78,9 +79,14 @@ class Rows:
         order = order[codes.min(0)[order] >= 0]
         if not len(order):
             return
-        starts = np.flatnonzero(np.diff(codes[:, order]).any(0)) + 1
-        for index in np.split(order, starts):
-            yield tuple(known[code] for known, code in zip(names, codes[:, index[0]], strict=True)), index
+        starts = np.append(0, np.flatnonzero(np.diff(codes[:, order]).any(0)) + 1)
+        labels = ([known[code] for code in first] for known, first in zip(names, codes[:, order[starts]], strict=True))
+        for group, (start, stop) in zip(zip(*labels, strict=True), pairwise([*starts, len(order)]), strict=True):
+            yield group, order[start:stop]
+
+    def in_no_group(self, by: Sequence[str]) -> int:
+        """How many rows lack one of these labels."""
+        return int(np.any([self.labels[name].missing() for name in by], axis=0).sum())
 
 
 class Fault(NamedTuple):

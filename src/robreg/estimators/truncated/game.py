@@ -15,6 +15,12 @@ from robreg.numerics.regulariser import Regulariser
 ALPHA = 0.3  # the default's, times 1/σ²: near 1 the game cuts real tails, and near 0.1 it lets gross errors in
 
 
+def _geometric(first: float, last: float, count: int) -> Array:
+    """As np.geomspace gives it, which takes as long as a small table's round of the game."""
+    steps: Array = first * (last / first) ** (np.arange(count) / (count - 1))
+    return steps
+
+
 @dataclass(frozen=True)
 class Game:
     """D(θ, θ′) = nα·(penalty(θ) − penalty(θ′)) + Σ ψ(α·r² − α·r′²), and V(θ) = max over θ′ of D/(nα).
@@ -139,7 +145,8 @@ class Game:
         """Without those that lie close to an earlier one, as seen from θ."""
         inner = (points - theta) @ self.gram @ (points - theta).T
         close = inner.diagonal() + inner.diagonal()[:, None] - 2 * inner <= 0.05 * inner.diagonal()
-        return points.compress(np.triu(close, 1).sum(0) == 0, axis=0)
+        np.fill_diagonal(close, True)
+        return points.compress(close.argmax(0) == np.arange(len(points)), axis=0)
 
     def _seeds(self, theta: Array, rivals: Array, effort: int) -> Array:
         """The most promising challengers along some rays from θ."""
@@ -153,9 +160,9 @@ class Game:
             directions = np.vstack([directions, sample.x.total(spread * np.sqrt(sample.counts))])
         directions = directions @ white
         directions /= np.sqrt(squared_row_norms(directions))[:, None] + 1e-300
-        lengths = np.geomspace(0.1 / np.sqrt(self.n), 1.5**effort, 4 * effort) / np.sqrt(self.alpha)
+        lengths = _geometric(0.1 / np.sqrt(self.n), 1.5**effort, 4 * effort) / np.sqrt(self.alpha)
         away = np.vstack([directions, -directions]) @ white.T
-        reach = np.geomspace(1, 0.03, len(lengths))
+        reach = _geometric(1, 0.03, len(lengths))
         steps = np.vstack([away[:, None] * lengths[:, None], (rivals - theta)[:, None] * reach[:, None]])
         # Judged on the sample, as if it were all of `rows`.
         judge = self
@@ -166,8 +173,10 @@ class Game:
         batches = np.array_split(tried, len(tried) * len(sample.y) // 2**15 + 1)  # each within the cache
         scores = np.concatenate([judge.scores(theta, batch)[0] for batch in batches]).reshape(len(steps), -1)
         # Every peak along a ray is a seed, since the best of them may not have the best ascent.
-        padded = np.pad(scores, ((0, 0), (1, 1)), constant_values=-np.inf)
-        peaks = np.flatnonzero((scores >= padded[:, :-2]) & (scores >= padded[:, 2:]))
+        is_peak = ~np.isnan(scores)
+        is_peak[:, 1:] &= scores[:, 1:] >= scores[:, :-1]
+        is_peak[:, :-1] &= scores[:, :-1] >= scores[:, 1:]
+        peaks = np.flatnonzero(is_peak)
         seeds: Array = tried[peaks[np.argsort(-scores.ravel()[peaks], kind="stable")]]
         if judge is self:
             seeds = self._distinct(seeds[: 30 * effort], theta)[: effort * (effort + 2)]

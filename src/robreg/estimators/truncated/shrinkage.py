@@ -87,7 +87,7 @@ class _Gap(NamedTuple):
 
     @property
     def least_variance_share(self) -> float:
-        return float(np.clip(self.covariance / self.variance, 0, 1))
+        return min(max(self.covariance / self.variance, 0), 1)
 
     def risk(self, share: float, hidden: float) -> float:
         """Of the anchor moved by this share of the gap."""

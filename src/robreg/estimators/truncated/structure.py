@@ -10,6 +10,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.numerics.linalg import squared_row_norms, whitener
+from robreg.numerics.scales import median
 
 COMPARED_ROWS = 1500  # suspects are compared with so many others
 COMPARED_SUSPECTS = 50
@@ -36,11 +37,11 @@ def misfit(rows: Block, suspects: Array) -> Misfit:
     errors = np.sqrt(variance * (1 + far.x.quadratic_forms(white)))
     distances = np.abs(rows.y - rows.sqrt_weight * rows.response[~suspects].mean())
     misses = np.abs(r[suspects])
-    are_giants = np.median(distances[suspects]) > distances[~suspects].max()
-    relative = np.median(misses / (distances[suspects] + 1e-100)) if are_giants else np.inf
+    are_giants = median(distances[suspects]) > distances[~suspects].max()
+    relative = median(misses / (distances[suspects] + 1e-100)) if are_giants else np.inf
     skewness = np.mean(np.power(r[~suspects] / np.sqrt(variance + 1e-100), 3)) * np.sign(r[suspects]).mean()
     skewness -= np.sqrt(6 / sums.n) / 2
-    return Misfit(np.median(misses / (errors + 1e-100)), relative, skewness)
+    return Misfit(median(misses / (errors + 1e-100)), relative, skewness)
 
 
 def evidence_of_structure(traits: Array, labels: list[Array], suspects: Array, strictly: bool) -> float:
