@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
+import numpy as np
+
 from robreg.arrays import Array
 from robreg.design.block import Block, CrossProducts
 from robreg.design.columns import Columns
@@ -82,6 +84,15 @@ class Design:
     def gram(self) -> Array:
         """Q, the mean of x xᵀ."""
         return self.moments[0]
+
+    @cached_property
+    def column_moments(self) -> tuple[Array, Array]:
+        """The first row and the diagonal of Q. A wide design finds them without Q."""
+        if self.p <= self.rows:
+            return self.gram[0], self.gram.diagonal()
+        rows = self.sample()
+        x = rows.x.dense()
+        return rows.x.total(rows.counts * x[:, 0]) / rows.n, np.einsum("i,ij,ij->j", rows.counts, x, x) / rows.n
 
     @property
     def is_small(self) -> bool:

@@ -9,11 +9,14 @@ from msgspec import Struct
 
 from robreg.arrays import Array
 from robreg.design.block import Block, CrossProducts
-from robreg.design.design import Design
+from robreg.design.design import Design, in_memory
 from robreg.design.draws import counts_by_fold, folds
+from robreg.design.subspace import Subspace
 from robreg.estimators.irls import irls
-from robreg.estimators.paths import lambda_grid, lasso_path, ridge_path
+from robreg.estimators.narrowing import WorkingSet, centred_response
+from robreg.estimators.paths import lambda_grid, lasso_grid, lasso_path, ridge_path
 from robreg.estimators.regularisation import Regularisation
+from robreg.numerics.lasso import minimise_l1
 from robreg.numerics.losses import Loss
 from robreg.numerics.region import Region
 from robreg.numerics.regulariser import Regulariser
@@ -23,6 +26,11 @@ FOLDS = 5
 SMALL_TABLE_FOLDS = 10
 ROBUST_ROWS = 4000  # a robust loss is cross-validated on a sample of these
 PATIENCE = 5  # its path ends when so many values of λ have brought no gain
+LASSO_LAMBDAS = 40
+ROBUST_LASSO_LAMBDAS = 22
+ROBUST_TOLERANCE = 0.1  # standard errors
+TURNED = 1.02  # a wide lasso's path also waits until the held-out loss is this many times its least
+TURNED_AT_ONCE = 1.2  # or this many, if it has hardly fallen yet
 
 
 class LambdaPath(Struct, forbid_unknown_fields=True):
@@ -66,7 +74,7 @@ def cross_validated(design: Design, regularisation: Regularisation) -> Choice:
     whole = CrossProducts(held.xx.sum(0), held.xy.sum(0), float(held.n.sum()))
     design = design.with_cross_products(whole)
     regulariser = regularisation.regulariser(design)
-    lams = lambda_grid(*design.moments, regulariser, whole.n, 40 if regulariser.l1 else 100)
+    lams = lambda_grid(*design.moments, regulariser, whole.n, LASSO_LAMBDAS if regulariser.l1 else 100)
     path = lasso_path if regulariser.l1 else ridge_path
     losses = np.zeros(len(lams))
     for k in np.flatnonzero((held.n > 0) & (held.n < whole.n)):
@@ -75,6 +83,39 @@ def cross_validated(design: Design, regularisation: Regularisation) -> Choice:
         losses += held.yy[k] - 2 * fits @ held.xy[k] + (fits @ held.xx[k] * fits).sum(1)
     best = float(lams[losses.argmin()])
     return Choice(design, regulariser.at(best), LambdaPath(lams.tolist(), (losses / whole.n).tolist()))
+
+
+def cross_validated_wide_lasso(design: Design, regulariser: Regulariser) -> Choice:
+    """Each fold follows the path on a working set of its own, so its held-out rows have no say in its columns."""
+    sample, fold = _dealt(design.sample(), design.seed)
+
+    def working_set(rows: Block) -> WorkingSet:
+        return WorkingSet(rows, regulariser.sizes, np.zeros(design.p), centred_response(rows, design.intercept))
+
+    def fit(subspace: Subspace, start: Array, rows: Block, lam: float) -> tuple[Array, Array]:
+        narrow = subspace.block(rows)
+        theta = minimise_l1(*narrow.cross_products().means, lam * subspace.sizes, start)
+        return theta, narrow.residuals(theta)
+
+    lams = lasso_grid(working_set(sample).entry.max(), True, LASSO_LAMBDAS)
+    trains = {k: working_set(sample.weighted(fold != k)) for k in np.unique(fold) if (fold != k).any()}
+    losses = []
+    for lam in lams:
+        r = np.zeros(len(fold))
+        for k, train in trains.items():
+            theta = train.solve(lam, partial(fit, rows=train.rows, lam=lam))
+            r[fold == k] = _sparse_residuals(sample, theta)[fold == k]
+        losses.append(float(sample.counts @ np.square(r)) / sample.n)
+        best = int(np.argmin(losses))
+        if len(losses) - best > PATIENCE and losses[-1] > losses[best] * (TURNED if best > 2 else TURNED_AT_ONCE):
+            break
+    return Choice(design, regulariser.at(float(lams[best])), LambdaPath(lams[: len(losses)].tolist(), losses))
+
+
+def _sparse_residuals(rows: Block, theta: Array) -> Array:
+    used = np.flatnonzero(theta)
+    residuals: Array = rows.y - rows.x.selected(used.tolist()).times(theta[used])
+    return residuals
 
 
 def _fold_sums(block: Block, seed: int, count: int) -> _FoldSums:
@@ -92,23 +133,60 @@ def robustly_cross_validated(design: Design, loss: Loss, regulariser: Regularise
     """For a robust loss, which also scores the held-out rows so that gross errors cannot decide. It runs on a
     sample, and carries λ over to all rows by its rate: 1/n for l2, 1/√n for l1."""
     regulariser = replace(regulariser, region=Region())
+    if design.n >= design.p or regulariser.l1:
+        return _robust_choice(design, loss, regulariser)
+    subspace = Subspace.of_rows(design.sample(), regulariser.sizes)
+    choice = _robust_choice(subspace.design(design), loss, replace(regulariser, sizes=subspace.sizes))
+    return choice._replace(theta=subspace.widened(choice.theta, design.p))
+
+
+class _RobustPath:
+    """The fit of some of the sample's rows, carried from one λ to the next."""
+
+    def __init__(self, design: Design, rows: Block, loss: Loss, regulariser: Regulariser, start: Array, scale: float):
+        self.loss = loss
+        self.regulariser = regulariser
+        self.theta = start
+        self.working = None
+        if regulariser.l1 and design.n < design.p:
+            r = rows.residuals(start)
+            self.working = WorkingSet(rows, regulariser.sizes, start, r * loss.weight(r / scale))
+        self.design = design.with_block(rows if self.working or rows.counts.all() else rows.take(rows.counts > 0))
+
+    def fit(self, lam: float, scale: float) -> Array:
+        if self.working:
+            return self.working.solve(lam, partial(self._fit_narrow, rows=self.working.rows, lam=lam, scale=scale))
+        regulariser = self.regulariser.at(lam)
+        self.theta = irls(self.design, self.loss, self.theta, scale, regulariser, tolerance=ROBUST_TOLERANCE).theta
+        return self.theta
+
+    def _fit_narrow(
+        self, subspace: Subspace, start: Array, rows: Block, lam: float, scale: float
+    ) -> tuple[Array, Array]:
+        narrow = subspace.block(rows)
+        design = in_memory(narrow.take(narrow.counts > 0), self.design.zero_tolerance)
+        regulariser = Regulariser(subspace.sizes, lam, l1=True)
+        theta = irls(design, self.loss, start, scale, regulariser, tolerance=ROBUST_TOLERANCE).theta
+        r = narrow.residuals(theta)
+        return theta, r * self.loss.weight(r / scale)
+
+
+def _robust_choice(design: Design, loss: Loss, regulariser: Regulariser) -> RobustChoice:
     sample, fold = _dealt(design.sample(ROBUST_ROWS), design.seed)
-    trains = {k: design.with_block(sample.take(fold != k)) for k in np.unique(fold) if (fold != k).any()}
     origin = np.zeros(design.p)
     origin[: design.intercept] = quantile(sample.response, sample.counts)
     r = sample.residuals(origin)
     scale = nonzero_mad_scale(r, sample.counts) or design.zero_tolerance
     least_scale = 1e-4 * scale
-    score = sample.x.total(sample.counts * r * loss.weight(r / scale)) / sample.n
-    lams = lambda_grid(sample.gram() / sample.n, score, regulariser, sample.n, 22 if regulariser.l1 else 26)
+    lams = _robust_grid(design, sample, r * loss.weight(r / scale), regulariser)
 
-    fits = dict.fromkeys(trains, origin)
+    path_of = partial(_RobustPath, design, loss=loss, regulariser=regulariser, start=origin, scale=scale)
+    trains = {k: path_of(sample.weighted(fold != k)) for k in np.unique(fold) if (fold != k).any()}
     held_out, scales = [], []
     for lam in lams:
         r = r.copy()
         for k, train in trains.items():
-            fits[k] = irls(train, loss, fits[k], scale, regulariser.at(lam), tolerance=0.1).theta
-            r[fold == k] = sample.residuals(fits[k])[fold == k]
+            r[fold == k] = sample.residuals(train.fit(lam, scale))[fold == k]
         held_out.append(r)
         scales.append(scale)
         scale = max(min(scale, mad_scale(r, sample.counts)), least_scale)
@@ -116,9 +194,19 @@ def robustly_cross_validated(design: Design, loss: Loss, regulariser: Regularise
         best = int(losses.argmin())
         if len(losses) - best > PATIENCE and best > 2:
             break
-    fit = irls(design.with_block(sample), loss, origin, scales[best], regulariser.at(lams[best]), tolerance=0.1)
+    theta = path_of(sample).fit(lams[best], scales[best])
     lams = lams[: len(losses)] * min(sample.n / design.n, 1) ** (0.5 if regulariser.l1 else 1)
-    return RobustChoice(float(lams[best]), fit.theta, scales[best], LambdaPath(lams.tolist(), losses.tolist()))
+    return RobustChoice(float(lams[best]), theta, scales[best], LambdaPath(lams.tolist(), losses.tolist()))
+
+
+def _robust_grid(design: Design, sample: Block, scores: Array, regulariser: Regulariser) -> Array:
+    if regulariser.l1 and design.n < design.p:
+        scores = centred_response(sample._replace(y=scores), design.intercept)
+        top = WorkingSet(sample, regulariser.sizes, np.zeros(design.p), scores).entry.max()
+        return lasso_grid(top, True, ROBUST_LASSO_LAMBDAS)
+    score = sample.x.total(sample.counts * scores) / sample.n
+    count = ROBUST_LASSO_LAMBDAS if regulariser.l1 else 26
+    return lambda_grid(sample.gram() / sample.n, score, regulariser, sample.n, count)
 
 
 def _dealt(sample: Block, seed: int) -> tuple[Block, Array]:

@@ -9,6 +9,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
+from robreg.design.subspace import Subspace
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.numerics.linalg import is_positive, solve
 from robreg.numerics.losses import Loss, Trim
@@ -60,6 +61,7 @@ class Estimate:
     scale: float | None = None  # of the noise; None: the root mean squared residual
     exact: bool = False
     details: dict[str, Any] = field(default_factory=dict)  # the method's own fields of the summary
+    subspace: Subspace | None = None  # of a wide design; all else here is in its coordinates
 
     @classmethod
     def of_loss(cls, design: Design, loss: Loss, theta: Array, scale: float, regulariser: Regulariser) -> "Estimate":

@@ -11,7 +11,8 @@ from robreg.errors import FitError
 from robreg.estimators.cross_validation import robustly_cross_validated
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.irls import irls, stages
-from robreg.estimators.regularisation import Regularisation, has_unpenalised_fit
+from robreg.estimators.narrowing import narrowly
+from robreg.estimators.regularisation import Regularisation
 from robreg.numerics.losses import Huber
 from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.scales import GAUSSIAN_MAD, nonzero_mad_scale, quantile
@@ -27,13 +28,15 @@ def huber(design: Design, regularisation: Regularisation) -> Estimate:
         choice = robustly_cross_validated(design, Huber(), regulariser)
         regulariser = regulariser.at(choice.lam)
         path = choice.path
+    if regularisation.shape == "wide":
+        return narrowly(huber, design, regulariser, regularisation.spanning).with_details(lambda_path=path)
     plan = stages(design, small_tolerance=1e-6, large_tolerance=0.01)
     theta = _start(design, regulariser)
     scale = median_scale(plan[0][0], theta)
     for rows, tolerance in plan:
         theta, scale = _fit(rows, theta, max(scale, design.zero_tolerance), regulariser, tolerance)
     estimate = Estimate.of_loss(design, Huber(), theta, scale, regulariser).with_details(lambda_path=path)
-    if regulariser.lam and has_unpenalised_fit(design):
+    if regulariser.lam and regularisation.has_unpenalised_fit(design):
         return estimate.with_influence_of(huber(design, Regularisation()))
     return estimate
 

@@ -6,8 +6,10 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.numerics.lasso import minimise_l1
-from robreg.numerics.linalg import solve
+from robreg.numerics.linalg import RANK_TOLERANCE, solve
 from robreg.numerics.regulariser import Regulariser
+
+NEAR_INTERPOLATION = 0.05  # of the least eigenvalue: a smaller λ moves no direction of the fit by more than this share
 
 
 class Profiled(NamedTuple):
@@ -41,11 +43,19 @@ def lambda_grid(q: Array, xy: Array, regulariser: Regulariser, n: float, count: 
     """From a λ that leaves next to nothing of the fit down to one that changes next to nothing."""
     profiled = Profiled.of(q, xy, regulariser.sizes)
     if regulariser.l1:
-        top = 2 * np.abs(profiled.xy).max(initial=0) or 1.0
-        return top * np.geomspace(1, 1e-4 if n > len(xy) else 1e-2, count)
+        return lasso_grid(2 * np.abs(profiled.xy).max(initial=0), n <= len(xy), count)
     variances = profiled.q.diagonal()[profiled.q.diagonal() > 0]
     total, least = (variances.sum(), variances.min()) if len(variances) else (1.0, 1.0)
-    return np.geomspace(100 * total, max(1e-4 * least / n, 1e-13 * total), count)
+    bottom = 1e-4 * least / n
+    if n <= len(xy):  # the fit nears the one through every row, whose residuals say nothing of its errors
+        spectrum = np.linalg.eigvalsh(profiled.q)
+        bottom = NEAR_INTERPOLATION * spectrum[spectrum > RANK_TOLERANCE * total].min(initial=total)
+    return np.geomspace(100 * total, max(bottom, 1e-13 * total), count)
+
+
+def lasso_grid(top: float, wide: bool, count: int) -> Array:
+    """From `top`, the λ at which the first column enters."""
+    return (top or 1.0) * np.geomspace(1, 1e-2 if wide else 1e-4, count)
 
 
 def ridge_path(q: Array, xy: Array, sizes: Array, lams: Array) -> Array:

@@ -13,7 +13,8 @@ from robreg.estimators.cross_validation import robustly_cross_validated
 from robreg.estimators.estimate import ON_THE_FIT, Estimate
 from robreg.estimators.irls import irls
 from robreg.estimators.quantile_density import described
-from robreg.estimators.regularisation import Regularisation, has_unpenalised_fit
+from robreg.estimators.narrowing import narrowly
+from robreg.estimators.regularisation import Regularisation
 from robreg.numerics.interior import minimise_check_loss
 from robreg.numerics.losses import Huber
 from robreg.numerics.regulariser import Regulariser
@@ -35,14 +36,35 @@ def quantile(design: Design, regularisation: Regularisation, tau: float = 0.5) -
         to_check_loss = 1 / (2 * choice.scale)  # at scale s, the smooth loss is 4ks times the check loss
         regulariser = regulariser.at(choice.lam * to_check_loss)
         path = choice.path.scaled(to_check_loss)
+    if regularisation.shape == "wide":
+        scores = partial(_dual_scores, tau=tau)
+        estimate = narrowly(partial(quantile, tau=tau), design, regulariser, regularisation.spanning, scores=scores)
+        return estimate.with_details(lambda_path=path)
     sample = design.sample(DIRECT_ROWS)
     theta = _solved_clipped(sample, tau, regulariser)
     if not design.is_small or sample.n != design.n:
         theta = _from_band(design, tau, regulariser, theta)
     estimate = described(design, tau, regulariser, theta).with_details(tau=tau, lambda_path=path)
-    if regulariser.lam and has_unpenalised_fit(design):
+    if regulariser.lam and regularisation.has_unpenalised_fit(design):
         return estimate.with_influence_of(quantile(design, Regularisation(), tau))
     return estimate
+
+
+def _dual_scores(estimate: Estimate, rows: Block, tau: float) -> Array:
+    """Half the slope of the check loss at each row. For the rows on the fit, only the dual programme can tell it:
+    max Σ a·y over τ − 1 ≤ a ≤ τ, with |mean(a·x)| at most each column's cost."""
+    from scipy.optimize import linprog
+
+    scale = nonzero_mad_scale(rows.y, rows.counts) or 1.0
+    r = rows.residuals(estimate.theta)
+    y = rows.x.times(estimate.theta) + np.clip(r, -scale, scale)
+    x = rows.x.scaled(rows.counts).dense().T
+    reach = rows.n * estimate.regulariser.cost
+    dual = linprog(-rows.counts * y / scale, np.vstack([x, -x]), np.r_[reach, reach], bounds=(tau - 1, tau))
+    if not dual.success:
+        raise FitError("The quantile fit did not converge. Try a larger --lambda.")
+    scores: Array = dual.x / 2
+    return scores
 
 
 def _solved_clipped(rows: Block, tau: float, regulariser: Regulariser) -> Array:

@@ -1,6 +1,7 @@
 """The penalty and the constraints that a user asks for, before they have met any rows."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -18,6 +19,8 @@ class Regularisation:
     l1: bool = False
     units: Array | None = None  # the penalty is on units·θ; None: on the standardised coefficients
     region: Region = field(default_factory=Region)
+    shape: Literal["tall", "wide", "narrowed"] = "tall"  # of the design; estimators/narrowing.py narrows a wide one
+    spanning: bool = False  # a narrowed design must keep the rank of the wide one, which the papers' bounds need
 
     def regulariser(self, design: Design) -> Regulariser:
         """With the standard deviations of these rows. Its λ is 0 if that is yet to be chosen."""
@@ -27,16 +30,14 @@ class Regularisation:
             sizes[: design.intercept] = 0
         return Regulariser(sizes, self.lam or 0.0, self.l1, self.region)
 
-
-def has_unpenalised_fit(design: Design) -> bool:
-    """Whether there are rows enough for a fit without the penalty, from which alone an interval can be had."""
-    return design.n >= 1.5 * design.p + 3
+    def has_unpenalised_fit(self, design: Design) -> bool:
+        """Whether there are rows enough for a fit without the penalty, from which alone an interval can be had."""
+        return self.shape == "tall" and design.n >= 1.5 * design.p + 3
 
 
 def _standard_deviations(design: Design) -> Array:
-    squares = design.gram.diagonal()
+    means, squares = design.column_moments
     if design.intercept:
-        means = design.gram[0]
         mean_weight = means[0]
     else:
         means = design.reduce(lambda block: block.x.total(block.counts * block.sqrt_weight)) / design.n

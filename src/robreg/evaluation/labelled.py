@@ -41,7 +41,7 @@ def roles_in(table: Table, roles: Roles) -> Roles:
 def labelled_rows(table: Table, inputs: Sequence[Column], roles: Roles) -> Store[Rows]:
     """With the fit's weights and counts if the table has them."""
     needed = [*(column.name for column in inputs), roles.target.column]
-    if absent := [name for name in needed if match_name(name, table.header) is None]:
+    if absent := [name for name in needed if match_name(name, table.evidence) is None]:
         raise DataError(f"The data lack columns that the model needs: {listing(absent)}.")
     roles = roles_in(table, roles)
     return table.rows([*inputs, *role_columns(roles)]).view(lambda rows: counted_rows(rows, roles))

@@ -16,7 +16,7 @@ from robreg.inference.diagnostics import LISTED_ROWS
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model
 from robreg.model.summary import SCHEMA_VERSION, finite
-from robreg.numerics.linalg import whitener
+from robreg.evaluation.leverage import LeverageSums
 from robreg.numerics.summaries import Top, merge
 from robreg.stores.loading import Table
 from robreg.tables.rows import Rows
@@ -39,7 +39,7 @@ class Residuals:
 
 
 class _GroupSums(NamedTuple):
-    gram: Array
+    leverage: LeverageSums
     outlying_squares: float
     squares: float
 
@@ -54,7 +54,8 @@ class _Findings(NamedTuple):
 def residuals(model: Model, table: Table, worst: int, sample: int = 0) -> Residuals:
     """Leverage is the hat value among these rows, within each group."""
     store = labelled_rows(table, model.inputs, model.roles).view(model.with_members)
-    rate = sample / table.height
+    height = table.height
+    rate = sample / height
     only = model.inputs[0].name if [column.kind != "text" for column in model.inputs] == [True] else None
     fit_numbers = {fit.group: k for k, fit in enumerate(model.fits)}
 
@@ -69,11 +70,12 @@ def residuals(model: Model, table: Table, worst: int, sample: int = 0) -> Residu
             kept = fit.rule.keeps(block)
             squares = block.counts * kept * np.square(r / block.sqrt_weight)
             outlying = fit.rule.stands_out(r, np.ones(len(r)))
-            found[fit.group] = merge(found.get(fit.group), _GroupSums(block.gram(), squares @ outlying, squares.sum()))
+            own = _GroupSums(LeverageSums.of(block, height), squares @ outlying, squares.sum())
+            found[fit.group] = merge(found.get(fit.group), own)
         return found
 
     sums = store.reduce(group_sums)
-    white = {group: whitener(each.gram) for group, each in sums.items()}
+    white = {fit.group: sums[fit.group].leverage.root(len(fit.slopes)) for fit in model.fits if fit.group in sums}
     dominated = {group: dominate(each.outlying_squares, each.squares) for group, each in sums.items()}
 
     def summarise(rows: Rows) -> _Findings:

@@ -18,6 +18,7 @@ from robreg.errors import DataError
 from robreg.features.featuremap import FeatureMap
 from robreg.features.kernels import Kernel, KernelName
 from robreg.fitting.preparation import Prepared, Training
+from robreg.fitting.wide import check_width
 from robreg.model.encoder import Reporting
 from robreg.model.summary import KernelSummary
 from robreg.numerics.linalg import squared_row_norms
@@ -33,6 +34,7 @@ BANDWIDTH_FACTORS = (2.0, 1.0, 0.5, 0.25, 0.125, 0.06)  # of the inputs' overall
 def prepare(training: Training, options: Options) -> Prepared:
     inputs = FeatureMap.learn(training.formula, training.profile, centre_powers=False)
     training.check_size(least_rows=2, p=len(inputs.names))
+    check_width(training, len(inputs.names))
     if not inputs.terms:
         raise DataError("kernel-ridge needs at least one feature.")
     exact = training.data.rows <= EXACT_ROWS

@@ -1,6 +1,7 @@
 """The preparation of a linear method: its features, in coordinates that are safe to compute in."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from robreg.design.design import Design
 from robreg.errors import DataError
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.preparation import Prepared, Training, own_options
+from robreg.fitting.wide import check_width, is_wide
 from robreg.inference.warnings import Caveat
 from robreg.methods import METHODS
 from robreg.model.encoder import Encoder, Reporting
@@ -25,12 +27,14 @@ def prepare(training: Training, options: Options) -> Prepared:
     features = FeatureMap.learn(training.formula, training.profile, centre_powers=not penalised)
     p = len(features.names)
     training.check_size(least_rows=2 if penalised else p + 1, p=p)
+    wide = is_wide(training, options, p)
+    check_width(training, p, wide)
     encoder, coordinates = training.scaled(features, training.y_centre)
     design = training.design(encoder, coordinates.spread)
     units = None if options.standardize else 1 / coordinates.spread
     as_given = Prepared(design, encoder, coordinates, Reporting(coordinates.kept), units, arguments)
     if penalised:
-        return as_given
+        return replace(as_given, wide=design) if wide else as_given
 
     design, coordinates = without_collinearity(design, encoder, coordinates)
     if coordinates.collinear and options.constraint:  # leaving a column out would change Θ

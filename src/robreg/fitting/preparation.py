@@ -157,6 +157,7 @@ class Prepared:
     absorption: Absorption | None = None
     warnings: list[Caveat] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    wide: Design | None = None  # all the columns, if they outnumber the rows; after the fit, `design` is a subspace
 
     @cached_property
     def terms(self) -> list[str]:

@@ -11,6 +11,7 @@ from robreg.errors import DataError
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.linear import left_out, reporting, without_collinearity
 from robreg.fitting.preparation import Prepared, Training
+from robreg.fitting.wide import check_width
 from robreg.model.encoder import Encoder
 from robreg.options import Options
 from robreg.stores.store import Store
@@ -21,6 +22,7 @@ def prepare(training: Training, _: Options) -> Prepared:
     assert training.unlabelled is not None
     features = FeatureMap.learn(training.formula, training.profile, centre_powers=True)
     training.check_size(least_rows=2, p=len(features.names))
+    check_width(training, len(features.names))
     encoder, coordinates = training.scaled(features, y_centre=0.0)  # its answer depends on where zero is
     design = training.design(encoder, coordinates.spread)
     design, coordinates = conditioned_on_all_rows(*without_collinearity(design, encoder, coordinates))

@@ -86,7 +86,8 @@ def select(table: Table, options: Options) -> Selection:
         formula = parse(options.formula, table.resolve, others)
         refuse_if_too_wide(formula)
     else:
-        candidates = [name for name in table.header if name not in reserved and name not in features]
+        taken = {*reserved, *features}
+        candidates = [name for name in table.header if name not in taken]
         target = table.resolve(options.target) if options.target is not None else _default_target(table, candidates)
         features = [name for name in features if name not in excluded] or others(target)
         if not features:

@@ -1,5 +1,7 @@
 """One fit, from rows to a fitted function: design, estimator, inference."""
 
+from dataclasses import replace
+
 import numpy as np
 from msgspec import structs
 
@@ -13,6 +15,7 @@ from robreg.fitting.constraints import Constraints
 from robreg.fitting.preparation import Prepared, Training
 from robreg.fitting.selection import Selection
 from robreg.fitting.summarising import summarise
+from robreg.fitting.wide import narrowed
 from robreg.inference.conformal import Calibration
 from robreg.inference.diagnostics import Diagnostics, diagnose
 from robreg.methods import METHODS
@@ -40,9 +43,11 @@ def fit_rows(
 def _fit(training: Training, options: Options) -> Fitted:
     method = METHODS[options.method]
     prepared: Prepared = (absorbing.prepare if options.absorb else method.load_preparation())(training, options)
-    design = prepared.design
     constraints = Constraints.parse(options.constraint or (), prepared)
     estimate = _estimate(prepared, constraints, options)
+    if estimate.subspace:
+        prepared = narrowed(prepared, estimate.subspace)
+    design = prepared.design
 
     kind = "cluster" if options.cluster else options.se or "robust"
     if options.absorb and kind == "robust":  # with few rows in a level, HC3 would overstate the variance twofold
@@ -88,6 +93,8 @@ def _estimate(prepared: Prepared, constraints: Constraints, options: Options) ->
 
     def within(region: Region) -> Estimate:
         regularisation = Regularisation(options.fixed_lambda, l1, prepared.penalty_units, region)
+        if prepared.wide:
+            regularisation = replace(regularisation, shape="wide", spanning=options.bounds)
         estimate: Estimate = method.load_estimator()(prepared.design, regularisation, **prepared.arguments)
         return estimate
 

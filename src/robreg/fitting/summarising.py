@@ -14,11 +14,12 @@ from robreg.fitting.constraints import Constraints
 from robreg.fitting.explanations import badly_fitting_group, reasons_for_setting_aside
 from robreg.fitting.preparation import Prepared, Training
 from robreg.fitting.profiling import DataSummary, gaps_of, look_alikes
+from robreg.fitting.wide import greatest_eigenvalue
 from robreg.inference import warnings
 from robreg.inference.bounds import excess_risk
 from robreg.inference.covariance import student
 from robreg.inference.diagnostics import Diagnostics
-from robreg.inference.theory import Bounds, estimated_constants, with_theorems
+from robreg.inference.theory import Bounds, estimated_constants, extreme_eigenvalues, with_theorems
 from robreg.inference.warnings import Caveat
 from robreg.inference.withholding import withheld
 from robreg.methods import METHODS
@@ -118,6 +119,10 @@ def _coefficients(
 
     size = np.abs(to_user).sum(1) * np.abs(estimate.theta).max()
     values = constraints.snapped(to_user @ estimate.theta + prepared.offset, 1e-9 * size)
+    if not has_error.any():
+        return [
+            Coefficient(*pair, None, None, None, None) for pair in zip(prepared.terms, values.tolist(), strict=True)
+        ]
     theta, covariance = diagnostics.covariance.for_intervals(estimate)
     centres = to_user @ theta + prepared.offset if theta is not estimate.theta else values
     errors = standard_errors(covariance)
@@ -153,8 +158,12 @@ def _bounds(prepared: Prepared, options: Options, estimate: Estimate, diagnostic
     if options.bounds or kernel:
         bounds = with_theorems(bounds, estimate, diagnostics, options.sigma)
     if options.bounds:
-        to_user = np.eye(prepared.design.p) if kernel else prepared.to_user
-        bounds = structs.replace(bounds, constants=estimated_constants(estimate, to_user))
+        if prepared.wide:
+            extremes = 0.0, greatest_eigenvalue(prepared, prepared.wide, estimate.rows)
+        else:
+            to_user = np.eye(prepared.design.p) if kernel else prepared.to_user
+            extremes = extreme_eigenvalues(estimate.rows.gram, to_user)
+        bounds = structs.replace(bounds, constants=estimated_constants(estimate, *extremes))
     return bounds
 
 
@@ -195,5 +204,5 @@ def _warnings(
     if not estimate.exact:
         yield from warnings.dominated(diagnostics)
     if is_linear and not METHODS[options.method].withstands_wild_predictors:
-        yield from warnings.extreme_leverage(design, diagnostics, options.method)
+        yield from warnings.extreme_leverage(prepared.wide or design, diagnostics, options.method)
     yield from warnings.few_clusters(diagnostics)

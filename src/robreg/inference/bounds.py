@@ -65,7 +65,7 @@ def excess_risk(
         nu = eigenvalues(covariance.of_fit)
         bias = float(estimate.regulariser.penalty(estimate.theta))
         found = ExcessRisk((np.sqrt(deviation(nu, diagnostics.dimension)) + np.sqrt(bias)) ** 2, nu.sum() + bias)
-    elif n > rank + 2:
+    elif n > rank + 2 and not estimate.subspace:  # columns chosen on these rows would flatter least squares
         nu /= estimate.influence.relative_risk  # the distance below is from least squares
         unpenalised = estimate.regulariser.at(0).step(
             estimate.influence.hessian, np.zeros(len(q)), covariance.unregularised

@@ -85,7 +85,7 @@ def diagnose(design: Design, estimate: Estimate, kind: Kind, y_centre: float, ai
     theta = estimate.theta
     n = estimate.rows.n
     regulariser = estimate.regulariser
-    smoothing = regulariser if aims_at_mean or design.n <= design.p else regulariser.at(0)
+    smoothing = regulariser if aims_at_mean or design.n <= design.p or estimate.subspace else regulariser.at(0)
     root = smoothing.free_directions(estimate.gram, theta) / np.sqrt(n)
     dimension = effective_dimension(estimate.gram, root) * n if smoothing else float(root.shape[1])
     columns = design.columns

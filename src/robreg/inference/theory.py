@@ -127,8 +127,15 @@ def _ridge_theorems(
     return Theorem1(bias + noise, bias, noise, radius, lam, low, [*assumptions, bounded]), Lemma2(low, high, [bounded])
 
 
-def estimated_constants(estimate: Estimate, to_user: Array) -> Constants:
-    """`to_user` takes θ to the coefficients as reported, whose Gram matrix gives q_min and q_max."""
+def extreme_eigenvalues(q: Array, to_user: Array) -> tuple[float, float]:
+    """q_min and q_max, of the Gram matrix of the terms as reported. `to_user` takes θ to their coefficients."""
+    white = whitener(q)
+    from_user = np.linalg.inv(to_user)
+    least = float(np.linalg.norm(to_user @ white, 2) ** -2) if white.shape[1] == len(q) else 0.0
+    return least, float(np.linalg.eigvalsh(from_user.T @ q @ from_user)[-1])
+
+
+def estimated_constants(estimate: Estimate, q_min: float, q_max: float) -> Constants:
     sample = estimate.rows.sample()
     x = sample.x.dense()
     shares = sample.counts / sample.n
@@ -139,8 +146,6 @@ def estimated_constants(estimate: Estimate, to_user: Array) -> Constants:
     diameter = constants.diameter(regulariser.region, q_lambda, estimate.theta)
     if diameter is None and estimate.rows.intercept:  # a free intercept is left to follow the slopes
         diameter = constants.diameter(regulariser.region, q_lambda - np.outer(q[0], q[0]) / q[0, 0], estimate.theta)
-    white = whitener(q)
-    from_user = np.linalg.inv(to_user)
     return Constants(
         sigma=constants.sigma(r, shares),
         chi=constants.chi(x, shares),
@@ -148,8 +153,8 @@ def estimated_constants(estimate: Estimate, to_user: Array) -> Constants:
         kappa_prime=constants.kappa_prime(r, shares),
         D=ridge_dimension(q, regulariser.curvature),
         T=diameter,
-        q_min=float(np.linalg.norm(to_user @ white, 2) ** -2) if white.shape[1] == len(q) else 0.0,
-        q_max=float(np.linalg.eigvalsh(from_user.T @ q @ from_user)[-1]),
+        q_min=q_min,
+        q_max=q_max,
     )
 
 

@@ -97,8 +97,9 @@ def extreme_leverage(design: Design, diagnostics: Diagnostics, method: str) -> I
     centre = centre[columns]
     spread = order_statistic(deviations[columns], sample.counts, 0.65 * sample.n) / 0.9346  # σ, for a Gaussian
     columns = narrow[columns]
-    mean = design.gram[0, columns] if design.intercept else centre
-    about_centre = design.gram.diagonal()[columns] - 2 * centre * mean + centre**2
+    means, squares = design.column_moments
+    mean = means[columns] if design.intercept else centre
+    about_centre = squares[columns] - 2 * centre * mean + centre**2
     greatest = diagnostics.sums.leverage.high
     stretched = (about_centre > 9 * spread**2).any() and greatest > 3 * diagnostics.dimension / design.n
 

@@ -161,6 +161,15 @@ def _largest_eigenvalue(times: Callable[[Array], Array], size: int) -> float:
     return float(np.linalg.norm(vector))
 
 
+def orthonormal_basis(columns: Array) -> Array:
+    """Of a space that holds these few long columns. Their Gram matrix is much the quicker way, where it is safe."""
+    products = columns.T @ columns
+    white = whitener(products)
+    is_safe = np.square(white).sum(1) * products.diagonal() < SAFE_CONDITION**2
+    basis: Array = columns @ white if white.shape == products.shape and is_safe.all() else np.linalg.qr(columns).Q
+    return basis
+
+
 def condition(h: Array) -> float:
     """The condition number of the rows whose Gram matrix is h, with their columns scaled alike."""
     if len(h) >= LARGE:

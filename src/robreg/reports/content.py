@@ -3,9 +3,13 @@
 from collections.abc import Iterator, Sequence
 from math import sqrt
 
+from msgspec import structs
+
+from robreg.model.fitted import Fitted
 from robreg.model.model import Model
 from robreg.model.summary import Coefficient, Summary, Truncation
 from robreg.reports.bounds import of_bounds
+from robreg.reports.brief import in_brief
 from robreg.reports.groups import of_groups
 from robreg.reports.parts import Facts, Grid, Heading, Part
 from robreg.wording import counted, listing, number, percent
@@ -22,8 +26,19 @@ def of_model(model: Model) -> list[Part]:
     summary = model.fits[0].summary
     parts: list[Part] = [Heading(title(summary))]
     if summary.coefficients:
-        parts.append(_beside_least_squares(coefficients(summary), summary))
+        parts += _in_brief(model.fits[0])
     return [*parts, facts(model), *of_bounds(summary.bounds)]
+
+
+def _in_brief(fit: Fitted) -> Iterator[Part]:
+    listed, remarks = in_brief(fit)
+    summary = fit.summary
+    plain = summary.least_squares and [summary.least_squares[j] for j in listed]
+    summary = structs.replace(summary, coefficients=[summary.coefficients[j] for j in listed], least_squares=plain)
+    yield _beside_least_squares(coefficients(summary), summary)
+    if remarks:
+        lines = [*remarks, f"--json has all {len(fit.summary.coefficients):,} coefficients"]
+        yield Facts([("" if k else "Not listed", line) for k, line in enumerate(lines)])
 
 
 def title(summary: Summary) -> str:

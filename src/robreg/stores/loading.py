@@ -9,6 +9,7 @@ from itertools import accumulate
 from math import ceil
 from typing import Any, NamedTuple
 
+from robreg import limits
 from robreg.errors import DataError, UsageError
 from robreg.progress import watch
 from robreg.stores.local import LocalStore
@@ -23,6 +24,7 @@ from robreg.wording import suggestion
 
 CHUNK_ROWS = 2**16
 LEAST_CHUNK_ROWS = 16
+WIDE_CHUNK_ROWS = 512  # each column of each chunk has a fixed cost, which fewer rows would not repay
 LEAST_CELL_BYTES = 2  # a digit and a separator
 LEAST_BLOCK_BYTES = 2**12
 BLOCKS_IN_LIMIT = 80  # a block of a file is small enough that this many fit in the memory limit
@@ -83,7 +85,7 @@ class Table:
 
     def resolve(self, name: str) -> str:
         """The column that a name typed by the user stands for."""
-        if (found := match_name(name, self.header)) is None:
+        if (found := match_name(name, self.evidence)) is None:
             raise UsageError(f"There is no column '{name}'. {suggestion(name, self.header)}")
         return found
 
@@ -142,7 +144,8 @@ def _read(piece: Piece, number: int, reading: Reading, purpose: Purpose) -> Iter
 def _rows_per_chunk(height: int, width: int, block_bytes: int) -> int:
     """The size that cuts `height` rows into equal chunks of about a block each."""
     rows_in_block = block_bytes // (LEAST_CELL_BYTES * max(width, 1))
-    target = max(LEAST_CHUNK_ROWS, min(CHUNK_ROWS, rows_in_block))
+    least = WIDE_CHUNK_ROWS if width > limits.GRAM_COLUMNS else LEAST_CHUNK_ROWS
+    target = max(least, min(CHUNK_ROWS, rows_in_block))
     chunks = max(round(height / target), 1)
     return max(ceil(height / chunks), 1)
 

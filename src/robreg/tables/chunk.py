@@ -3,7 +3,7 @@
 import codecs
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -135,10 +135,12 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
-def match_name(name: str, names: Iterable[str]) -> str | None:
+def match_name(name: str, names: Collection[str]) -> str | None:
     """The name itself, or else the only one that differs from it in nothing but letter case or padding."""
+    if name in names:
+        return name
     alike = [other for other in names if folded(other) == folded(name)]
-    return name if name in alike else alike[0] if len(alike) == 1 else None
+    return alike[0] if len(alike) == 1 else None
 
 
 def column_names(cells: Sequence[str], source: str) -> list[str]:

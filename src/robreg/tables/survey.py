@@ -154,10 +154,11 @@ class Survey:
 
     def pooled(self, names: Iterable[str]) -> dict[str, Evidence]:
         """The evidence on each of these columns from all the sources, however each spells its name."""
-        pool = dict.fromkeys(names, Evidence())
+        none = Evidence()
+        pool = dict.fromkeys(names, none)
         for (_, name), evidence in self.findings.items():
-            if (match := name if name in pool else match_name(name, pool)) is not None:
-                pool[match] += evidence
+            if (match := match_name(name, pool)) is not None:
+                pool[match] = evidence if pool[match] is none else pool[match] + evidence
         return pool
 
     def _file_traits(self, source: str) -> Counter[str]:

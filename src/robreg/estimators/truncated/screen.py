@@ -15,6 +15,7 @@ from msgspec import structs
 
 from robreg.arrays import Array
 from robreg.design.block import Block
+from robreg.design.columns import Columns
 from robreg.design.design import Design
 from robreg.estimators.estimate import ON_THE_FIT
 from robreg.estimators.outlier_rule import OutlierRule, Window
@@ -59,11 +60,28 @@ class Pilot(NamedTuple):
     scale: float
 
 
+class _Predictor(NamedTuple):
+    """An open window on one column. Its θ is as long as a row, so it is made only when the window closes."""
+
+    columns: Columns
+    column: int
+    p: int
+
+    def values(self, block: Block) -> Array:
+        if self.columns.unrotation is not None:
+            return self.window().values(block)
+        values: Array = block.x.column(self.column) / block.sqrt_weight
+        return values
+
+    def window(self) -> Window:
+        return Window(self.columns.unit_vector(self.column, self.p), False, False, None, None)
+
+
 @dataclass(frozen=True)
 class _Gauge:
     """A value of each row, whose distance from `centre` may have a valley."""
 
-    window: Window  # open; it gives the values
+    window: Window | _Predictor  # open; it gives the values
     centre: float
     least_width: float
     column: int | None = None  # of a predictor
@@ -75,7 +93,8 @@ class _Gauge:
         return distances
 
     def closed(self, cut: float) -> Window:
-        return structs.replace(self.window, low=float(self.centre - cut), high=float(self.centre + cut))
+        window = self.window.window() if isinstance(self.window, _Predictor) else self.window
+        return structs.replace(window, low=float(self.centre - cut), high=float(self.centre + cut))
 
 
 def screen(design: Design, pilot_of: Callable[[Design], Pilot]) -> tuple[Window, ...]:
@@ -117,10 +136,8 @@ def kept_by(design: Design, windows: tuple[Window, ...]) -> Design:
 def _column_gauges(design: Design) -> Iterator[_Gauge]:
     sample = design.sample(GLANCE_ROWS)
     response = Window(np.zeros(design.p), of_residual=True, weighted=False, low=None, high=None)
-    windows = [
-        Window(design.columns.unit_vector(j, design.p), False, False, None, None) for j in design.columns.measurements
-    ]
-    values = np.array([window.values(sample) for window in (response, *windows)])
+    windows = [_Predictor(design.columns, j, design.p) for j in design.columns.measurements]
+    values = np.array([response.values(sample), *(window.values(sample) for window in windows)])
     order = np.argsort(values, axis=1)
     middle = (np.cumsum(sample.counts[order], axis=1) < sample.n / 2).sum(1, keepdims=True)
     centre, *centres = np.take_along_axis(values, np.take_along_axis(order, middle, 1), 1)[:, 0].tolist()

@@ -1,5 +1,6 @@
 """The default under a penalty, with too few rows for least squares to anchor it."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
-from robreg.estimators.cross_validation import cross_validated
+from robreg.estimators.least_squares import least_squares
 from robreg.estimators.estimate import Estimate, Influence
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.estimators.regularisation import Regularisation
@@ -36,17 +37,20 @@ def wide(design: Design, regularisation: Regularisation, keep_all: bool) -> Esti
     r = sample.residuals(pilot.theta)
     clip = max(catoni_level(r, sample.counts, sample.counts @ (r * r), CLIPPED_ROWS_OF_ALL), LEAST_CLIP * pilot.scale)
 
-    tamed, regulariser, path = cross_validated(
-        rows.view(partial(_clipped, theta=pilot.theta, clip=clip)), regularisation
-    )
-    q, xy = tamed.moments
-    theta = regulariser.step(q, xy, np.zeros(design.p))
+    tamed = rows.view(partial(_clipped, theta=pilot.theta, clip=clip))
+    fit = least_squares(tamed, regularisation, carried=[pilot.theta, *(window.theta for window in windows)])
+    rule = OutlierRule(clip, Huber(1.0), windows)
+    start = pilot.theta
+    if fit.subspace:
+        rows = fit.subspace.design(rows)
+        rule = rule.mapped(fit.subspace.narrowed)
+        start = fit.subspace.narrowed(start)
     alpha = ALPHA / pilot.scale**2
-    rival = regulariser.step(q, np.zeros(design.p), pilot.theta)
-    value = Game(rows, rows.n, q, alpha, regulariser).value(theta, rival[None])
-    influence = Influence(q, lambda _, r: np.clip(r, -clip, clip))
-    estimate = Estimate(theta, rows, q, influence, regulariser, OutlierRule(clip, Huber(1.0), windows), pilot.scale)
-    return estimate.with_details(lambda_path=path, truncation={"alpha": float(alpha), "game_value": value})
+    rival = fit.regulariser.step(fit.gram, np.zeros(rows.p), start)
+    value = Game(rows, rows.n, fit.gram, alpha, fit.regulariser).value(fit.theta, rival[None])
+    influence = Influence(fit.gram, lambda _, r: np.clip(r, -clip, clip))
+    estimate = replace(fit, rows=rows, influence=influence, rule=rule, scale=pilot.scale)
+    return estimate.with_details(truncation={"alpha": float(alpha), "game_value": value})
 
 
 def _clipped(block: Block, theta: Array, clip: float) -> Block:
