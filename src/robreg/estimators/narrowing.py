@@ -37,7 +37,7 @@ class WorkingSet:
         """`required` marks columns that must be in the set."""
         chosen = (self.theta != 0) | (self.sizes == 0) | required
         while True:
-            count = min(CANDIDATES + np.count_nonzero(self.theta) // 2, len(chosen))
+            count = min(CANDIDATES + int(np.count_nonzero(self.theta)) // 2, len(chosen))
             chosen[np.argpartition(np.where(chosen, 0, -self.entry), count - 1)[:count]] = True
             subspace = Subspace.of_columns(chosen, self.sizes)
             theta, scores = fit(subspace, subspace.narrowed(self.theta))

@@ -12,8 +12,8 @@ from robreg.errors import FitError
 from robreg.estimators.cross_validation import robustly_cross_validated
 from robreg.estimators.estimate import ON_THE_FIT, Estimate
 from robreg.estimators.irls import irls
-from robreg.estimators.quantile_density import described
 from robreg.estimators.narrowing import narrowly
+from robreg.estimators.quantile_density import described
 from robreg.estimators.regularisation import Regularisation
 from robreg.numerics.interior import minimise_check_loss
 from robreg.numerics.losses import Huber

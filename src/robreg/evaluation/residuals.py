@@ -12,11 +12,11 @@ from robreg.design.draws import draws
 from robreg.errors import DataError, UsageError
 from robreg.estimators.outlier_rule import dominate
 from robreg.evaluation.labelled import labelled_rows, opened_for
+from robreg.evaluation.leverage import LeverageSums
 from robreg.inference.diagnostics import LISTED_ROWS
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model
 from robreg.model.summary import SCHEMA_VERSION, finite
-from robreg.evaluation.leverage import LeverageSums
 from robreg.numerics.summaries import Top, merge
 from robreg.stores.loading import Table
 from robreg.tables.rows import Rows

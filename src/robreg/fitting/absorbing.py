@@ -24,6 +24,7 @@ from robreg.estimators.truncated.screen import kept_by, screen, screen_predictor
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.linear import left_out
 from robreg.fitting.preparation import Absorption, Prepared, Training, own_options
+from robreg.fitting.wide import check_width
 from robreg.inference.warnings import Caveat
 from robreg.methods import METHODS
 from robreg.model.encoder import Reporting
@@ -46,6 +47,7 @@ def prepare(training: Training, options: Options) -> Prepared:
     method = METHODS[options.method]
     features = FeatureMap.learn(training.formula, training.profile, centre_powers=False)
     training.check_size(least_rows=2, p=len(features.names))
+    check_width(training, len(features.names))
     encoder, coordinates = training.scaled(features, training.y_centre)
     every_row = training.design(encoder, coordinates.spread)
     design, levels = _without_singletons(every_row, clustered=bool(options.cluster))

@@ -96,9 +96,8 @@ class Batch:
         return found
 
     def _predict(self, chunk: Chunk) -> Array:
-        if not chunk.sparse and (
-            absent := [c.name for c in self.model.inputs if match_name(c.name, chunk.header) is None]
-        ):
+        header = set(chunk.header)
+        if not chunk.sparse and (absent := [c.name for c in self.model.inputs if match_name(c.name, header) is None]):
             near = suggestion(absent[0], chunk.header)
             raise DataError(f"{chunk.source} lacks columns that the model needs: {listing(absent)}. {near}")
         rows, faults = typed(

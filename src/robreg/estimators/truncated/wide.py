@@ -8,8 +8,8 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
-from robreg.estimators.least_squares import least_squares
 from robreg.estimators.estimate import Estimate, Influence
+from robreg.estimators.least_squares import least_squares
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.estimators.regularisation import Regularisation
 from robreg.estimators.truncated.default import CLIPPED_ROWS_OF_ALL
