@@ -107,7 +107,7 @@ def test_every_basis_works_with_every_method_and_survives_saving(tmp_path, metho
     ("formula", "message"),
     [
         ("y ~ haar(x, 40)", r"haar\(x, 40\).*limit"),
-        ("y ~ bs(x, 100):bs(z, 100)", r"bs\(x, 100, 3\):bs\(z, 100, 3\)"),
+        ("y ~ bs(x, 400):bs(z, 400)", r"bs\(x, 400, 3\):bs\(z, 400, 3\)"),
         ("y ~ " + "*".join(f"c{j}" for j in range(40)), "limit"),
         ("y ~ " + "(" * 500 + "x" + ")" * 500, "nests"),
         ("y ~ x" + " + x" * 30_000, "characters"),
