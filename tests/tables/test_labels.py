@@ -31,11 +31,11 @@ def test_positions_agree_with_a_dict(step, dtype):
     values = [*(step * np.random.default_rng(0).integers(-60, 60, 500)).tolist(), None, -(2**63), 2**63 - 1]
     levels = ["a", "01", *(str(step * k) for k in range(40, -40, -3))]
     known = {level: k for k, level in enumerate(levels)}
-    labels = pickle.loads(pickle.dumps(Labels.read(pl.Series(values).cast(dtype))))
+    labels = pickle.loads(pickle.dumps(Labels(pl.Series(values).cast(dtype))))
     assert Lookup(levels).positions(labels).tolist() == [known.get(str(value), -1) for value in values]
 
 
 def test_tallies_merge_across_numbers_and_text():
     parts = np.random.default_rng(0).integers(0, 300, (20, 30))
-    tallies = [Tally.of(read(part.astype(str) if k % 7 == 3 else part)) for k, part in enumerate(parts)]
+    tallies = [Tally.of(Labels(pl.Series(part.astype(str) if k % 7 == 3 else part))) for k, part in enumerate(parts)]
     assert dict(reduce(add, tallies).counts.rows()) == Counter(map(str, parts.ravel()))

@@ -25,8 +25,8 @@ class Labels:
     @classmethod
     def read(cls, series: pl.Series, missing: Sequence[str] = ()) -> "Labels":
         """Padding, the form of an accent, and the .0 of a whole number do not make another label."""
-        if series.dtype.is_integer():
-            numbers = series.cast(pl.Int64, strict=False)
+        if series.dtype.is_integer() or series.dtype == pl.String:
+            numbers = _whole_numbers(series) if series.dtype == pl.String else series.cast(pl.Int64, strict=False)
             if numbers.null_count() == series.null_count():
                 codes = _whole_numbers(pl.Series(missing, dtype=pl.String)).drop_nulls().to_list() if missing else []
                 return cls(_without(numbers, codes))
