@@ -126,3 +126,19 @@ def test_a_fit_that_needs_such_a_matrix_is_refused(n, options, monkeypatch):
     monkeypatch.setattr(limits, "GRAM_COLUMNS", 30)
     with pytest.raises(robreg.DataError, match="41 columns; the limit is 30"):
         robreg.fit(table_of(*problem(n, p=40)), method="ridge", **options)
+
+
+@pytest.mark.parametrize("method", ["ridge", "lasso"])
+def test_with_many_levels_and_repeated_rows_from_files(method, tmp_path):
+    x, y = problem(n=60, p=50)
+    x[1] = x[0]
+    x[:, 9] = 7
+    shop = np.arange(len(y)) % 40
+    table = table_of(x, y, shop=[f"s{k:02}" for k in shop], town=shop % 7)
+    table[:25].write_csv(tmp_path / "a.csv")
+    table[25:].write_parquet(tmp_path / "b.parquet")
+    files = [tmp_path / "a.csv", tmp_path / "b.parquet"]
+    model = robreg.fit(files, "y", method=method, lam=0.3, cluster="town", memory_limit="1MB")
+    phi = np.c_[x, shop[:, None] == np.arange(1, 40)]
+    theta = peer_fit(peer_of(method, 0.3, len(y)), phi, y, np.where(phi.std(0) > 0, phi.std(0), 1))
+    np.testing.assert_allclose(model.predict(table), theta[0] + phi @ theta[1:], atol=1e-6)

@@ -114,6 +114,8 @@ def cross_validated_wide_lasso(design: Design, regulariser: Regulariser) -> Choi
 
 def _sparse_residuals(rows: Block, theta: Array) -> Array:
     used = np.flatnonzero(theta)
+    if len(used) > len(theta) / 2:
+        return rows.residuals(theta)
     residuals: Array = rows.y - rows.x.selected(used.tolist()).times(theta[used])
     return residuals
 
@@ -186,7 +188,7 @@ def _robust_choice(design: Design, loss: Loss, regulariser: Regulariser) -> Robu
     for lam in lams:
         r = r.copy()
         for k, train in trains.items():
-            r[fold == k] = sample.residuals(train.fit(lam, scale))[fold == k]
+            r[fold == k] = _sparse_residuals(sample, train.fit(lam, scale))[fold == k]
         held_out.append(r)
         scales.append(scale)
         scale = max(min(scale, mad_scale(r, sample.counts)), least_scale)

@@ -14,14 +14,14 @@ from robreg.fitting.constraints import Constraints
 from robreg.fitting.explanations import badly_fitting_group, reasons_for_setting_aside
 from robreg.fitting.preparation import Prepared, Training
 from robreg.fitting.profiling import DataSummary, gaps_of, look_alikes
-from robreg.fitting.wide import greatest_eigenvalue
+from robreg.fitting.wide import bare_coefficients, greatest_eigenvalue
 from robreg.inference import warnings
 from robreg.inference.bounds import excess_risk
 from robreg.inference.covariance import student
 from robreg.inference.diagnostics import Diagnostics
 from robreg.inference.theory import Bounds, estimated_constants, extreme_eigenvalues, with_theorems
 from robreg.inference.warnings import Caveat
-from robreg.inference.withholding import withheld
+from robreg.inference.withholding import biased, withheld
 from robreg.methods import METHODS
 from robreg.model.summary import Coefficient, Outliers, Summary, Truncation, finite
 from robreg.options import Options
@@ -43,7 +43,9 @@ def summarise(
     regulariser = estimate.regulariser
     clusters = diagnostics.covariance.clusters
     has_errors = not estimate.exact and not prepared.encoder.features.kernel
-    doubts = withheld(estimate, prepared.to_user, clusters) if has_errors else []
+    doubts = []
+    if has_errors:
+        doubts = [biased(len(prepared.terms))] if prepared.wide else withheld(estimate, prepared.to_user, clusters)
     has_error = np.full(len(prepared.terms), has_errors)
     for doubt in doubts:
         has_error &= ~doubt.which
@@ -111,6 +113,8 @@ def _coefficients(
     has_error: Array,
 ) -> list[Coefficient]:
     """Beside those without `has_error`, no standard error is given for one that a constraint holds still."""
+    if prepared.wide:
+        return bare_coefficients(prepared, estimate.theta)
     to_user = prepared.to_user
 
     def standard_errors(covariance: Array) -> Array:
@@ -119,10 +123,6 @@ def _coefficients(
 
     size = np.abs(to_user).sum(1) * np.abs(estimate.theta).max()
     values = constraints.snapped(to_user @ estimate.theta + prepared.offset, 1e-9 * size)
-    if not has_error.any():
-        return [
-            Coefficient(*pair, None, None, None, None) for pair in zip(prepared.terms, values.tolist(), strict=True)
-        ]
     theta, covariance = diagnostics.covariance.for_intervals(estimate)
     centres = to_user @ theta + prepared.offset if theta is not estimate.theta else values
     errors = standard_errors(covariance)

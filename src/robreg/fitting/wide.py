@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from robreg import limits
+from robreg.arrays import Array
 from robreg.design.design import Design
 from robreg.design.subspace import Subspace
 from robreg.errors import DataError
 from robreg.fitting.preparation import Prepared, Training
+from robreg.model.summary import Coefficient
 from robreg.options import Options
 
 
@@ -34,6 +36,13 @@ def check_width(training: Training, p: int, wide: bool = False) -> None:
 def narrowed(prepared: Prepared, subspace: Subspace) -> Prepared:
     coordinates = replace(prepared.coordinates, kept=subspace.kept, rotation=subspace.rotation)
     return replace(prepared, design=subspace.design(prepared.design), coordinates=coordinates, wide=prepared.design)
+
+
+def bare_coefficients(prepared: Prepared, theta: Array) -> list[Coefficient]:
+    """With no standard errors, and so with no need of `Prepared.to_user`."""
+    values = prepared.reporting.coefficients(prepared.encoder, prepared.coordinates.slopes(theta)) + prepared.offset
+    pairs = zip(prepared.terms, values.tolist(), strict=True)
+    return [Coefficient(term, value, None, None, None, None) for term, value in pairs]
 
 
 def greatest_eigenvalue(prepared: Prepared, wide: Design, used: Design) -> float:

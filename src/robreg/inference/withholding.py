@@ -11,8 +11,7 @@ from robreg.numerics.linalg import whitener
 def withheld(estimate: Estimate, to_user: Array, clusters: int | None) -> list[Withheld]:
     """`to_user` takes θ to the coefficients as reported."""
     if estimate.regulariser.lam and estimate.influence.unregularised is None:
-        reason = "the penalty biases them by an amount that these few rows cannot tell"
-        return [Withheld(np.ones(len(to_user), bool), reason)]
+        return [biased(len(to_user))]
     found = []
     if estimate.regulariser.lam or not estimate.regulariser:
         cause = "they are collinear" if estimate.regulariser else "no row with any weight bears on them"
@@ -22,6 +21,10 @@ def withheld(estimate: Estimate, to_user: Array, clusters: int | None) -> list[W
     if estimate.influence.check:
         found.append(estimate.influence.check(to_user))
     return [each for each in found if each.which.any()]
+
+
+def biased(count: int) -> Withheld:
+    return Withheld(np.ones(count, bool), "the penalty biases them by an amount that these few rows cannot tell")
 
 
 def _unidentified(gram: Array, to_user: Array) -> Array:

@@ -100,6 +100,8 @@ class Table:
             refuse([fault for fault in faults if fault.cause != MISSING], chunk)
             return rows
 
+        if self.height < len(columns):  # then converting is most of a pass, so it is done once
+            return self.chunks.derive(lambda chunk: [convert(chunk)])
         return self.chunks.view(convert)
 
 
