@@ -19,7 +19,7 @@ NEGLIGIBLE_COEFFICIENT = 1e-10  # in a combination of columns of unit length
 HIGH_LEVERAGE = 10  # times the length of a typical row
 REMEMBERED_COLUMNS = 32  # up to here, a factorisation costs more to call than to compute
 TINY = 1e-300  # added to a divisor that may be zero
-LARGE = 200  # columns; from here on, columns³ is worth saving and worth importing SciPy for
+LARGE = 200  # columns; from here on, columns³ is worth saving
 POWER_STEPS = 12
 
 
@@ -144,13 +144,14 @@ def _whitener(h: Array) -> Array:
 
 
 def _inverse_of_lower(lower: Array) -> Array:
-    """It is overwritten."""
+    """By halves, which skips the zeros. It is overwritten."""
     if len(lower) < LARGE:
         return np.linalg.inv(lower)
-    from scipy.linalg.lapack import dtrtri
-
-    inverse: Array = dtrtri(lower.T, overwrite_c=True)[0].T
-    return inverse
+    first, last = slice(len(lower) // 2), slice(len(lower) // 2, None)
+    lower[first, first] = _inverse_of_lower(lower[first, first])
+    lower[last, last] = _inverse_of_lower(lower[last, last])
+    lower[last, first] = -lower[last, last] @ lower[last, first] @ lower[first, first]
+    return lower
 
 
 def _largest_eigenvalue(times: Callable[[Array], Array], size: int) -> float:
