@@ -26,6 +26,7 @@ FOLDS = 5
 SMALL_TABLE_FOLDS = 10
 ROBUST_ROWS = 4000  # a robust loss is cross-validated on a sample of these
 PATIENCE = 5  # its path ends when so many values of λ have brought no gain
+WIDE_PATIENCE = 3  # of a wide robust path under l1, whose last steps cost the most; λ has halved by then
 LASSO_LAMBDAS = 40
 ROBUST_LASSO_LAMBDAS = 22
 ROBUST_TOLERANCE = 0.1  # standard errors
@@ -184,6 +185,7 @@ def _robust_choice(design: Design, loss: Loss, regulariser: Regulariser) -> Robu
 
     path_of = partial(_RobustPath, design, loss=loss, regulariser=regulariser, start=origin, scale=scale)
     trains = {k: path_of(sample.weighted(fold != k)) for k in np.unique(fold) if (fold != k).any()}
+    patience = WIDE_PATIENCE if regulariser.l1 and design.n < design.p else PATIENCE
     held_out, scales = [], []
     for lam in lams:
         r = r.copy()
@@ -194,7 +196,7 @@ def _robust_choice(design: Design, loss: Loss, regulariser: Regulariser) -> Robu
         scale = max(min(scale, mad_scale(r, sample.counts)), least_scale)
         losses = 2 * scale**2 * loss.rho(np.array(held_out) / scale) @ sample.counts / sample.n
         best = int(losses.argmin())
-        if len(losses) - best > PATIENCE and best > 2:
+        if len(losses) - best > patience and best > 2:
             break
     theta = path_of(sample).fit(lams[best], scales[best])
     lams = lams[: len(losses)] * min(sample.n / design.n, 1) ** (0.5 if regulariser.l1 else 1)
