@@ -1,7 +1,6 @@
 """A term that has at most one column other than zero in each row, as a category does, and its part of a Gram matrix."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +62,7 @@ class PatchedGram(NDArrayOperatorsMixin):
         self.places = places
         self.patches = patches
 
-    @cached_property
+    @property
     def array(self) -> Array:
         array = np.zeros((self.width, self.width))
         for (rows, columns), patch in zip(self.places, self.patches, strict=True):
@@ -71,7 +70,7 @@ class PatchedGram(NDArrayOperatorsMixin):
         return array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return self.array.copy() if copy else self.array
+        return self.array
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **more: Any) -> Any:
         if ufunc is np.add and all(isinstance(each, PatchedGram) for each in inputs):

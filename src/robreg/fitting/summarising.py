@@ -24,6 +24,7 @@ from robreg.inference.warnings import Caveat
 from robreg.inference.withholding import biased, withheld
 from robreg.methods import METHODS
 from robreg.model.summary import Coefficient, Outliers, Summary, Truncation, finite
+from robreg.numerics.linalg import LARGE
 from robreg.options import Options
 from robreg.wording import counted, listing
 
@@ -118,7 +119,7 @@ def _coefficients(
     to_user = prepared.to_user
 
     def standard_errors(covariance: Array) -> Array:
-        errors: Array = np.sqrt(np.maximum((to_user @ covariance * to_user).sum(1), 0))
+        errors: Array = np.sqrt(np.maximum(np.einsum("ij,ij->i", _mostly_zeros(to_user) @ covariance, to_user), 0))
         return errors
 
     size = np.abs(to_user).sum(1) * np.abs(estimate.theta).max()
@@ -136,6 +137,15 @@ def _coefficients(
     inferences = np.array([errors, low, high, p_values]).T
     rows = zip(prepared.terms, values.tolist(), inferences.tolist(), strict=True)
     return [Coefficient(term, value, *map(finite, inference)) for term, value, inference in rows]
+
+
+def _mostly_zeros(to_user: Array) -> Any:
+    """In the form that multiplies fastest: a large one is all but diagonal."""
+    if len(to_user) < LARGE or np.count_nonzero(to_user) > to_user.size / 20:
+        return to_user
+    from scipy import sparse
+
+    return sparse.csr_array(to_user)
 
 
 def _differs_clearly(coefficients: list[Coefficient], other: Array, surely: bool) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.estimators.estimate import Estimate
-from robreg.numerics.linalg import outer_square, whitener
+from robreg.numerics.linalg import whitener
 from robreg.numerics.scales import gaussian_quantile
 from robreg.numerics.summaries import Totals
 
@@ -70,7 +70,8 @@ def covariance(estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float
     else:
         meat = np.asarray(sums.meat) * (n / degrees if kind == "hc1" else 1)
     degrees = min(degrees, influence.degrees)
-    of_score = meat / n**2
+    of_score = meat
+    of_score /= n**2
     if influence.squared_bias is not None:
         of_score += influence.hessian @ influence.squared_bias @ influence.hessian
 
@@ -87,7 +88,7 @@ def covariance(estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float
 
 def _sandwich(root: Array, meat: Array) -> Array:
     """With root·rootᵀ for its bread."""
-    bread = outer_square(root)
+    bread = root @ root.T
     sandwich: Array = bread @ meat @ bread
     return sandwich
 

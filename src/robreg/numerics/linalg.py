@@ -89,6 +89,10 @@ def jittered(h: Array) -> Array:
 
 def solve(h: Array, b: Array) -> Array:
     """h⁻¹b for a positive semi-definite h."""
+    if np.ndim(h) == 2 and len(b) >= LARGE:  # a large matrix is likely to be factorised for other uses too
+        white = whitener(h)
+        solution: Array = white @ (white.T @ b)
+        return solution
     return np.linalg.solve(jittered(h), b)
 
 

@@ -131,10 +131,15 @@ def shrunk(design: Design, anchor: Anchor) -> Shrunk:
 
 def _restoring_totals(design: Design, level: Array, to_least_squares: Array) -> Array:
     """The part of that step which gives the rows, and those of each indicator, their own total again."""
-    directions = np.column_stack([level, *(design.columns.unit_vector(j, design.p) for j in design.columns.indicators)])
+    columns = design.columns
+    if design.intercept and columns.unrotation is None:
+        chosen = np.array([0, *columns.indicators])
+        step = np.zeros(design.p)
+        step[chosen] = solve(design.gram[chosen[:, None], chosen], (design.gram @ to_least_squares)[chosen])
+        return step
+    directions = np.column_stack([level, *(columns.unit_vector(j, design.p) for j in columns.indicators)])
     weighted = directions.T @ design.gram
-    step: Array = directions @ solve(weighted @ directions, weighted @ to_least_squares)
-    return step
+    return np.asarray(directions @ solve(weighted @ directions, weighted @ to_least_squares))
 
 
 def _tight_fit(design: Design, anchor: Anchor) -> IrlsFit:
