@@ -101,7 +101,11 @@ class Options:
     weights: Annotated[str | None, Option("--weights", "COL", "A column of inverse variances.", COLUMNS)] = None
     counts: Annotated[str | None, Option("--counts", "COL", "A column of repeat counts.", COLUMNS)] = None
     cluster: Annotated[
-        str | None, Option("--cluster", "COL", "Rows that share this column are not independent.", COLUMNS)
+        str | None,
+        Option("--cluster", "COLS", "One or two columns: rows that share either are not independent.", COLUMNS),
+    ] = None
+    time: Annotated[
+        str | None, Option("--time", "COL", "Dates or numbers that put the rows in order of time.", COLUMNS)
     ] = None
 
     lam: Annotated[
@@ -167,11 +171,12 @@ class Options:
         Option(
             "--se",
             "KIND",
-            "robust (default), classical, hc1 or hc3.",
+            "robust (default), classical, hc1, hc3, or hac (Newey and West's, the default with --time).",
             INFERENCE,
-            choices=("robust", "classical", "hc1", "hc3"),
+            choices=("robust", "classical", "hc1", "hc3", "hac"),
         ),
     ] = None
+    lags: Annotated[int | None, Option("--lags", "N", "Of hac. Default: from the autocorrelation.", INFERENCE)] = None
     confidence: Annotated[
         float, Option("--confidence", "X", "Of intervals and bounds.", INFERENCE, between=FRACTION)
     ] = 0.95
@@ -205,6 +210,11 @@ class Options:
             pass
         raise UsageError(f"--lambda takes 'auto' or a number, 0 or more; not '{self.lam}'.")
 
+    @property
+    def errors(self) -> str:
+        """The kind of standard errors."""
+        return "cluster" if self.cluster else self.se or ("hac" if self.time else "robust")
+
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults, as JSON values. The law of the inputs is data, not a choice."""
         names = [name for name in DECLARED if name != "input_law"]
@@ -233,6 +243,11 @@ class Options:
             ),
             "--cluster gives standard errors of its own, so it takes no --se.": (
                 self.cluster and self.se not in (None, "robust")
+            ),
+            "--se hac needs --time COL, the column that orders the rows.": self.se == "hac" and not self.time,
+            "--lags is for --se hac with --time COL, and is a whole number, 0 or more.": (
+                self.lags is not None
+                and not (self.errors == "hac" and isinstance(self.lags, Integral) and self.lags >= 0)
             ),
             "--absorb takes no --lambda, --constraint, --alpha, --no-intercept or --se hc3.": (
                 self.absorb

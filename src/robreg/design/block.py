@@ -47,6 +47,10 @@ class Block(NamedTuple):
         return cls(matrices[0].joined(matrices[1:]), *map(np.concatenate, columns))
 
     @property
+    def crossing(self) -> Array:
+        return self.cluster
+
+    @property
     def nbytes(self) -> int:
         return sum(column.nbytes for column in self)
 

@@ -29,6 +29,10 @@ from robreg.options import Options
 from robreg.wording import counted, listing
 
 PENALISED_INTERVALS = "A penalty biases the estimates, so the intervals and p-values are those of the fit without it."
+SERIAL_ERRORS = (
+    "The table has a time column, and each row's residual clearly follows the last, so the standard errors are Newey "
+    "and West's, in the file's order. --time COL sets the order, and --se robust treats the rows as independent."
+)
 
 
 def summarise(
@@ -55,6 +59,8 @@ def summarise(
     causes = reasons_for_setting_aside(prepared, estimate, diagnostics)
     caveats = list(_warnings(training, prepared, options, estimate, diagnostics, causes))
     notes = [*_notes(data), *prepared.notes]
+    if diagnostics.covariance.name.startswith("Newey") and not options.time:
+        notes.append(SERIAL_ERRORS)
     reasons = [_reason(doubt, prepared.terms) for doubt in doubts]
     bounds = _bounds(prepared, options, estimate, diagnostics)
     if regulariser.lam:  # there a missing interval is to be expected, and the bound does not rest on one
@@ -91,9 +97,11 @@ def summarise(
         penalty=("l1" if regulariser.l1 else "l2") if regulariser.lam else None,
         coefficients=coefficients,
         reference_levels=_reference_levels(prepared.encoder.features),
-        standard_errors=f"clustered ({counted(clusters, 'cluster')})" if clusters else options.se or "robust",
+        standard_errors=diagnostics.covariance.name,
         empirical_risk=float(sums.squares / prepared.design.n),
         kept_risk=float(sums.kept_squares / estimate.rows.n),
+        r2=sums.variation.r2(prepared.design.intercept),
+        r2_kept=sums.kept_variation.r2(prepared.design.intercept) if sums.set_aside.size else None,
         scale=float(residual_deviation if estimate.scale is None else estimate.scale),
         effective_dimension=round(diagnostics.dimension, 9),
         outliers=Outliers(sums.outliers.size, sums.outliers.rows),

@@ -13,6 +13,7 @@ from robreg.design.design import Design
 from robreg.estimators.estimate import ON_THE_FIT, Estimate
 from robreg.estimators.outlier_rule import OutlierRule, dominate
 from robreg.inference.covariance import Covariance, Kind, ScoreSums, covariance, score_sums
+from robreg.inference.dependence import Succession
 from robreg.numerics.dimension import effective_dimension
 from robreg.numerics.linalg import whitener
 from robreg.numerics.scales import mad_scale
@@ -56,12 +57,35 @@ class Cause(NamedTuple):
     log_distances: float  # their sum, from the window's middle
 
 
+class Variation(NamedTuple):
+    """Sums at the rows' weights, of the response less its centre."""
+
+    weight: float
+    total: float
+    squares: float
+    unexplained: float
+
+    @classmethod
+    def of(cls, block: Block, y: Array, r: Array) -> "Variation":
+        weights = block.counts * np.square(block.sqrt_weight)
+        weighted = weights * y
+        return cls(float(weights.sum()), float(weighted.sum()), float(weighted @ y), float(block.counts * r @ r))
+
+    def r2(self, intercept: bool) -> float | None:
+        """With no intercept, the variation is about zero, as in R."""
+        variation = self.squares - (self.total**2 / self.weight if intercept else 0)
+        return 1 - self.unexplained / variation if variation > 0 else None
+
+
 class Sums(NamedTuple):
     response: float
     magnitude: float  # Σ |y|
     residual: float
     squares: float  # over all rows, in the user's units
     kept_squares: float  # over the rows not set aside, at their weights
+    variation: Variation
+    kept_variation: Variation
+    succession: Succession | tuple[()]
     held_out: Array  # under a penalty, Σ of the squared leave-one-out residuals, and of their squares
     leverage: Extent
     outliers: RowSet
@@ -81,7 +105,16 @@ class Diagnostics:
     variance_error: float  # the relative standard error of the covariance
 
 
-def diagnose(design: Design, estimate: Estimate, kind: Kind, y_centre: float, aims_at_mean: bool) -> Diagnostics:
+def diagnose(
+    design: Design,
+    estimate: Estimate,
+    kind: Kind,
+    y_centre: float,
+    aims_at_mean: bool,
+    lags: int | None = None,
+    may_be_serial: bool = False,
+) -> Diagnostics:
+    """If the rows `may_be_serial`, and each one's residual clearly follows the last, the errors allow for that."""
     theta = estimate.theta
     n = estimate.rows.n
     regulariser = estimate.regulariser
@@ -118,7 +151,9 @@ def diagnose(design: Design, estimate: Estimate, kind: Kind, y_centre: float, ai
         fit_weight = kept if aims_at_mean else weight
         leverage = np.minimum(leverages(block) * fit_weight, 1)
         score_leverage = np.minimum(score_leverages(block) * fit_weight, 1) if score_leverages else leverage
-        y = columns.response(block) + y_centre
+        centred = columns.response(block)
+        y = centred + y_centre
+        variation = Variation.of(block, centred, r)
         raw_residual = r / block.sqrt_weight
         held_out = np.square(r * kept / np.maximum(1 - leverage, 1e-3)) if penalised else np.zeros(len(r))
         return Sums(
@@ -127,21 +162,26 @@ def diagnose(design: Design, estimate: Estimate, kind: Kind, y_centre: float, ai
             residual=float(block.counts @ raw_residual),
             squares=float(block.counts @ (raw_residual * raw_residual)),
             kept_squares=float(used.counts @ (r * r)),
+            variation=variation,
+            kept_variation=variation if used is block else Variation.of(used, centred, r),
+            succession=Succession.of(r, y, residual_scale) if may_be_serial else (),
             held_out=np.array([block.counts @ held_out, block.counts @ np.square(held_out)]),
             leverage=Extent.of(leverage),
             outliers=RowSet.of(block, r, rule.stands_out(r, weight), y),
             set_aside=RowSet.of(block, r, ~kept, y),
             causes=_causes(block.take(~kept & (block.counts > 0)), rule, columns) if rule.windows else (),
-            scores=score_sums(used, scores_of(block, r), score_leverage, kind, typical_score),
+            scores=score_sums(used, scores_of(block, r), score_leverage, kind, typical_score, design.rows),
         )
 
     sums = design.reduce(summarise)
+    if sums.succession and sums.succession.is_serial and not estimate.exact:
+        return diagnose(design, estimate, "serial", y_centre, aims_at_mean)
     if rule.loss is None and not dominate(sums.outliers.squares, sums.squares):
         sums = sums._replace(outliers=sums.set_aside)
     if columns.absorbed:
         dimension += columns.absorbed.dimension
         score_dimension += columns.absorbed.degrees
-    found = covariance(estimate, sums.scores, kind, score_dimension)
+    found = covariance(estimate, sums.scores, kind, score_dimension, lags)
     if kind == "robust" and estimate.influence.interval_centre is not None:
         found = replace(found, degrees=min(found.degrees, _degrees_under_skew(sample_scores, sample.counts, n)))
     return Diagnostics(

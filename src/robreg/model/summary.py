@@ -64,6 +64,8 @@ class Summary(Struct, forbid_unknown_fields=True, kw_only=True):
     standard_errors: str
     empirical_risk: float
     kept_risk: float  # the same over the rows not set aside, at their weights
+    r2: float | UnsetType | None = UNSET  # over all n rows, at their weights
+    r2_kept: float | UnsetType | None = UNSET  # over the rows not set aside, if any are
     scale: float
     effective_dimension: float
     objective: float | None

@@ -110,4 +110,5 @@ class Totals:
 
     @property
     def sums(self) -> Array:
+        """In the order of their labels."""
         return self.compact().pieces[0][1]
