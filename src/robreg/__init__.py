@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from robreg.errors import DataError, FitError, RobregError, UsageError
     from robreg.evaluation.aggregate import aggregate
     from robreg.evaluation.compare import compare
+    from robreg.evaluation.hypotheses import test
     from robreg.evaluation.metrics import score
     from robreg.evaluation.residuals import outliers
     from robreg.fitting.fit import fit
@@ -25,6 +26,7 @@ __all__ = [
     "load",
     "outliers",
     "score",
+    "test",
 ]
 
 # Imported on first use, so that `robreg --help` need not wait for NumPy.
@@ -40,6 +42,7 @@ _HOMES = {
     "load": "model.model",
     "outliers": "evaluation.residuals",
     "score": "evaluation.metrics",
+    "test": "evaluation.hypotheses",
 }
 
 

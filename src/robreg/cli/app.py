@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from robreg import __version__
-from robreg.cli import aggregate, compare, fit, outliers, predict, score, show
+from robreg.cli import aggregate, compare, fit, outliers, predict, score, show, test
 from robreg.errors import UsageError
 
 
@@ -32,6 +32,7 @@ for command in (
     score.score,
     outliers.outliers,
     show.show,
+    test.test,
     compare.compare,
     aggregate.aggregate,
 ):
