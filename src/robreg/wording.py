@@ -29,9 +29,10 @@ def percent(share: float | None) -> str:
 
 
 def number(value: float | None, digits: int = 4) -> str:
+    """Thousands are always grouped, whatever the digits, so that numbers side by side look alike."""
     if value is None:
         return "-"
-    return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e12 else f"{value + 0.0:.{digits}g}"
+    return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e12 else f"{value + 0.0:,.{digits}g}"
 
 
 def counted(count: float, noun: str) -> str:

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +62,23 @@ def emit_model(model: "Model", as_json: bool, quiet: bool, stdout_taken: bool = 
         remark(quiet, notes, warnings)
     else:
         emit(model.to_dict, lambda: of_model(model), as_json, quiet, notes, warnings)
+
+
+def emit_models(models: Mapping[str, "Model"], table_format: str | None, as_json: bool, quiet: bool) -> None:
+    """Side by side. Each warning names its model."""
+    from robreg.reports.comparison import side_by_side, table
+    from robreg.reports.remarks import remarks
+
+    def document() -> dict[str, Any]:
+        return {"models": {name: model.to_dict() for name, model in models.items()}}
+
+    if table_format is None:
+        emit(document, lambda: side_by_side(models), as_json, quiet)
+    else:
+        print(table(models, table_format), end="", flush=True)
+    for name, model in models.items():
+        _, warnings = remarks(model)
+        remark(quiet, (), [f"{name}: {warning}" for warning in warnings])
 
 
 @contextmanager

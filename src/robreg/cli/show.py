@@ -1,12 +1,31 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
 import robreg
-from robreg.cli.options import Json, ModelFile, Quiet
-from robreg.cli.output import emit_model
+from robreg.cli.options import Json, Quiet, option
+from robreg.cli.output import emit_model, emit_models
+from robreg.errors import UsageError
+
+ModelFiles = Annotated[list[Path], typer.Argument(metavar="MODEL...", help="Models that -o saved.")]
+Format = Annotated[
+    str | None, option("--format", help="A table for a document or a spreadsheet.", metavar="markdown|latex|csv")
+]
 
 
-def show(model: ModelFile, as_json: Json = False, quiet: Quiet = False) -> None:
-    """Print a saved model as fit did.
+def show(models: ModelFiles, table_format: Format = None, as_json: Json = False, quiet: Quiet = False) -> None:
+    """Print a saved model as fit did, or several side by side.
 
     \b
     robreg show model.json
+    robreg show short.json long.json --format latex
     """
-    emit_model(robreg.load(model), as_json, quiet)
+    if as_json and table_format is not None:
+        raise UsageError("Pass --json or --format, not both.")
+    if len(models) == 1 and table_format is None:
+        emit_model(robreg.load(models[0]), as_json, quiet)
+        return
+    stems_differ = len({path.stem for path in models}) == len(set(models))
+    named = {path.stem if stems_differ else str(path): robreg.load(path) for path in models}
+    emit_models(named, table_format, as_json, quiet)

@@ -73,12 +73,15 @@ def _line(coefficient: Coefficient) -> list[str]:
     p = coefficient.p_value
     return [
         coefficient.term,
-        number(coefficient.estimate, digits),
-        number(coefficient.std_error, 3),
+        *estimate_and_error(coefficient),
         number(coefficient.ci_low, digits),
         number(coefficient.ci_high, digits),
         f"<{SMALLEST_P_VALUE}" if p is not None and p < SMALLEST_P_VALUE else number(p, 2),
     ]
+
+
+def estimate_and_error(coefficient: Coefficient) -> tuple[str, str]:
+    return number(coefficient.estimate, _digits(coefficient)), number(coefficient.std_error, 3)
 
 
 def _digits(coefficient: Coefficient) -> int:
@@ -105,12 +108,25 @@ def _has_intervals_of_least_squares(model: Model) -> bool:
 def _accuracy(summary: Summary, of_least_squares: bool) -> Iterator[tuple[str, str]]:
     if summary.reference_levels:
         yield "Reference", listing(f"{name}={level}" for name, level in summary.reference_levels.items())
+    if r2 := _r2(summary):
+        yield "R²", r2
     yield "Risk", _risk(summary)
     yield "Noise", _noise(summary, of_least_squares)
     if summary.status == "exact_fit":
         yield "Exact fit", "the rows used lie on the fit, with no noise"
     elif summary.bounds.excess_risk is not None:
         yield "Bound", _bound(summary, summary.bounds.excess_risk)
+
+
+def _r2(summary: Summary) -> str:
+    """Empty for a constant target, or a model file that records none."""
+    shares = []
+    if isinstance(summary.r2_kept, float):
+        used = counted(summary.n - _set_aside_count(summary), "row")
+        shares.append(f"{number(summary.r2_kept)} over the {used} used")
+    if isinstance(summary.r2, float):
+        shares.append(f"{number(summary.r2)} over all {counted(summary.n, 'row')}")
+    return ", ".join(shares)
 
 
 def _risk(summary: Summary) -> str:

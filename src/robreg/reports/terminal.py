@@ -12,6 +12,7 @@ from robreg.reports.parts import Facts, Grid, Heading, Part
 from robreg.wording import printable
 
 PADDED_GAP = 2  # characters between columns; one less where that would not fit
+WIDEST_NUMBER = len("-1.23456789e+100")
 
 
 def show(parts: Iterable[Part]) -> None:
@@ -36,7 +37,8 @@ def _drawn(part: Part, width: int) -> RenderableType:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=padding, pad_edge=False, collapse_padding=True)
         table.add_column(Text(printable(part.header[0])), overflow="fold")
         for j, name in enumerate(part.header[1:], 1):
-            widest = max((len(row[j]) for row in part.rows if len(row) > j), default=0)  # names wrap, numbers never
+            words = (word for row in part.rows if len(row) > j for word in row[j].split())
+            widest = min(max(map(len, words), default=0), WIDEST_NUMBER)  # names wrap, numbers never
             table.add_column(Text(printable(name)), justify="right", overflow="fold", min_width=widest)
     else:
         return Text(printable(part))
