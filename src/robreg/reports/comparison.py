@@ -7,7 +7,7 @@ from robreg.errors import UsageError
 from robreg.model.model import Model
 from robreg.model.summary import Coefficient, Summary
 from robreg.reports import markup
-from robreg.reports.content import estimate_and_error
+from robreg.reports.content import estimate_and_error, has_intervals_of_least_squares
 from robreg.reports.groups import label
 from robreg.reports.parts import Grid, Part
 from robreg.wording import number, suggestion
@@ -67,14 +67,14 @@ def _columns(models: Mapping[str, Model]) -> list[Column]:
         Column(
             name=f"{name}: {label(fit.summary)}" if model.by else str(name),
             coefficients={coefficient.term: coefficient for coefficient in fit.summary.coefficients},
-            facts=_facts(fit.summary),
+            facts=_facts(fit.summary, has_intervals_of_least_squares(model)),
         )
         for name, model in models.items()
         for fit in model.fits
     ]
 
 
-def _facts(summary: Summary) -> dict[str, Value]:
+def _facts(summary: Summary, of_least_squares: bool) -> dict[str, Value]:
     """Every fit has the same keys, in the same order. What does not apply is None."""
     references = ", ".join(f"{name}={level}" for name, level in summary.reference_levels.items())
     has_errors = any(coefficient.std_error is not None for coefficient in summary.coefficients)
@@ -86,6 +86,7 @@ def _facts(summary: Summary) -> dict[str, Value]:
         "lambda": summary.lam or None,
         "reference": references or None,
         "(standard errors)": summary.standard_errors if has_errors else None,
+        "errors are those of": "ols on rows used" if has_errors and of_least_squares else None,
         "rows": summary.n,
         "rows set aside": summary.truncation.set_aside_count if summary.truncation else None,
         "R², all rows": summary.r2 if isinstance(summary.r2, float) else None,

@@ -95,11 +95,11 @@ def _digits(coefficient: Coefficient) -> int:
 def facts(model: Model) -> Facts:
     summary = model.fits[0].summary
     return Facts(
-        [*_accuracy(summary, _has_intervals_of_least_squares(model)), *_tuning(summary), *_treatment_of_rows(summary)]
+        [*_accuracy(summary, has_intervals_of_least_squares(model)), *_tuning(summary), *_treatment_of_rows(summary)]
     )
 
 
-def _has_intervals_of_least_squares(model: Model) -> bool:
+def has_intervals_of_least_squares(model: Model) -> bool:
     """The default has, but not under a penalty or at a given α. A model that records no options may be of either."""
     summary = model.fits[0].summary
     return bool(summary.truncation) and not summary.lam and model.options is not None and "alpha" not in model.options
