@@ -35,7 +35,7 @@ def outcomes(model):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--fits", type=int, default=400)
+    parser.add_argument("--fits", type=int, default=2000)
     parser.add_argument("--rows", type=int, nargs="+", default=[100, 500])
     parser.add_argument("--method", default="truncated")
     args = parser.parse_args()

@@ -13,6 +13,7 @@ from robreg.wording import listing
 
 SINGULAR = 1e-13  # a ratio of variances that rounding alone could give
 PENALISED = "A penalty biases the estimates, so the tests are those of the fit without it."
+UNSHRUNK = "Like the fit's intervals, these tests and estimates are those of least squares on the rows used."
 
 
 def test(model: Predictor, *hypotheses: str) -> dict[str, Any]:
@@ -40,11 +41,21 @@ def test(model: Predictor, *hypotheses: str) -> dict[str, Any]:
         if len(refusals) == len(model.fits):
             raise type(refusals[0])(f"Cannot test '{hypothesis}'. {refusals[0]}")
     warnings += [f"Group {listing(failure.group.values())} has no fit to test." for failure in model.failures]
-    notes = [PENALISED] if any(fit.summary.lam for fit in model.fits) else []
-    return {"target": model.roles.target.name, "tests": tests, "notes": notes, "warnings": warnings}
+    return {"target": model.roles.target.name, "tests": tests, "notes": _notes(model), "warnings": warnings}
 
 
 test.__test__ = False  # type: ignore[attr-defined]  # or pytest would collect it wherever it is imported
+
+
+def _notes(model: Predictor) -> list[str]:
+    """Why the estimates may not be those that `fit` printed."""
+    if any(fit.summary.lam for fit in model.fits):
+        return [PENALISED]
+    return [UNSHRUNK] if any(fit.summary.method == "truncated" and _is_off_centre(fit) for fit in model.fits) else []
+
+
+def _is_off_centre(fit: Fitted) -> bool:
+    return fit.law is not None and not np.allclose(fit.law.slopes, fit.slopes[: len(fit.law.slopes)], atol=0)
 
 
 def _test(fit: Fitted, restrictions: Restrictions) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 from robreg.reports.parts import Grid, Heading, Part
 from robreg.wording import number
 
-LEAST_P = 1e-4  # below it, a p-value's digits rest on the far tail of an approximation
+LEAST_P = 0.001  # below it, a p-value's digits rest on the far tail of an approximation
 
 
 def of_tests(found: Mapping[str, Any]) -> list[Part]:
