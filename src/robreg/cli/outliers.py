@@ -17,7 +17,7 @@ def outliers(
     quiet: Quiet = False,
     **shared: Any,
 ) -> None:
-    """List the rows that fit worst, with their weight and leverage.
+    """List the rows that fit worst, with their labels and unusual values.
 
     \b
     robreg outliers model.json costs.csv --top 10

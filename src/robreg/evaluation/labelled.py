@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from robreg.errors import DataError
 from robreg.fitting.profiling import counted_rows
@@ -13,8 +16,11 @@ from robreg.options import sorted_out
 from robreg.stores.loading import Table, opened
 from robreg.stores.store import Store
 from robreg.tables.chunk import Purpose, folded, match_name
+from robreg.tables.labels import Labels
 from robreg.tables.rows import Column, Rows
 from robreg.wording import listing
+
+NO_LABEL = ""  # no label that is read is empty
 
 
 def inputs_of(models: Sequence[Model]) -> list[Column]:
@@ -22,12 +28,15 @@ def inputs_of(models: Sequence[Model]) -> list[Column]:
 
 
 @contextmanager
-def opened_for(models: Sequence[Model], data: Any, options: Mapping[str, Any]) -> Iterator[Table]:
-    """`options` say how to read it."""
+def opened_for(
+    models: Sequence[Model], data: Any, options: Mapping[str, Any], labels: Sequence[str] = (), whole: bool = False
+) -> Iterator[Table]:
+    """`options` say how to read it. It has the models' columns and `labels`, or if `whole` every column."""
     _, reading, resources = sorted_out(options, allowed=())
     columns = [*inputs_of(models), *(column for model in models for column in role_columns(model.roles))]
+    columns += [Column(name, "text") for name in labels]
     text = frozenset(folded(column.name) for column in columns if column.kind == "text")
-    purpose = Purpose(columns=frozenset(folded(column.name) for column in columns), text=text)
+    purpose = Purpose(columns=None if whole else frozenset(folded(column.name) for column in columns), text=text)
     with opened(data, reading, purpose, resources) as table:
         yield table
 
@@ -38,10 +47,22 @@ def roles_in(table: Table, roles: Roles) -> Roles:
     return Roles(roles.target, *present)
 
 
-def labelled_rows(table: Table, inputs: Sequence[Column], roles: Roles) -> Store[Rows]:
-    """With the fit's weights and counts if the table has them."""
+def labelled_rows(table: Table, inputs: Sequence[Column], roles: Roles, segments: Sequence[str] = ()) -> Store[Rows]:
+    """With the fit's weights and counts if the table has them. A row may lack its label in `segments`."""
     needed = [*(column.name for column in inputs), roles.target.column]
     if absent := [name for name in needed if match_name(name, table.evidence) is None]:
         raise DataError(f"The data lack columns that the model needs: {listing(absent)}.")
     roles = roles_in(table, roles)
-    return table.rows([*inputs, *role_columns(roles)]).view(lambda rows: counted_rows(rows, roles))
+    columns = [*inputs, *role_columns(roles)]
+    optional = [name for name in segments if Column(name, "text") not in columns]
+    store = table.rows([*columns, *(Column(name, "text") for name in optional)])
+    if optional:
+        store = store.view(lambda rows: _filled(rows, optional))
+    return store.view(lambda rows: counted_rows(rows, roles))
+
+
+def _filled(rows: Rows, optional: Sequence[str]) -> Rows:
+    """The rows with NO_LABEL where one of these labels is missing, and usable if they lack nothing else."""
+    labels = rows.labels | {name: Labels(rows.labels[name].text.fill_null(NO_LABEL)) for name in optional}
+    missing = [*map(np.isnan, rows.numbers.values()), *(column.missing() for column in labels.values())]
+    return replace(rows, labels=labels, usable=~np.any(missing, axis=0))

@@ -1,14 +1,19 @@
 """`robreg.score`."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from robreg.arrays import Array
 from robreg.errors import DataError
-from robreg.evaluation.labelled import labelled_rows, opened_for
+from robreg.evaluation.labelled import NO_LABEL, labelled_rows, opened_for, roles_in
 from robreg.model.model import Model
+from robreg.model.predictor import natural_order
 from robreg.model.summary import SCHEMA_VERSION, finite
-from robreg.numerics.summaries import Moments, Top
+from robreg.numerics.summaries import Moments, Top, merge
+from robreg.options import Names, split_names
 from robreg.tables.rows import Rows
 from robreg.wording import counted
 
@@ -16,57 +21,108 @@ from robreg.wording import counted
 WORST_ROWS = 5
 MANY_ROWS = 50
 DOMINANT_SHARE = 0.6
+MOST_SEGMENTS = 10_000
 
 
 class _Sums(NamedTuple):
+    """Below, w is a row's count times its weight."""
+
     rows: int
+    n: float  # Σ counts
     actual: Moments
-    residual: float  # Σ r
-    absolute: float  # Σ |r|
-    squares: float  # Σ r²
+    residual: float  # Σ w·r
+    absolute: float  # Σ w·|r|
+    squares: float  # Σ w·r²
     worst: Top
 
 
-def score(model: Model, data: Any, **reading: Any) -> dict[str, Any]:
-    """The risk and other metrics of a model on labelled rows. Rows count as often as their counts say."""
-    with opened_for([model], data, reading) as table:
-        sums = labelled_rows(table, model.inputs, model.roles).reduce(lambda rows: _sums(model, rows))
-    if not sums.rows:
+Segments = dict[tuple[str, ...], _Sums]
+
+
+def score(model: Model, data: Any, by: Names = None, **reading: Any) -> dict[str, Any]:
+    """The risk and other metrics of a model on labelled rows, and on each segment that the columns `by` make.
+
+    Each row counts by the model's counts and weights, if the data have them.
+    """
+    whole_names = [by] if isinstance(by, str) else list(map(str, by or ()))  # a comma may belong to a name
+    with opened_for([model], data, reading, [*whole_names, *split_names(by)]) as table:
+        names = list(dict.fromkeys(map(table.resolve, split_names(by, table.header))))
+        store = labelled_rows(table, model.inputs, model.roles, names)
+        segments = store.reduce(lambda rows: _segments(model, rows, names))
+    if not segments:
         raise DataError("No row has both a response and a prediction.")
-    n = sums.actual.n
-    total = n * sums.actual.mean
+    _refuse_if_too_many(len(segments))
+    sums = reduce(merge, segments.values())
     dropped = table.height - sums.rows
-    return {
+    weights = roles_in(table, model.roles).weights
+    warnings = _warnings(sums, dropped)
+    if model.roles.weights and not weights:
+        warnings.append(f"The data lack the model's weights, {model.roles.weights}, so the scores are unweighted.")
+    found = {
         "schema_version": SCHEMA_VERSION,
         "target": model.roles.target.name,
-        "n": round(n),
+        "weights": weights,
         "rows_dropped": dropped,
-        "risk": finite(sums.squares / n),
-        "rmse": finite(np.sqrt(sums.squares / n)),
-        "mae": finite(sums.absolute / n),
-        "r2": finite(1 - sums.squares / sums.actual.squares) if sums.actual.squares else None,
+        **_metrics(sums),
+        "warnings": warnings,
+    }
+    return found | {"by": names, "segments": _listed(segments, names)} if names else found
+
+
+def _listed(segments: Segments, names: Sequence[str]) -> list[dict[str, Any]]:
+    """In the order of their labels, a missing one last."""
+    order = sorted(segments, key=lambda labels: [(label == NO_LABEL, natural_order(label)) for label in labels])
+    return [
+        {"segment": {name: label or None for name, label in zip(names, labels, strict=True)}}
+        | _metrics(segments[labels])
+        for labels in order
+    ]
+
+
+def _metrics(sums: _Sums) -> dict[str, Any]:
+    weight = sums.actual.n
+    total = weight * sums.actual.mean
+    return {
+        "n": round(sums.n),
+        "risk": finite(sums.squares / weight),
+        "rmse": finite(np.sqrt(sums.squares / weight)),
+        "mae": finite(sums.absolute / weight),
+        "r2": finite(1 - sums.squares / sums.actual.squares) if sums.actual.squares and sums.rows > 1 else None,
         "predicted_total": finite(total - sums.residual),
         "actual_total": finite(total),
         "total_ratio": finite(1 - sums.residual / total) if total else None,
-        "warnings": _warnings(sums, dropped),
     }
 
 
-def _sums(model: Model, rows: Rows) -> _Sums:
+def _segments(model: Model, rows: Rows, by: Sequence[str]) -> Segments:
     roles = model.roles
     y = roles.target.values(rows)
     residuals = y - model.predict_rows(rows)[0]
-    known = np.isfinite(residuals)
-    counts = rows.numbers[roles.counts][known] if roles.counts in rows.numbers else np.ones(known.sum())
-    r = residuals[known]
-    return _Sums(
-        rows=len(r),
-        actual=Moments.of(y[known], counts),
-        residual=r @ counts,
-        absolute=np.abs(r) @ counts,
-        squares=(r * r) @ counts,
-        worst=Top.of(WORST_ROWS, counts * r * r, rows.row[known]),
-    )
+    counts = rows.numbers[roles.counts] if roles.counts in rows.numbers else np.ones(len(rows))
+    weights = counts * rows.numbers[roles.weights] if roles.weights in rows.numbers else counts
+
+    def sums(at: Array) -> _Sums:
+        r = residuals[at]
+        w = weights[at]
+        return _Sums(
+            rows=len(r),
+            n=counts[at].sum(),
+            actual=Moments.of(y[at], w),
+            residual=r @ w,
+            absolute=np.abs(r) @ w,
+            squares=(r * r) @ w,
+            worst=Top.of(WORST_ROWS, w * r * r, rows.row[at]),
+        )
+
+    known = np.flatnonzero(np.isfinite(residuals))
+    groups = list(rows.take(known).groups(by)) if len(known) else []
+    _refuse_if_too_many(len(groups))
+    return {labels: sums(known[positions]) for labels, positions in groups}
+
+
+def _refuse_if_too_many(segments: int) -> None:
+    if segments > MOST_SEGMENTS:
+        raise DataError(f"--by makes more than {MOST_SEGMENTS:,} segments. Choose a column with fewer values.")
 
 
 def _warnings(sums: _Sums, dropped: int) -> list[str]:

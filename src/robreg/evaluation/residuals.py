@@ -11,6 +11,7 @@ from robreg.design.block import Block
 from robreg.design.draws import draws
 from robreg.errors import DataError, UsageError
 from robreg.estimators.outlier_rule import dominate
+from robreg.evaluation.descriptions import descriptions
 from robreg.evaluation.labelled import labelled_rows, opened_for
 from robreg.evaluation.leverage import LeverageSums
 from robreg.inference.diagnostics import LISTED_ROWS
@@ -125,10 +126,17 @@ def outliers(model: Model, data: Any, top: int | None = None, **reading: Any) ->
     """The `top` rows that fit worst. By default: all the outliers up to 1,000, and at least 20 rows."""
     if top is not None and top < 1:
         raise UsageError("--top must be 1 or more.")
-    with opened_for([model], data, reading) as table:
+    with opened_for([model], data, reading, whole=True) as table:
         found = residuals(model, table, top or LISTED_ROWS)
-    rows = listed(model, found.worst, top or max(LEAST_LISTED, found.outliers))
-    return {"schema_version": SCHEMA_VERSION, "n": found.rows, "count": found.outliers, "rows": rows}
+        rows = listed(model, found.worst, top or max(LEAST_LISTED, found.outliers))
+        described = descriptions(model, table, [row["row"] for row in rows])
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "target": model.roles.target.name,
+        "n": found.rows,
+        "count": found.outliers,
+        "rows": [row | description for row, description in zip(rows, described, strict=True)],
+    }
 
 
 def listed(model: Model, points: Points, most: int) -> list[dict[str, Any]]:
