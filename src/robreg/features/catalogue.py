@@ -21,7 +21,7 @@ class Entry(NamedTuple):
 
 
 BASES = {
-    "cat": Entry(learn=Levels.learn, usage="cat(x)", defaults={}, width=lambda: 1),
+    "cat": Entry(learn=Levels.learn, usage='cat(x) or cat(x, ref="level")', defaults={}, width=lambda: 1),
     "poly": Entry(
         learn=Powers.learn,
         usage="poly(x, degree)",
@@ -66,7 +66,7 @@ class Call:
     """A basis before it has seen data. With no `basis`, a variable as it is: a number, or the levels of a text."""
 
     basis: str
-    variables: tuple[Variable, ...]
+    operands: tuple[Variable, ...]
     arguments: tuple[tuple[str, float], ...] = ()
 
     @classmethod
@@ -100,8 +100,14 @@ class Call:
             raise UsageError(f"{self.label} passes the limit of degree {limits.POLYNOMIAL_DEGREE}. Try bs().")
 
     @property
+    def variables(self) -> list[Variable]:
+        """All that the table must give: the operands, and the columns inside any I()."""
+        inside = (Variable(column) for x in self.operands if x.expression for column in x.columns)
+        return [*self.operands, *inside]
+
+    @property
     def label(self) -> str:
-        inside = ", ".join([*(x.name for x in self.variables), *(f"{value:g}" for _, value in self.arguments)])
+        inside = ", ".join([*(x.name for x in self.operands), *(f"{value:g}" for _, value in self.arguments)])
         return f"{self.basis}({inside})" if self.basis else inside
 
     @property
@@ -110,6 +116,6 @@ class Call:
 
     def learn(self, profile: Profile) -> Basis:
         if self.basis:
-            return BASES[self.basis].learn(profile, *self.variables, **dict(self.arguments))
-        (x,) = self.variables
+            return BASES[self.basis].learn(profile, *self.operands, **dict(self.arguments))
+        (x,) = self.operands
         return Plain(x) if x.column in profile.sample.numbers else Levels.learn(profile, x)

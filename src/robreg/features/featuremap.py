@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise, product
 from math import prod
@@ -19,6 +20,7 @@ from robreg.features.kernels import Kernel
 from robreg.features.variable import Profile, Variable
 from robreg.record import Record
 from robreg.tables.rows import Rows
+from robreg.wording import suggestion
 
 INTERCEPT = "intercept"
 MANY_LEVELS = 30  # from here on, a column of codes is quicker than as many indicators
@@ -55,11 +57,12 @@ class FeatureMap(Record, frozen=True, dict=True):
         spanned = {frozenset(term) for term in formula.terms}
         if formula.intercept:
             spanned.add(frozenset())
+        ordered = _references_first(profile, formula.references)
         terms = []
         width = 0
         for term in formula.terms:
             centre = centre_powers and formula.intercept and len(term) == 1
-            factors = _learn_factors(term, profile, spanned, centre)
+            factors = _learn_factors(term, ordered, spanned, centre)
             width += prod(len(factor.names()) for factor in factors)
             if width > limits.DESIGN_COLUMNS:
                 raise DataError(_too_wide(term, width))
@@ -111,7 +114,7 @@ class FeatureMap(Record, frozen=True, dict=True):
         """The columns of φ that read this column of the table."""
         found: list[int] = []
         for term, columns in zip(self.terms, self._input_columns, strict=True):
-            if any(x.column == column_name for factor in term for x in factor.basis.variables):
+            if any(column_name in x.columns for factor in term for x in factor.basis.variables):
                 found += columns
         return list(self._landmark_columns) if self.kernel and found else found
 
@@ -216,6 +219,18 @@ class FeatureMap(Record, frozen=True, dict=True):
                 reported[0] += raw[0]
                 reported[place.start : place.stop] = raw[1:]
         return reported
+
+
+def _references_first(profile: Profile, references: dict[str, str]) -> Profile:
+    reordered = {}
+    for column, levels in profile.levels.items():
+        reference = references.get(column)
+        if reference is None:
+            continue
+        if reference not in levels:
+            raise DataError(f"{column} has no level {reference!r} to be the reference. {suggestion(reference, levels)}")
+        reordered[column] = [reference, *(level for level in levels if level != reference)]
+    return replace(profile, levels=profile.levels | reordered)
 
 
 def _learn_factors(term: Term, profile: Profile, spanned: set[frozenset[Call]], centre_powers: bool) -> list[Factor]:

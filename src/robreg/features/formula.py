@@ -4,26 +4,27 @@ formula     := variable "~" sum
 sum         := product (("+" | "-") product)*      1 is the intercept, 0 is none, and . is every other column
 product     := interaction ("*" interaction)*      a*b is a + b + a:b
 interaction := atom (":" atom)*
-atom        := "(" sum ")" | basis "(" variable, ..., number, ..., key "=" number, ... ")" | variable
-variable    := name | transform "(" variable ")"   a name may stand in `backticks` or "quotes"
+atom        := "(" sum ")" | basis "(" variable, ..., number, ..., key "=" number, ... ")" | category | variable
+category    := ("cat" | "factor" | "C") "(" name ["," "ref" "=" level] ")"
+variable    := name | transform "(" variable ")" | "I(" expression ")"
+
+A name may stand in `backticks` or "quotes".
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from math import isfinite
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from robreg import limits
 from robreg.errors import UsageError
 from robreg.features.catalogue import BASES, Call
-from robreg.features.variable import TRANSFORMS, Variable
-from robreg.wording import suggestion
+from robreg.features.expression import TRANSFORMS, parse_expression
+from robreg.features.tokens import Tokens, unknown_function, words_in
+from robreg.features.variable import Variable
 
-TOKEN = re.compile(r"""\s*(?:`([^`]*)`|"([^"]*)"|'([^']*)'|(?P<word>-?[\d.]+[eE][+-]?\d+\b|[\w.]+)|(?P<symbol>\S))""")
 NUMBER_START = re.compile(r"-?[\d.]+([eE][+-]?\d+)?|-")
-SHOWN_TOKEN = 40  # characters, in a message
-SHOWN_TERM = 200
+CATEGORY_CALLS = ("cat", "factor", "C")
+SHOWN_TERM = 200  # characters, in a message
 
 Term = tuple[Call, ...]  # a product of calls; the empty one is the intercept
 
@@ -34,26 +35,20 @@ class Formula:
     terms: list[Term]
     intercept: bool = True
     absorbed: tuple[str, ...] = ()  # text columns whose levels each have an effect that is not listed
-
-
-def _unquoted(token: re.Match[str]) -> str:
-    return next(group for group in token.groups() if group is not None)
-
-
-def _words(text: str) -> list[str]:
-    return [_unquoted(token) for token in TOKEN.finditer(text[: limits.FORMULA_LENGTH])]
+    references: dict[str, str] = field(default_factory=dict)  # the chosen level, by column
 
 
 def names_in(text: str) -> list[str] | None:
     """Every word that could be a column, or None if the formula may use them all."""
-    words = _words(text)
+    words = words_in(text)
     return None if "." in words else words
 
 
 def categorical_in(text: str) -> list[str]:
     """The columns inside cat()."""
-    words = _words(text)
-    return [name for call, opening, name in zip(words, words[1:], words[2:], strict=False) if call + opening == "cat("]
+    words = words_in(text)
+    triples = zip(words, words[1:], words[2:], strict=False)
+    return [name for call, opening, name in triples if call in CATEGORY_CALLS and opening == "("]
 
 
 def parse(text: str, resolve: Callable[[str], str], others: Callable[[str], Sequence[str]]) -> Formula:
@@ -63,65 +58,27 @@ def parse(text: str, resolve: Callable[[str], str], others: Callable[[str], Sequ
     return _Parser(text, resolve, others).formula()
 
 
-class _Parser:
+class _Parser(Tokens):
     """By recursive descent: each rule of the grammar is a method."""
 
     def __init__(self, text: str, resolve: Callable[[str], str], others: Callable[[str], Sequence[str]]) -> None:
-        self.tokens = list(TOKEN.finditer(text.rstrip()))
+        super().__init__(text)
         self.resolve = resolve
         self.others = others
-        self.position = 0  # of the next token
-        self.depth = 0  # of parentheses
+        self.references: dict[str, str] = {}
         self.target = ""
         self.intercept = True
 
-    def peek(self, ahead: int = 0) -> str:
-        """The next token; a quoted name keeps its quotes, so that it is never taken for an operator."""
-        position = self.position + ahead
-        return self.tokens[position][0].strip() if position < len(self.tokens) else ""
-
-    def take(self) -> str:
-        token = self.peek()
-        self.position += 1
-        return token
-
-    def accept(self, token: str) -> bool:
-        found = self.peek() == token
-        if found:
-            self.take()
-        return found
-
-    def expect(self, token: str) -> None:
-        if not self.accept(token):
-            raise self.failure(f"'{token}'")
-
-    def failure(self, wanted: str) -> UsageError:
-        if not self.peek():
-            return UsageError(f"The formula ends where {wanted} should follow. An example: y ~ a + log(b) + a:c")
-        hint = " Powers are written poly(x, 2)." if self.peek() == "^" else " Put unusual names in `backticks`."
-        place = self.tokens[self.position].end() - len(self.peek()) + 1
-        return UsageError(
-            f"The formula has '{self.peek()[:SHOWN_TOKEN]}' at character {place}, where {wanted} should be.{hint}"
-        )
-
-    @contextmanager
-    def parentheses(self) -> Iterator[None]:
-        """Around the parsing of what follows an opening parenthesis."""
-        self.depth += 1
-        if self.depth > limits.FORMULA_DEPTH:
-            raise UsageError(f"The formula nests more than {limits.FORMULA_DEPTH} deep, which is the limit.")
-        yield
-        self.expect(")")
-        self.depth -= 1
-
     def formula(self) -> Formula:
         target = self.variable()
+        if target.expression:
+            raise UsageError("The target cannot be an I(). Add it to the table as a column.")
         self.target = target.column
         self.expect("~")
         terms = self.sum()
         if self.peek():
             raise self.failure("'+'")
-        return Formula(target, [term for term in terms if term], self.intercept)
+        return Formula(target, [term for term in terms if term], self.intercept, references=self.references)
 
     def sum(self) -> list[Term]:
         terms: dict[frozenset[Call], Term] = {}
@@ -161,9 +118,25 @@ class _Parser:
                 return self.sum()
         if self.accept("."):
             return [(Call("", (Variable(name),)),) for name in self.others(self.target)]
+        if self.peek() in CATEGORY_CALLS and self.at_call():
+            return [(self.category(),)]
         if self.peek() in BASES and self.peek(1) == "(":
             return [(self.call(),)]
         return [(Call("", (self.variable(),)),)]
+
+    def category(self) -> Call:
+        self.take()
+        self.expect("(")
+        x = self.variable()
+        if self.accept(","):
+            if not (self.accept("ref") and self.accept("=")):
+                raise UsageError(f"In a formula, cat is written {BASES['cat'].usage}.")
+            sign = "-" if self.accept("-") else ""
+            level = sign + self.name("a level")
+            if self.references.setdefault(x.column, level) != level:
+                raise UsageError(f"The formula gives {x.column} two reference levels.")
+        self.expect(")")
+        return Call.checked("cat", [x], [], {})
 
     def call(self) -> Call:
         basis = self.take()
@@ -183,30 +156,18 @@ class _Parser:
         self.expect(")")
         return Call.checked(basis, variables, numbers, named)
 
-    def number(self) -> float:
-        try:
-            value = float(self.peek())
-        except ValueError:
-            raise self.failure("a positive number") from None
-        if not isfinite(value):
-            raise self.failure("a finite number")
-        self.take()
-        return value
-
     def variable(self) -> Variable:
-        if not self.peek() or self.tokens[self.position]["symbol"]:
-            raise self.failure("a column")
-        match = self.tokens[self.position]
-        name = _unquoted(match)
-        self.take()
-        if not (match["word"] and self.accept("(")):
-            return Variable(self.resolve(name))
-        if name not in TRANSFORMS:
-            known = [*TRANSFORMS, *(BASES if name not in BASES else ())]
-            raise UsageError(f"The formula cannot use {name}() here. {suggestion(name, known)}")
+        if not self.at_call():
+            return Variable(self.resolve(self.name("a column")))
+        function = self.take()
+        if function != "I" and function not in TRANSFORMS:
+            raise unknown_function(function, [*TRANSFORMS, "I", *BASES])
+        self.expect("(")
         with self.parentheses():
+            if function == "I":
+                return Variable.computed(parse_expression(self, self.resolve))
             inner = self.variable()
-        return Variable(inner.column, (*inner.transforms, name))
+        return Variable(inner.source, (*inner.functions, function))
 
 
 def _crossed(left: list[Term], right: list[Term]) -> list[Term]:

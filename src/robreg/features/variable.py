@@ -1,37 +1,79 @@
 """A column, perhaps transformed, and what the training rows show about such variables."""
 
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
 
 import numpy as np
+from msgspec import field
 
 from robreg import limits
 from robreg.arrays import Array
+from robreg.errors import DataError
+from robreg.features.expression import Expression, columns_in, evaluate, parse_expression, transformed
+from robreg.features.tokens import Tokens
 from robreg.numerics.scales import interpolated_quantiles, systematic_sample
 from robreg.record import Record
 from robreg.tables.rows import Rows
 
-TRANSFORMS = {"log": np.log, "log10": np.log10, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp, "abs": np.abs}
+EXPRESSION_MARK = "~I("  # the ~ tells an expression from a column with a name such as I(mA)
 
 
 class Variable(Record, frozen=True):
-    column: str
-    transforms: tuple[str, ...] = ()
+    """A column or an I() expression, inside any functions. A model file keeps an expression as its marked text."""
+
+    source: str = field(name="column")
+    functions: tuple[str, ...] = field(default=(), name="transforms")  # innermost first
+
+    @classmethod
+    def computed(cls, expression: Expression) -> Self:
+        return cls(f"{EXPRESSION_MARK}{expression})")
+
+    @property
+    def expression(self) -> Expression | None:
+        return _parsed(self.source) if self.source.startswith(EXPRESSION_MARK) else None
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of the table that it reads."""
+        return columns_in(self.expression) if self.expression else [self.source]
+
+    @property
+    def column(self) -> str:
+        """The first of `columns`."""
+        return self.columns[0]
+
+    @property
+    def transforms(self) -> tuple[str, ...]:
+        """All that is done to the columns, I() included."""
+        return ("I", *self.functions) if self.expression else self.functions
 
     @property
     def name(self) -> str:
-        name = self.column
-        for transform in self.transforms:
-            name = f"{transform}({name})"
+        name = f"I({self.expression})" if self.expression else self.source
+        for function in self.functions:
+            name = f"{function}({name})"
         return name
 
     def values(self, rows: Rows) -> Array:
         """NaN where a transform is undefined or overflows."""
-        values = rows.numbers[self.column]
-        for transform in self.transforms:
-            with np.errstate(all="ignore"):
-                values = TRANSFORMS[transform](values)
-            values[np.abs(values) > limits.MAGNITUDE] = np.nan
+        for column in self.columns:
+            if column in rows.labels and column not in rows.numbers:
+                raise DataError(f"{self.name} needs numbers, but {column} holds text.")
+        values = evaluate(self.expression, rows.numbers) if self.expression else rows.numbers[self.source]
+        for function in self.functions:
+            values = transformed(function, values)
         return values
+
+
+@lru_cache(maxsize=limits.DESIGN_COLUMNS)
+def _parsed(source: str) -> Expression:
+    tokens = Tokens(source.removeprefix(EXPRESSION_MARK)[: limits.FORMULA_LENGTH])
+    with tokens.parentheses():
+        expression = parse_expression(tokens, str)
+    if tokens.peek():
+        raise tokens.failure("its end")
+    return expression
 
 
 @dataclass(frozen=True)
