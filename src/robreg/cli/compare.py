@@ -31,11 +31,12 @@ def compare(
     quiet: Quiet = False,
     **shared: Any,
 ) -> None:
-    """Cross-validate several methods on the same folds, and recommend one.
+    """Cross-validate several methods on the same folds, and recommend one. With --time, later rows are held out.
 
     \b
     robreg compare costs.csv -y cost
     robreg compare costs.csv -m truncated,ols,kernel-ridge --folds 10
+    robreg compare sales.csv -y sales --time month
     """
     from robreg.reports.scores import of_comparison
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.design.draws import folds as fold_of
 from robreg.errors import DataError, FitError, UsageError
+from robreg.evaluation.folds import Folds, ForwardFolds, RandomFolds
 from robreg.evaluation.ranking import HeldOut, ranked
 from robreg.fitting.profiling import counted_rows
 from robreg.fitting.selection import purpose_of, select
@@ -21,9 +21,11 @@ from robreg.model.fitted import Fitted
 from robreg.model.summary import SCHEMA_VERSION
 from robreg.options import COMPARE_OPTIONS, DEFAULT_METHOD, Names, Options, sorted_out, split_names
 from robreg.progress import watch
-from robreg.stores.loading import opened
+from robreg.stores.loading import Table, opened
 from robreg.stores.store import Store
-from robreg.tables.rows import Rows
+from robreg.tables.chunk import Purpose, folded
+from robreg.tables.rows import Column, Rows
+from robreg.tables.survey import kind_of
 from robreg.wording import counted
 
 MAX_FOLDS = 100
@@ -33,22 +35,29 @@ TIE_SHARE = 0.002
 
 
 def compare(data: Any, methods: Names = None, folds: int = 5, **given: Any) -> dict[str, Any]:
-    """Ranks `methods` by their held-out risk. The other options choose the columns, as in `robreg.fit`."""
+    """Ranks `methods` by their held-out risk. The other options choose the columns, as in `robreg.fit`.
+
+    With `time`, each fold holds out a period and trains on the rows before it.
+    """
     options, reading, resources = sorted_out(given, COMPARE_OPTIONS)
     plans = _plans(methods, options)
     if len(plans) < 2 or not 2 <= folds <= MAX_FOLDS:
         raise UsageError(f"compare needs at least two --methods, and from 2 to {MAX_FOLDS} --folds.")
-    with opened(data, reading, purpose_of(options), resources) as table:
+    with opened(data, reading, _purpose(options), resources) as table:
         selection = select(table, options)
         roles = selection.roles
-        store = table.rows(selection.columns).view(lambda rows: counted_rows(rows, roles))
+        time = _time_column(table, options.time) if options.time else None
+        columns = list(dict.fromkeys([*selection.columns, time])) if time else selection.columns
+        store = table.rows(columns).view(lambda rows: counted_rows(rows, roles))
+        split: Folds
+        if time:
+            split = ForwardFolds.cut(store, table.height, time.name, folds)
+        else:
+            clusters = (column.name for column in columns if column.kind == "key")
+            split = RandomFolds(folds, options.seed, next(clusters, None))
 
-        def fold(rows: Rows) -> Array:
-            """A cluster stays in one fold."""
-            return fold_of(rows.keys[roles.cluster] if roles.cluster else rows.row, options.seed, folds)
-
-        def without_fold(k: int) -> Store[Rows]:
-            return store.derive(lambda rows: [rows.take(fold(rows) != k)])
+        def training_set(k: int) -> Store[Rows]:
+            return store.derive(lambda rows: [split.training(rows, k)])
 
         def fit(rows: Store[Rows], plan: Options) -> Fitted:
             return fit_rows(rows, table.height, selection, plan)
@@ -57,22 +66,27 @@ def compare(data: Any, methods: Names = None, folds: int = 5, **given: Any) -> d
             screen = fit(store, options)
         except DataError:  # more columns than rows
             screen = fit(store, replace(options, lam="auto"))
-        training_sets = map(without_fold, watch(range(folds), "folds", folds))
+        training_sets = map(training_set, watch(range(split.count), "folds", split.count))
         fits, failures = _fit_each(training_sets, plans, fit)
         by_fold = list(zip(*fits.values(), strict=True))
-        held_out = store.derive(lambda rows: [_held_out(rows, roles.target.values(rows), fold(rows), screen, by_fold)])
+        held_out = store.derive(
+            lambda rows: [_held_out(rows, roles.target.values(rows), split.of(rows), screen, by_fold)]
+        )
         ranking, n = ranked(held_out, list(fits))
+        scorable = store.reduce(lambda rows: _kept(rows.take(split.of(rows) >= 0), screen))
     set_aside = screen.summary.truncation.set_aside_count if screen.summary.truncation else 0
     notes = list(selection.notes)
-    unscored = round(screen.summary.n - set_aside - n)
-    if unscored > 0 and not roles.counts:
-        notes.append(f"Not scored, for a level that the other folds lack: {counted(unscored, 'row')}.")
+    unscored = round(scorable - n)
+    if unscored > 0:
+        training = "earlier rows" if time else "other folds"
+        notes.append(f"Not scored, for a level that the {training} lack: {counted(unscored, 'row')}.")
     best, advice = _recommendation(ranking, set_aside)
     return {
         "schema_version": SCHEMA_VERSION,
         "target": roles.target.name,
         "n": round(n),
-        "folds": folds,
+        "folds": split.count,
+        "time": time.name if time else None,
         "set_aside_count": set_aside,
         "methods": ranking + [{"method": name, "status": "failed", "reason": why} for name, why in failures.items()],
         "recommended": best,
@@ -81,12 +95,32 @@ def compare(data: Any, methods: Names = None, folds: int = 5, **given: Any) -> d
     }
 
 
+def _purpose(options: Options) -> Purpose:
+    purpose = purpose_of(options)
+    if options.time and purpose.columns is not None:
+        return replace(purpose, columns=purpose.columns | {folded(options.time)})
+    return purpose
+
+
+def _time_column(table: Table, given: str) -> Column:
+    name = table.resolve(given)
+    kind = kind_of(table.evidence[name])
+    if kind not in ("number", "time"):
+        raise DataError(f"--time needs dates or numbers, but {name} holds neither.")
+    return Column(name, kind)
+
+
+def _kept(rows: Rows, screen: Fitted) -> float:
+    """How many of `rows` are not set aside."""
+    return float(sum(block.counts @ screen.rule.keeps(block) for _, block in screen.blocks(rows)))
+
+
 def _plans(methods: Names, options: Options) -> dict[str, Options]:
     """The options of each method's fits."""
     names = split_names(methods) or [name for name, method in METHODS.items() if method.in_compare]
     plans = {}
     for name in names:
-        plan = replace(options, method=name, keep_all=False)
+        plan = replace(options, method=name, keep_all=False, time=None)
         if "keep_all" in METHODS[plan.method].options:
             plan = replace(plan, keep_all=options.keep_all)
         plans[plan.method] = plan

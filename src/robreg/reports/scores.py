@@ -94,8 +94,10 @@ def of_comparison(found: Mapping[str, Any]) -> list[Part]:
         ]
 
     rows = [line(scores) for scores in found["methods"]]
+    heading = f"{found['folds']}-fold cross-validation of {found['target']} on {counted(found['n'], 'row')}"
+    order = f", each predicted from those earlier in {found['time']}" if found["time"] else ""
     return [
-        Heading(f"{found['folds']}-fold cross-validation of {found['target']} on {counted(found['n'], 'row')}"),
+        Heading(heading + order),
         Grid(["method", "risk", "above best", "std error", "MAE", "of total"], rows),
         found["recommendation"],
     ]
