@@ -1,5 +1,6 @@
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -43,8 +44,6 @@ def fit(
     spare_tables(output, data, is_model)
     spare_tables(report, data, is_page)
     stdout_taken = is_stdout(output) or is_stdout(report)
-    if report and not given["by"]:
-        given["bounds"] = True
     with progress_bar(quiet), fitting(data, **given) as (model, table, options):
         picture = html = None
         if plot:
@@ -54,7 +53,7 @@ def fit(
         if report:
             from robreg.reports.page import page
 
-            html = page(model, table, _least_squares(table, options))
+            html = page(model, table, _least_squares(table, options), _with_bounds(model, table, options))
     if report and html:
         from robreg.tables.writing import replacing
 
@@ -65,6 +64,18 @@ def fit(
     emit_model(model, as_json, quiet, stdout_taken)
     if picture:
         print(f"\n{picture}", file=sys.stderr if as_json or stdout_taken else sys.stdout)
+
+
+def _with_bounds(model: "Model", table: "Table", options: Options) -> "Model | None":
+    """For the page's last section. A fit of its own, so that --report changes nothing printed or saved."""
+    from robreg.fitting.fit import fit_table
+
+    if model.by:
+        return None
+    try:
+        return model if options.bounds else fit_table(table, replace(options, bounds=True))
+    except RobregError:
+        return None
 
 
 def _least_squares(table: "Table", options: Options) -> "Model | None":

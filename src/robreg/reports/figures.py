@@ -11,9 +11,10 @@ from matplotlib.style import context
 from scipy.special import ndtri
 
 from robreg.arrays import Array
+from robreg.evaluation.effects import Entry
 from robreg.evaluation.residuals import Points, Residuals
 from robreg.model.summary import Summary
-from robreg.reports.sketch import shown_points, window
+from robreg.reports.sketch import curve_points, shown_points, window
 from robreg.wording import printable
 
 BLUE = "#3b6ea5"
@@ -22,6 +23,8 @@ RED = "#c0392b"
 INK = "#222222"
 GAUSSIAN_IQR = 1.349  # in standard deviations
 CROWDED = 300  # from so many points on, they are fainter
+BEHIND_POINTS = 0.5  # matplotlib draws points at 1, and lines at 2
+EDGE = " Rows beyond the frame are drawn on its edge."
 STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -32,22 +35,41 @@ STYLE = {
 }
 
 
-def figures(found: Residuals, summary: Summary) -> Iterator[tuple[str, bytes]]:
-    """Each one's caption and SVG."""
+Drawing = tuple[str, bytes]  # a caption and an SVG
+
+
+def fit_figure(found: Residuals, target: str) -> Drawing:
+    """With one predictor and one fit, the data and the fit; otherwise actual against fitted values."""
     points = shown_points(found)
-    edge = " Rows beyond the frame are drawn on its edge."
+    alone = found.predictor if np.ptp(points["fit"]) == 0 else None
+    x = points["x"] if alone else points["prediction"]
+    caption = "The data and the fit." if alone else "Actual against fitted values. On the line, they are equal."
     with context(["default", STYLE]):
-        if found.predictor:
-            axes = _scatter(points, points["x"], points["actual"], found.predictor, summary.target)
-            order = np.argsort(points["x"])
-            axes.plot(points["x"][order], points["prediction"][order], color=INK, scalex=False, scaley=False)
-            yield "The data and the fit." + edge, _svg(axes)
+        axes = _scatter(points, x, points["actual"], alone or "fitted value", target)
+        order = np.argsort(x)
+        axes.plot(x[order], points["prediction"][order], color=INK, linewidth=0.9, zorder=BEHIND_POINTS)
+        return caption + EDGE, _svg(axes)
+
+
+def curve_figure(curve: Entry, target: str) -> Drawing:
+    points = curve_points(curve)
+    with context(["default", STYLE]):
+        axes = _axes(curve["variable"], target)
+        axes.fill_between(points["value"], points["ci_low"], points["ci_high"], color=BLUE, alpha=0.25, linewidth=0)
+        axes.plot(points["value"], points["estimate"], color=BLUE)
+        band = ", and its confidence band" if np.isfinite(points["ci_low"]).any() else ""
+        return printable(f"The mean prediction at each value of {curve['variable']}{band}."), _svg(axes)
+
+
+def residual_figures(found: Residuals, summary: Summary) -> Iterator[Drawing]:
+    points = shown_points(found)
+    with context(["default", STYLE]):
         axes = _scatter(points, points["prediction"], points["residual"], "fitted value", "residual")
-        axes.axhline(0, color=INK, linewidth=0.8)
-        yield "Residuals against fitted values. A bend means a missing term; a fan, unequal noise." + edge, _svg(axes)
+        axes.axhline(0, color=INK, linewidth=0.8, zorder=BEHIND_POINTS)
+        yield "Residuals against fitted values. A bend means a missing term; a fan, unequal noise." + EDGE, _svg(axes)
         yield "The tails. Gaussian noise would follow the line; one heavy side is skew.", _svg(_tails(found.sample))
         axes = _scatter(points, points["leverage"], points["residual"], "leverage", "residual")
-        yield "Residuals against leverage. Rows far to the right have unusual predictors." + edge, _svg(axes)
+        yield "Residuals against leverage. Rows far to the right have unusual predictors." + EDGE, _svg(axes)
         if path := summary.lambda_path:
             axes = _axes("log10 λ", "held-out loss")
             axes.plot(np.log10(path.lambdas), path.losses, color=BLUE)
@@ -92,7 +114,13 @@ def _tails(sample: Points) -> Axes:
     axes = _axes("Gaussian quantile", "residual (rows used)")
     if len(r):
         low, middle, high = np.quantile(r, [0.25, 0.5, 0.75])
-        axes.plot(z[[0, -1]], middle + z[[0, -1]] * (high - low) / GAUSSIAN_IQR, color=INK, linewidth=0.8)
+        axes.plot(
+            z[[0, -1]],
+            middle + z[[0, -1]] * (high - low) / GAUSSIAN_IQR,
+            color=INK,
+            linewidth=0.8,
+            zorder=BEHIND_POINTS,
+        )
     axes.scatter(z, r, s=9, color=BLUE, linewidths=0, rasterized=True)
     return axes
 

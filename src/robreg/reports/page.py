@@ -1,28 +1,31 @@
 """--report: one web page that needs no network and runs no script."""
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from html import escape
 
+from robreg.evaluation.effects import averages_in
 from robreg.evaluation.residuals import Residuals, listed, residuals
 from robreg.model.model import Model
-from robreg.model.summary import Coefficient, Summary
 from robreg.reports import content
 from robreg.reports.bounds import of_bounds
-from robreg.reports.figures import figures
+from robreg.reports.effects import MEANING, clearest_first, effects_grid, in_words
+from robreg.reports.figures import Drawing, curve_figure, fit_figure, residual_figures
 from robreg.reports.groups import of_groups
 from robreg.reports.parts import Facts, Grid, Heading, Part
 from robreg.reports.remarks import remarks
 from robreg.reports.scores import worst_rows
 from robreg.stores.loading import Table
-from robreg.wording import number, printable
+from robreg.wording import counted, number, printable
 
 DRAWN_OUTLIERS = 300
 DRAWN_ROWS = 4000
 LISTED_GROUPS = 2000
 LISTED_ROWS = 15
-EFFECTS_IN_WORDS = 3
-COMPOUND_TERM_MARKS = set("^[:")  # powers, bases and interactions have no effect "for each unit"
+LISTED_EFFECTS = 40
+DRAWN_CURVES = 6
+EQUATION_TERMS = 12
+THEORY_FACTS = {"Game"}
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 68rem; margin: 2rem auto;
@@ -38,27 +41,82 @@ figure { margin: 0 } img { width: 100%; max-width: 32rem } figcaption { font-siz
 """
 
 
-def page(model: Model, table: Table, least_squares: Model | None) -> str:
-    """About a model that was just fitted to `table`. The coefficients of `least_squares` stand beside its own."""
+def page(model: Model, table: Table, least_squares: Model | None, with_bounds: Model | None) -> str:
+    """About a model that was just fitted to `table`.
+
+    The coefficients of `least_squares` stand beside its own. `with_bounds` is the same fit under --bounds.
+    """
     found = residuals(model, table, worst=DRAWN_OUTLIERS, sample=DRAWN_ROWS)
     summary = model.fits[0].summary
     notes, warnings = remarks(model, beside_facts=True)
-    heading, *body = of_groups(model, LISTED_GROUPS) if model.by else _single(model, least_squares)
+    picture = _figures([fit_figure(found, summary.target)])
+    if model.by:
+        heading, *groups = of_groups(model, LISTED_GROUPS)
+        lead = []
+        body = [picture, *map(_html, groups)]
+    else:
+        heading = Heading(content.title(summary))
+        words, effects = _effects(model, table)
+        lead = [*words, *_equation(model)]
+        body = [picture, *effects, *map(_html, _single(model, least_squares))]
     assert isinstance(heading, Heading)
-    drawn = "".join(_figure(caption, svg) for caption, svg in figures(found, summary))
     return "\n".join(
         [
             '<!doctype html><html lang="en"><meta charset="utf-8">',
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
             f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">',
             f"<title>{_text(heading.text)}</title><style>{STYLE}</style><h1>{_text(heading.text)}</h1>",
+            *map(_html, lead),
             *(f'<p class="warning">{_text(text)}</p>' for text in warnings),
-            *map(_html, [*body, *notes, Heading("Residuals")]),
-            f'<div class="figures">{drawn}</div>',
+            *body,
+            *map(_html, [*notes, Heading("Residuals")]),
+            _figures(residual_figures(found, summary)),
             *map(_html, _ending(model, found)),
+            *map(_html, _theory(with_bounds) if with_bounds else []),
             "</html>\n",
         ]
     )
+
+
+def _effects(model: Model, table: Table) -> tuple[list[str], list[str]]:
+    """The clearest in plain words, and the HTML of their section."""
+    summary = model.fits[0].summary
+    (averages,) = averages_in(model, table)
+    effects = list(averages.effects())
+    if not effects:
+        return [], []
+    ranked = clearest_first(effects)
+    numbers = [effect["variable"] for effect in ranked if effect["level"] is None]
+    curves = [curve_figure(averages.curve(name), summary.target) for name in numbers[:DRAWN_CURVES]]
+    shown = effects if len(effects) <= LISTED_EFFECTS else ranked[:LISTED_EFFECTS]
+    parts: list[Part] = [Heading("Average effects"), effects_grid(shown, summary.bounds.confidence), MEANING]
+    if len(shown) < len(effects) or len(curves) < len(numbers):
+        parts.append("These are the clearest. `robreg effects --plot` gives them all.")
+    return list(in_words(summary.target, effects)), [*map(_html, [*parts, *averages.notes()]), _figures(curves)]
+
+
+def _equation(model: Model) -> Iterator[str]:
+    summary = model.fits[0].summary
+    terms = []
+    for coefficient in summary.coefficients[:EQUATION_TERMS]:
+        name = f"[{coefficient.term}]" if "=" in coefficient.term else coefficient.term
+        factor = "" if name == "intercept" else f" × {name}"
+        terms.append(f"{'−' if coefficient.estimate < 0 else '+'} {number(abs(coefficient.estimate))}{factor}")
+    if more := len(summary.coefficients) - len(terms):
+        terms.append(f"+ {counted(more, 'more term')}")
+    terms += [f"+ the effect of {category.x.name}" for category in model.fits[0].encoder.features.absorbed]
+    if summary.coefficients:
+        yield f"{summary.target} ≈ {' '.join(terms).removeprefix('+ ')}"
+
+
+def _theory(model: Model) -> Iterator[Part]:
+    yield from of_bounds(model.fits[0].summary.bounds)
+    if game := [fact for fact in content.facts(model).rows if fact[0] in THEORY_FACTS]:
+        yield Facts(game)
+
+
+def _figures(drawings: Iterable[Drawing]) -> str:
+    return f'<div class="figures">{"".join(_figure(*drawing) for drawing in drawings)}</div>'
 
 
 def _figure(caption: str, svg: bytes) -> str:
@@ -72,15 +130,12 @@ def _ending(model: Model, found: Residuals) -> Iterator[Part]:
         yield f"The figures show {shown:,} rows drawn at random, and the worst outliers."
     yield Heading("The rows that fit worst")
     yield worst_rows(listed(model, found.worst, LISTED_ROWS))
-    if not model.by:
-        yield from of_bounds(model.fits[0].summary.bounds)
 
 
 def _single(model: Model, least_squares: Model | None) -> Iterator[Part]:
     summary = model.fits[0].summary
-    yield Heading(content.title(summary))
-    yield from _in_words(summary)
-    yield content.facts(model)
+    yield Heading("The fit")
+    yield Facts([fact for fact in content.facts(model).rows if fact[0] not in THEORY_FACTS])
     yield Heading("Coefficients")
     grid = content.coefficients(summary)
     if least_squares:
@@ -91,25 +146,6 @@ def _single(model: Model, least_squares: Model | None) -> Iterator[Part]:
         rows = [[*row, *plain.get(row[0], ["-", "-"])] for row in grid.rows]
         grid = Grid([*grid.header, "least squares", "its interval"], rows)
     yield grid
-
-
-def _in_words(summary: Summary) -> Iterator[str]:
-    """The clearest effects."""
-    slopes = [c for c in summary.coefficients if c.term != "intercept" and c.std_error]
-    clear = [c for c in slopes if (c.ci_low or 0) * (c.ci_high or 0) > 0]
-    clear.sort(key=lambda c: abs(c.estimate) / (c.std_error or 1), reverse=True)
-    effects = [_effect(summary.target, c) for c in clear[:EFFECTS_IN_WORDS] if COMPOUND_TERM_MARKS.isdisjoint(c.term)]
-    if effects:
-        yield f"With the other features fixed, {'; '.join(effects)}."
-    if slopes:
-        yield f"{len(clear):,} of the {len(slopes):,} slopes differ clearly from zero."
-
-
-def _effect(target: str, slope: Coefficient) -> str:
-    change = f"{target} is {number(abs(slope.estimate), 3)} {'higher' if slope.estimate > 0 else 'lower'}"
-    if "=" in slope.term:
-        return f"{change} for {slope.term} than for the reference level"
-    return f"{change} for each unit of {slope.term}"
 
 
 def _text(text: str) -> str:

@@ -6,8 +6,10 @@ import numpy as np
 import plotille
 
 from robreg.arrays import Array
+from robreg.evaluation.effects import Entry
 from robreg.evaluation.residuals import Points, Residuals, residuals
 from robreg.model.model import Model
+from robreg.reports.effects import label
 from robreg.stores.loading import Table
 from robreg.wording import number, printable
 
@@ -56,11 +58,41 @@ def sketch(model: Model, table: Table, width: int) -> str:
     across = _scaled(x, x_limits)
     up = _scaled(y, y_limits)
 
-    canvas = plotille.Canvas(max(width - MARGIN - 1, MIN_WIDTH), HEIGHT, xmin=0, ymin=0, xmax=1, ymax=1)
+    canvas = _canvas(width)
     _draw_line(canvas, across, _scaled(fit, y_limits))
     _draw_points(canvas, across, up, points)
     framed = _framed(canvas.plot().splitlines(), x_limits, y_limits)
     return "\n".join([printable(title), *framed, _key(points, across, up)])
+
+
+def curve_points(curve: Entry) -> Points:
+    """Where there is no band, its ends are NaN."""
+    keys = ("value", "estimate", "ci_low", "ci_high")
+    return {key: np.array([point[key] for point in curve["points"]], float) for key in keys}
+
+
+def sketch_curve(curve: Entry, target: str, width: int) -> str:
+    """A variable's curve as a line, between the dots of its band."""
+    points = curve_points(curve)
+    x = points["value"]
+    band = np.concatenate([points["ci_low"], points["ci_high"]])
+    banded = np.isfinite(band)
+    heights = np.concatenate([points["estimate"], band[banded]])
+    x_limits = window(x, np.isfinite(x))
+    y_limits = window(heights, np.isfinite(heights))
+    across = _scaled(x, x_limits)
+
+    canvas = _canvas(width)
+    _draw_line(canvas, across, _scaled(points["estimate"], y_limits))
+    for place in zip(np.tile(across, 2)[banded].tolist(), _scaled(band[banded], y_limits).tolist(), strict=True):
+        canvas.point(*place)
+    title = f"Mean prediction of {target} against {label(curve)}"
+    key = [f"{'':{MARGIN}}the dots bound its confidence band"] if banded.any() else []
+    return "\n".join([printable(title), *_framed(canvas.plot().splitlines(), x_limits, y_limits), *key])
+
+
+def _canvas(width: int) -> plotille.Canvas:
+    return plotille.Canvas(max(width - MARGIN - 1, MIN_WIDTH), HEIGHT, xmin=0, ymin=0, xmax=1, ymax=1)
 
 
 def _scaled(values: Array, limits: tuple[float, float]) -> Array:
