@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from robreg.errors import DataError, FitError, RobregError, UsageError
     from robreg.evaluation.aggregate import aggregate
     from robreg.evaluation.compare import compare
+    from robreg.evaluation.effects import effects
     from robreg.evaluation.hypotheses import test
     from robreg.evaluation.metrics import score
     from robreg.evaluation.residuals import outliers
@@ -22,6 +23,7 @@ __all__ = [
     "UsageError",
     "aggregate",
     "compare",
+    "effects",
     "fit",
     "load",
     "outliers",
@@ -38,6 +40,7 @@ _HOMES = {
     "UsageError": "errors",
     "aggregate": "evaluation.aggregate",
     "compare": "evaluation.compare",
+    "effects": "evaluation.effects",
     "fit": "fitting.fit",
     "load": "model.model",
     "outliers": "evaluation.residuals",

@@ -6,7 +6,7 @@ import pytest
 from helpers import cli
 
 import robreg
-from robreg.evaluation.effects import effects
+from robreg import effects
 
 N = 400
 
@@ -86,3 +86,16 @@ def test_the_page_leads_with_the_average_slope_and_changes_no_output(data, tmp_p
     slope = f"y is {linear + 2 * square * data['x'].mean():.3g} higher for each unit of x"
     places = [page.index(words) for words in (slope, "y ≈ ", "<img", "The rows that fit worst", "χ", "<dt>Game")]
     assert places == sorted(places)
+
+
+def test_the_command_differentiates_expressions_and_counts_no_jump(data, tmp_path):
+    data.write_csv(path := tmp_path / "data.csv")
+    model = robreg.fit(data, method="ols", formula='y ~ I(z / x) + I(x > 40) + cat(g, ref="b")')
+    model.save(saved := tmp_path / "model.json")
+    ratio = next(each["estimate"] for each in model.to_dict()["coefficients"] if "/" in each["term"])
+    found = by_name(json.loads(cli("effects", saved, path, "--json", "--plot").stdout))
+    assert found["x"]["estimate"] == pytest.approx(-ratio * (data["z"] / data["x"] ** 2).mean(), rel=1e-6)
+    assert found["z"]["estimate"] == pytest.approx(ratio * (1 / data["x"]).mean(), rel=1e-6)
+    assert found["a"]["reference"] == "b"
+    printed = cli("effects", saved, path, "--plot").stdout
+    assert "g=a vs b" in printed and "Mean prediction of y against z" in printed

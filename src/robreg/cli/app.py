@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from robreg import __version__
-from robreg.cli import aggregate, compare, fit, outliers, predict, score, show, test
+from robreg.cli import aggregate, compare, effects, fit, outliers, predict, score, show, test
 from robreg.errors import UsageError
 
 
@@ -33,6 +33,7 @@ for command in (
     outliers.outliers,
     show.show,
     test.test,
+    effects.effects,
     compare.compare,
     aggregate.aggregate,
 ):

@@ -145,7 +145,7 @@ class Averages:
             if np.isfinite(change).all():
                 # Absorbed levels have no covariance, so the band is then that of the change alone.
                 gradient = change if fit.encoder.features.absorbed else change + mean
-                offset = mean_prediction + (change - gradient) @ fit.slopes[: len(mean)]
+                offset = mean_prediction + float((change - gradient) @ fit.slopes[: len(mean)])
                 found = self._inference(np.flatnonzero(gradient), gradient[gradient != 0], offset, own)
                 points.append({"value": value} | {key: found[key] for key in ("estimate", "ci_low", "ci_high")})
         return {"variable": name, **self._group, "points": points}
@@ -161,7 +161,8 @@ class Averages:
                 yield f"The effect of {name} leaves out {counted(self.rows - total.rows, 'row')} with no finite slope."
             if level is None and not total.vector.any():
                 yield f"The prediction moves with {name} only in jumps, which a slope does not count. See --plot."
-        if left_out := [name for j, name in enumerate(features.names) if j not in self._has_error]:
+        slopes = range(features.intercept, len(features.names))
+        if left_out := [features.names[j] for j in slopes if j not in self._has_error]:
             yield f"The effects take as zero the collinear terms that the fit left out: {listing(left_out)}."
 
     @property
@@ -258,7 +259,7 @@ def _rows(model: Model, table: Table) -> Store[Rows]:
         raise DataError(f"The data lack columns that the model needs: {listing(absent)}.")
     roles = roles_in(table, model.roles)
     present = [column for column in role_columns(roles) if match_name(column.name, table.evidence)]
-    needed = {column.name for column in [*model.inputs, *present]} - {roles.target.column}
+    needed = {column.name for column in [*model.inputs, *present]} - set(roles.target.columns)
 
     def usable(rows: Rows) -> Rows:
         known = [np.isfinite(values) for name, values in rows.numbers.items() if name in needed]

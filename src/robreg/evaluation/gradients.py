@@ -44,7 +44,7 @@ def described_rows(fit: Fitted, rows: Rows) -> Iterator[Rows]:
     target = fit.encoder.roles.target
     for part in rows.slices(fit.encoder.block_rows):
         wanted = np.isfinite(fit.predict(part)[0])
-        if target.column in part.numbers:
+        if all(name in part.numbers for name in target.columns):
             for positions, block in fit.blocks(part):
                 weights = fit.rule.weights(block, block.residuals(fit.slopes))
                 wanted[positions] &= fit.rule.keeps(block) & (weights > 0)

@@ -51,8 +51,8 @@ def page(model: Model, table: Table, least_squares: Model | None, with_bounds: M
     notes, warnings = remarks(model, beside_facts=True)
     picture = _figures([fit_figure(found, summary.target)])
     if model.by:
-        heading, *groups = of_groups(model, LISTED_GROUPS)
-        lead = []
+        heading, *groups = list(of_groups(model, LISTED_GROUPS))
+        lead: list[Part] = []
         body = [picture, *map(_html, groups)]
     else:
         heading = Heading(content.title(summary))
