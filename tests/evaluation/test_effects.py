@@ -99,3 +99,11 @@ def test_the_command_differentiates_expressions_and_counts_no_jump(data, tmp_pat
     assert found["a"]["reference"] == "b"
     printed = cli("effects", saved, path, "--plot").stdout
     assert "g=a vs b" in printed and "Mean prediction of y against z" in printed
+
+
+def test_a_kernel_fit_has_effects_but_no_intervals(data):
+    model = robreg.fit(data, method="kernel-ridge", formula="y ~ x")
+    above, below = (model.predict(data.with_columns(pl.col("x") + step)) for step in (1e-3, -1e-3))
+    (effect,) = effects(model, data)["effects"]
+    assert effect["estimate"] == pytest.approx(np.mean(above - below) / 2e-3, rel=1e-4)
+    assert effect["std_error"] is None

@@ -137,11 +137,12 @@ class Averages:
         own = fit.encoder.features.columns_of(name)
         mean = self.means.features.mean
         mean_prediction = self.means.predictions / self.means.features.weight
+        rows = self.sample.take(slice(1)) if (name, None) in self.variables.coefficients else self.sample
         points = []
         for value in grid.tolist():
             change = np.zeros(len(mean))
             with np.errstate(all="ignore"):
-                change[own] = features_total(fit, at_value(self.sample, name, value)).mean[own] - mean[own]
+                change[own] = features_total(fit, at_value(rows, name, value)).mean[own] - mean[own]
             if np.isfinite(change).all():
                 # Absorbed levels have no covariance, so the band is then that of the change alone.
                 gradient = change if fit.encoder.features.absorbed else change + mean
@@ -172,10 +173,10 @@ class Averages:
     @cached_property
     def _has_error(self) -> dict[int, bool]:
         """For each column of φ that the fit kept."""
+        features = self.fit.encoder.features
+        kept = range(len(features.names)) if features.kernel else self.fit.reporting.columns
         errors = (bool(coefficient.std_error) for coefficient in self.fit.summary.coefficients)
-        return dict.fromkeys(self.fit.reporting.columns, False) | dict(
-            zip(self.fit.reporting.columns, errors, strict=False)
-        )
+        return dict.fromkeys(kept, False) | dict(zip(kept, errors, strict=False))
 
     def _effect(self, name: str, level: str | None, reference: str | None) -> Entry:
         if (name, level) in self.variables.coefficients:

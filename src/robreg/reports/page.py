@@ -51,7 +51,7 @@ def page(model: Model, table: Table, least_squares: Model | None, with_bounds: M
     notes, warnings = remarks(model, beside_facts=True)
     picture = _figures([fit_figure(found, summary.target)])
     if model.by:
-        heading, *groups = list(of_groups(model, LISTED_GROUPS))
+        heading, *groups = of_groups(model, LISTED_GROUPS)
         lead: list[Part] = []
         body = [picture, *map(_html, groups)]
     else:
@@ -69,7 +69,8 @@ def page(model: Model, table: Table, least_squares: Model | None, with_bounds: M
             *map(_html, lead),
             *(f'<p class="warning">{_text(text)}</p>' for text in warnings),
             *body,
-            *map(_html, [*notes, Heading("Residuals")]),
+            *map(_html, notes),
+            _html(Heading("Residuals")),
             _figures(residual_figures(found, summary)),
             *map(_html, _ending(model, found)),
             *map(_html, _theory(with_bounds) if with_bounds else []),
@@ -81,6 +82,8 @@ def page(model: Model, table: Table, least_squares: Model | None, with_bounds: M
 def _effects(model: Model, table: Table) -> tuple[list[str], list[str]]:
     """The clearest in plain words, and the HTML of their section."""
     summary = model.fits[0].summary
+    if summary.kernel:  # its effects have no intervals, and each takes three passes over its landmarks
+        return [], []
     (averages,) = averages_in(model, table)
     effects = list(averages.effects())
     if not effects:
