@@ -89,6 +89,12 @@ def test_a_note_says_when_the_estimates_are_not_the_fits(table):
     assert robreg.test(classical(table, "y ~ a"), "a")["notes"] == []
 
 
+def test_a_variable_is_found_inside_arithmetic(table):
+    model = classical(table, "y ~ a + I(b / year)")
+    for name in ("b", "year", "I(b/year)"):
+        assert one(model, name)["coefficients"] == ["I(b / year)"]
+
+
 def test_each_group_is_tested_as_if_alone(table):
     _, west = robreg.test(classical(table, "y ~ a + g", by=["site"]), "g")["tests"]
     alone = classical({name: values[N // 2 :] for name, values in table.items()}, "y ~ a + g")

@@ -69,7 +69,7 @@ def _tokens(text: str, names: list[str]) -> Iterator[Token]:
     rest = text.strip()
     while rest:
         for name in longest_first:
-            spelling = re.escape(name).replace(r",\ ", ", ?")
+            spelling = re.escape(name).replace(r"\ ", " ?" if "(" in name else " ")  # I(a/b) is I(a / b)
             if match := re.match(f"(?:{spelling}|`{spelling}`){ENDS_A_WORD}", rest):
                 yield Token("name", name)
                 break
