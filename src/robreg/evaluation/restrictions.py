@@ -53,7 +53,7 @@ def parse(hypothesis: str, fit: Fitted) -> Restrictions:
 def _members(fit: Fitted) -> dict[str, list[int]]:
     """The positions of the coefficients that each name stands for. A variable goes before a term of its name."""
     features = fit.encoder.features
-    variables = {x.column for basis in features.bases() for x in basis.variables}
+    variables = {name for basis in features.bases() for x in basis.variables for name in x.columns}
     columns: dict[str, Sequence[int]] = {name: features.columns_of(name) for name in sorted(variables)}
     for label, term in features.term_columns.items():
         columns.setdefault(label, term)
