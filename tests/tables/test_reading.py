@@ -221,7 +221,7 @@ def test_identifiers_and_reserved_columns_are_no_features():
     result = fit(table.rename({"y": "cost"}), method="ols", weights="W")
     assert result["target"] == "cost"
     assert list(named(result)) == ["intercept", "day", "region=EU", "region=NA", "income"]
-    assert "order_id, name" in result["notes"][0]
+    assert "order_id, name" in " ".join(result["notes"])
 
 
 def test_inch_marks_and_quoted_newlines_survive_small_blocks(write):

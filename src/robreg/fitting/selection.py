@@ -8,6 +8,7 @@ from robreg.features.catalogue import Call
 from robreg.features.featuremap import refuse_if_too_wide
 from robreg.features.formula import Formula, categorical_in, names_in, parse
 from robreg.features.variable import Variable
+from robreg.fitting.target import guessed_target, named_target
 from robreg.model.encoder import Roles
 from robreg.options import Names, Options, split_names
 from robreg.stores.loading import Table
@@ -88,7 +89,8 @@ def select(table: Table, options: Options) -> Selection:
     else:
         taken = {*reserved, *features}
         candidates = [name for name in table.header if name not in taken]
-        target = table.resolve(options.target) if options.target is not None else _default_target(table, candidates)
+        named = options.target
+        target = table.resolve(named) if named is not None else _default_target(table, candidates, notes)
         features = [name for name in features if name not in excluded] or others(target)
         if not features:
             raise DataError(f"There is no column to predict {target} from. {' '.join(notes)}".strip())
@@ -112,15 +114,11 @@ def select(table: Table, options: Options) -> Selection:
     return Selection(formula, roles, by, inputs, list(dict.fromkeys(notes)))
 
 
-def _default_target(table: Table, candidates: list[str]) -> str:
-    for wanted in ("y", "target"):
-        for name in sorted(candidates, key=lambda name: name != wanted):
-            if folded(name) == wanted:
-                return name
-    for name in reversed(candidates):
-        if kind_of(table.evidence[name]) == "number" and not is_identifier(name, table.evidence[name]):
-            return name
-    raise DataError(f"No column of numbers is left to be the target. The columns are: {listing(table.header)}.")
+def _default_target(table: Table, candidates: list[str], notes: list[str]) -> str:
+    if (target := named_target(candidates)) is None:
+        target = guessed_target(table, candidates)
+        notes.append(f"The target {target} is a guess. -y names the column to predict.")
+    return target
 
 
 def _check_target(table: Table, name: str) -> None:

@@ -14,6 +14,7 @@ from robreg.fitting.constraints import Constraints
 from robreg.fitting.explanations import badly_fitting_group, reasons_for_setting_aside
 from robreg.fitting.preparation import Prepared, Training
 from robreg.fitting.profiling import DataSummary, gaps_of, look_alikes
+from robreg.fitting.shape import shape_warnings
 from robreg.fitting.wide import bare_coefficients, greatest_eigenvalue
 from robreg.inference import warnings
 from robreg.inference.bounds import excess_risk
@@ -220,7 +221,7 @@ def _warnings(
     if options.tau in (None, 0.5):
         yield from warnings.missed_total(diagnostics, design.n, target, options.method)
     if not estimate.exact:
-        yield from warnings.dominated(diagnostics)
-    if is_linear and not METHODS[options.method].withstands_wild_predictors:
-        yield from warnings.extreme_leverage(prepared.wide or design, diagnostics, options.method)
+        yield from warnings.dominated(diagnostics, design.n)
+    if is_linear:
+        yield from shape_warnings(training, prepared, options.method, estimate, diagnostics)
     yield from warnings.few_clusters(diagnostics)

@@ -1,20 +1,25 @@
 """The signs that a fit may mislead. On clean data there are none."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.estimate import ON_THE_FIT, Estimate
-from robreg.inference.diagnostics import Diagnostics, RowSet
+from robreg.features.variable import Profile, Variable
+from robreg.inference.curvature import Bend
+from robreg.inference.diagnostics import Diagnostics
+from robreg.inference.remoteness import lone_value, remote_rows
 from robreg.methods import METHODS
-from robreg.numerics.scales import order_statistic
 from robreg.wording import counted, listing, number
 
-REMOTE = 8  # spreads from the centre of a predictor
+GREAT_LEVERAGE = 0.25
+SOLE_LEVERAGE = 0.9  # the fit all but passes through such a row
 MISSED_SHARE = 0.08  # of the response's total
+HANDFUL = 3
+HANDFUL_SHARE = 0.7  # of the squared loss
+FAR_BEYOND = 10  # times the other rows' residuals, by root mean square
 FEW_CLUSTERS = 10
 
 
@@ -77,42 +82,49 @@ def missed_total(diagnostics: Diagnostics, n: float, target: str, method: str) -
         yield Caveat("missed_total", f"{text} Look at the worst rows with `robreg outliers`{remedy}.")
 
 
-def dominated(diagnostics: Diagnostics) -> Iterator[Caveat]:
+def dominated(diagnostics: Diagnostics, n: float) -> Iterator[Caveat]:
+    """A handful of rows, or more that are far beyond the rest. An ordinary long tail is neither."""
     few = diagnostics.sums.outliers
-    if few.size and diagnostics.rule.loss is None:
-        share = few.squares / diagnostics.sums.squares
+    if not few.size or diagnostics.rule.loss is not None:
+        return
+    share = few.squares / diagnostics.sums.squares
+    is_handful = few.size <= HANDFUL and share > HANDFUL_SHARE
+    is_far = share * (n - few.size) > FAR_BEYOND**2 * (1 - share) * few.size
+    if is_handful or is_far:
         text = f"{share:.0%} of the squared loss comes from {counted(few.size, 'row')} ({listing(few.rows, 6)})"
         yield Caveat("dominated", f"{text}, which dominate the fit. -m truncated is not swayed by them.")
 
 
 def extreme_leverage(design: Design, diagnostics: Diagnostics, method: str) -> Iterator[Caveat]:
-    """One row with a great say, or a few that hold most of a predictor's variance. A rare level is neither."""
-    sample = design.sample(1000)
-    narrow = sample.x.narrow_columns
-    x = sample.x.selected(narrow).dense().T
-    centre = order_statistic(x, sample.counts, sample.n / 2)
-    deviations = np.abs(x - centre[:, None])
-    columns = np.flatnonzero((deviations > 0) @ sample.counts > 0.55 * sample.n)
-    columns = columns[narrow[columns] >= design.intercept]
-    centre = centre[columns]
-    spread = order_statistic(deviations[columns], sample.counts, 0.65 * sample.n) / 0.9346  # σ, for a Gaussian
-    columns = narrow[columns]
-    means, squares = design.column_moments
-    mean = means[columns] if design.intercept else centre
-    about_centre = squares[columns] - 2 * centre * mean + centre**2
-    greatest = diagnostics.sums.leverage.high
-    stretched = (about_centre > 9 * spread**2).any() and greatest > 3 * diagnostics.dimension / design.n
-
-    def remote_rows(block: Block) -> RowSet:
-        reach = (np.abs(block.x.selected(columns.tolist()).dense() - centre) / spread).max(1, initial=0)
-        return RowSet.of(block, reach, reach > REMOTE, block.y)
-
-    if (stretched or greatest > 0.25) and (remote := design.reduce(remote_rows)).size:
+    has_a_say = diagnostics.sums.leverage.high > min(3 * diagnostics.dimension / design.n, GREAT_LEVERAGE)
+    if has_a_say and (remote := remote_rows(design)):
         yield Caveat(
             "leverage",
             f"{counted(remote.size, 'row')} of extreme leverage ({listing(remote.rows, 6)}): a predictor lies far "
             f"from its other values, which can break {method}. -m truncated and -m mm withstand that.",
         )
+
+
+def lone_point(profile: Profile, variables: Iterable[Variable], diagnostics: Diagnostics) -> Iterator[Caveat]:
+    """No method can check a row that alone sets a slope."""
+    sums = diagnostics.sums
+    if sums.leverage.high < SOLE_LEVERAGE:
+        return
+    for x in variables:
+        values = x.values(profile.sample)
+        far = lone_value(values, profile.counts)
+        if far is not None and (row := int(profile.sample.row[far])) not in sums.outliers.rows + sums.set_aside.rows:
+            yield Caveat(
+                "leverage",
+                f"Row {row} has extreme leverage: its {x.name} of {number(values[far], 5)} lies far from all the "
+                "others, so it alone sets that slope. Check it, or get more rows near it.",
+            )
+            return
+
+
+def curvature(bend: Bend, name: str) -> Caveat:
+    text = f"The residuals follow a curve in {name}: its square would remove {bend.share:.0%} of their variance."
+    return Caveat("curvature", f"{text} Try poly({name}, 2) or bs({name}) in a formula.")
 
 
 def few_clusters(diagnostics: Diagnostics) -> Iterator[Caveat]:

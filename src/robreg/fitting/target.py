@@ -1,0 +1,78 @@
+"""Which column is the target, when the user names none."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from robreg.errors import DataError
+from robreg.stores.loading import Table
+from robreg.tables.chunk import folded
+from robreg.tables.rows import Column, Rows
+from robreg.tables.survey import is_identifier, kind_of
+from robreg.wording import listing
+
+WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+
+# The last word of a name says what a column is. A plural, such as `days`, is an amount.
+DATE_PART = re.compile(
+    r"(birth|fiscal|model)?(year|yr)|quarter|qtr|month|week|(week|birth)?day|dow|doy|hour|minute"
+    r"|date|datetime|timestamp|season|decade|period|wave"
+)
+LABEL = re.compile(
+    r"id|code|zip|zipcode|postcode|fips|serial|seq|obs|subject|patient|participant|firm|group|block|plot|batch"
+    r"|rep|replicate|trial|site|region|state|county|district|type|category|sex|gender|treatment|trt"
+)
+CLOCK = re.compile(r"t|time")  # or a duration, which only the values can tell
+
+LEAST_STEPS = 4
+COUNTING_SHARE = 2 / 3  # of the steps from row to row; a panel's counter starts anew in each unit
+
+
+class Steps(NamedTuple):
+    """How a column moves from each row to the next."""
+
+    total: int
+    by_one: int
+    not_down: int
+    ones: int  # values of 1, which every counter passes
+
+
+def named_target(candidates: list[str]) -> str | None:
+    for wanted in ("y", "target"):
+        for name in sorted(candidates, key=lambda name: name != wanted):
+            if folded(name) == wanted:
+                return name
+    return None
+
+
+def guessed_target(table: Table, candidates: list[str]) -> str:
+    """The last column of numbers that measures something."""
+    numeric = [name for name in candidates if kind_of(table.evidence[name]) == "number"]
+    for name in reversed(numeric):
+        if _is_measurement(table, name):
+            return name
+    advice = " Those left look like date parts, counters or labels: name one with -y." if numeric else ""
+    raise DataError(f"No column of numbers is left to be the target.{advice} The columns are: {listing(table.header)}.")
+
+
+def _is_measurement(table: Table, name: str) -> bool:
+    words = [word.lower() for word in WORD.findall(name)]
+    last_word = words[-1] if words and "per" not in words else ""
+    if is_identifier(name, table.evidence[name]) or DATE_PART.fullmatch(last_word) or LABEL.fullmatch(last_word):
+        return False
+    steps = _steps(table, name)
+    if steps.total < LEAST_STEPS:
+        return True
+    if CLOCK.fullmatch(folded(name)):
+        return steps.not_down < COUNTING_SHARE * steps.total
+    return not steps.ones or steps.by_one < COUNTING_SHARE * steps.total
+
+
+def _steps(table: Table, name: str) -> Steps:
+    def summarise(rows: Rows) -> Steps:
+        values = rows.numbers[name]
+        steps = np.diff(values[np.isfinite(values)])
+        return Steps(len(steps), int((steps == 1).sum()), int((steps >= 0).sum()), int((values == 1).sum()))
+
+    return table.rows([Column(name, "number")]).reduce(summarise)

@@ -1,0 +1,61 @@
+"""Whether the residuals bend with a predictor, by Tukey's test: add its square to the fit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.design import Design
+from robreg.inference.covariance import student
+from robreg.numerics.linalg import whitener
+
+SAMPLE_ROWS = 1000
+MOST_COLUMNS = 30  # with more, the test would be a noticeable part of the fit's time
+LEAST_SHARE = 0.4  # of the squared residuals; in a large table, a bend too slight to matter is significant
+SIGNIFICANCE = 1e-4
+LEAST_DEGREES = 3
+NEGLIGIBLE = 1e-8
+
+
+class Bend(NamedTuple):
+    column: int  # of the design, before any rotation
+    share: float  # of the squared residuals, which its square would remove
+
+
+def sharpest_bend(design: Design, theta: Array) -> Bend | None:
+    """Only one that is large, beyond chance, and not the work of a single row."""
+    columns = design.columns
+    if not columns.measurements or not design.intercept or columns.absorbed or design.p > MOST_COLUMNS:
+        return None
+    sample = design.sample(SAMPLE_ROWS)
+    degrees = sample.n - design.p - 1
+    if degrees < LEAST_DEGREES:
+        return None
+    root_counts = np.sqrt(sample.counts)
+    basis = root_counts[:, None] * (sample.x.dense() @ whitener(sample.gram()))
+
+    def unexplained(values: Array) -> Array:
+        rest: Array = values - basis @ (basis.T @ values)
+        return rest
+
+    r = unexplained(root_counts * sample.residuals(theta))
+    predictors = columns.unrotated(sample).features()[:, list(columns.measurements)]
+    predictors /= np.abs(predictors).max(0) + NEGLIGIBLE
+    squares = np.square(predictors) * (root_counts * sample.sqrt_weight)[:, None]
+    bends = unexplained(squares)
+    lengths = np.linalg.norm(bends, axis=0)
+    is_new = lengths > NEGLIGIBLE**0.5 * np.linalg.norm(squares, axis=0)  # or the fit has that square already
+    bends /= np.where(is_new, lengths, np.inf)
+    slopes = r @ bends
+    best = int(np.abs(slopes).argmax())
+    if slopes[best] ** 2 <= LEAST_SHARE * (r @ r):
+        return None
+
+    bend = bends[:, best]
+    leverage = (np.square(basis).sum(1) + np.square(bend)) / sample.counts
+    held_out = (r - slopes[best] * bend) / np.maximum(1 - leverage, NEGLIGIBLE)
+    error = np.sqrt(np.square(bend * held_out) @ (1 / sample.counts))  # HC3
+    _, p_values = student(degrees, 1 - SIGNIFICANCE, np.array([abs(slopes[best]) / (error or NEGLIGIBLE)]))
+    if p_values[0] > SIGNIFICANCE:
+        return None
+    return Bend(columns.measurements[best], float(slopes[best] ** 2 / (r @ r)))

@@ -1,0 +1,78 @@
+"""Rows that lie apart from the others in a predictor. The long tail of a skewed one, or of a square, does not."""
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.inference.diagnostics import RowSet
+from robreg.numerics.scales import order_statistic
+
+SAMPLE_ROWS = 1000
+REMOTE = 8  # spreads from the centre of a predictor
+GAP = 3  # remote rows are this many times as far out as any of the rest
+DOMINANCE = 2  # and with them, the predictor's variance is this many times that of the rest
+MOST_REMOTE = 1 / 3  # of the rows; more are a second group
+ROUNDING = 1e-9  # what undoing a rotation leaves in a column of about unit size
+LEAST_OTHERS = 6  # with fewer rows, one may well lie apart by chance
+
+
+def remote_rows(design: Design) -> RowSet | None:
+    """Those beyond a gap, which hold most of a predictor's variance. There is a pass only if some seem to."""
+    unrotated = design.columns.unrotated
+    sample = unrotated(design.sample(SAMPLE_ROWS))
+    narrow = sample.x.narrow_columns
+    x = sample.x.selected(narrow).dense().T
+    centre = order_statistic(x, sample.counts, sample.n / 2)
+    deviations = np.abs(x - centre[:, None])
+    is_varied = (deviations > ROUNDING) @ sample.counts > 0.55 * sample.n
+    varied = np.flatnonzero(is_varied & (narrow >= design.intercept))
+    columns = narrow[varied]
+    centre = centre[varied]
+    deviations = deviations[varied]
+    spread = order_statistic(deviations, sample.counts, 0.65 * sample.n) / 0.9346  # σ, for a Gaussian
+
+    means, squares = _unrotated_moments(design)
+    mean = means[columns] if design.intercept else centre
+    about_centre = squares[columns] - 2 * centre * mean + centre**2
+    edges = np.full(len(columns), np.inf)
+    for j in np.flatnonzero(about_centre > DOMINANCE * spread**2):
+        edge = _edge(deviations[j], spread[j])
+        rest = deviations[j] <= edge
+        if about_centre[j] > DOMINANCE * np.average(np.square(deviations[j, rest]), weights=sample.counts[rest]):
+            edges[j] = edge
+    if np.isinf(edges).all():
+        return None
+
+    def beyond(block: Block) -> RowSet:
+        reach = (np.abs(unrotated(block).x.selected(columns.tolist()).dense() - centre) / edges).max(1)
+        return RowSet.of(block, reach, reach > 1, block.y)
+
+    remote = design.reduce(beyond)
+    return remote if 0 < remote.size <= MOST_REMOTE * design.rows else None
+
+
+def _unrotated_moments(design: Design) -> tuple[Array, Array]:
+    """The mean of each column, and of its square."""
+    if (back := design.columns.unrotation) is None:
+        return design.column_moments
+    gram = back.T @ design.gram @ back
+    return gram[0], gram.diagonal()
+
+
+def _edge(deviations: Array, spread: float) -> float:
+    """Where remote rows begin: past the first gap, or else far past the whole sample."""
+    ordered = np.sort(deviations)
+    edges = np.maximum(GAP * ordered, REMOTE * spread)
+    return float(edges[np.argmax(np.append(ordered[1:], np.inf) > edges)])
+
+
+def lone_value(values: Array, counts: Array) -> int | None:
+    """The position of one far from all the others, even if those are all alike. The 1 of a dummy is no such value."""
+    low, high = values.min(), values.max()
+    far = int(np.abs(values - np.median(values)).argmax())
+    if counts[far] > 1 or counts.sum() <= LEAST_OTHERS or (low, high) == (0, 1):
+        return None
+    others = np.delete(values, far)
+    reach = np.ptp(others)
+    return far if high - low - reach > GAP * reach else None
