@@ -19,6 +19,13 @@ def predict(
     interval: Annotated[
         float | None, option("--interval", help="Add lower and upper, which hold this share of rows.", metavar="0.9")
     ] = None,
+    mean_interval: Annotated[
+        float | None,
+        option("--mean-interval", help="Add mean_lower and mean_upper, a confidence interval.", metavar="0.9"),
+    ] = None,
+    scale: Annotated[
+        str, option("--scale", help="original: undo the target's log or sqrt, and keep its mean.", metavar="NAME")
+    ] = "fitted",
     name: Annotated[
         str, option("--name", help="Of the new column. Default: prediction.", metavar="COL")
     ] = "prediction",
@@ -38,6 +45,7 @@ def predict(
     from robreg.cli.destinations import check_outputs, has_predictions, is_stdout, spare_tables
     from robreg.model.batch import BLOCK_BYTES, Batch
     from robreg.model.model import load
+    from robreg.model.request import Request
     from robreg.stores.loading import Resources
     from robreg.tables.chunk import Reading
     from robreg.tables.writing import output_format, replacing, write_table
@@ -47,7 +55,7 @@ def predict(
     kind, compression = output_format(output, kind)
     spare_tables(output, data, partial(has_predictions, kind=kind, name=name))
     block_bytes = Resources(memory_limit).block_bytes([], BLOCK_BYTES)
-    batch = Batch(load(model), Reading.of(reading), interval, strict, block_bytes)
+    batch = Batch(load(model), Reading.of(reading), Request(interval, mean_interval, scale), strict, block_bytes)
     on_screen = is_stdout(output) and sys.stdout.isatty()
     with progress_bar(quiet or on_screen), replacing(output) as file:
         write_table(batch.frames(data, name, kind), file, kind, compression)

@@ -18,6 +18,7 @@ from robreg.fitting.summarising import summarise
 from robreg.fitting.wide import narrowed
 from robreg.inference.conformal import Calibration
 from robreg.inference.diagnostics import Diagnostics, diagnose
+from robreg.inference.smearing import INVERTIBLE, smearing
 from robreg.methods import METHODS
 from robreg.model.encoder import Encoder
 from robreg.model.fitted import Fitted, SamplingLaw
@@ -71,6 +72,7 @@ def _fit(training: Training, options: Options) -> Fitted:
         rule = rule.mapped(to_slopes)
     sample = estimate.rows.sample(CALIBRATION_ROWS)
     calibration = Calibration.learn(estimate.rows, sample, estimate.theta, diagnostics.leverage_root)
+    transform = INVERTIBLE.get(training.roles.target.transforms)
     has_errors = any(coefficient.std_error for coefficient in summary.coefficients)
     return Fitted(
         encoder=prepared.encoder,
@@ -79,6 +81,7 @@ def _fit(training: Training, options: Options) -> Fitted:
         law=_sampling_law(prepared, estimate, diagnostics) if has_errors else None,
         rule=rule,
         calibration=structs.replace(calibration, log_spread=to_slopes(calibration.log_spread)),
+        smearing=smearing(transform, estimate, sample, prepared.encoder.y_centre) if transform else None,
         ranges=_rough_ranges(
             training, prepared.encoder, slopes, rule if summary.outliers.count and rule.loss else None
         ),

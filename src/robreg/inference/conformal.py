@@ -58,11 +58,13 @@ class Calibration(Record, frozen=True):
         log_range = float(log_spread.min()), float(log_spread.max())
         return cls(gamma, log_range, edges - 2 * zero_tolerance, tails, lower, upper)
 
+    def resolves(self, coverage: float) -> bool:
+        """Whether there were enough rows to tell where such an interval ends."""
+        return bool(len(self.tails) and (1 - coverage) / 2 >= self.tails[0] * (1 - 1e-9))
+
     def offsets(self, fitted: Array, log_spread: Array, coverage: float) -> tuple[Array, Array]:
-        """What to add to a prediction for each end of its interval; NaN if there were too few rows to tell."""
+        """What to add to a prediction for each end of its interval, at a coverage that it `resolves`."""
         tail = (1 - coverage) / 2
-        if not len(self.tails) or tail < self.tails[0] * (1 - 1e-9):
-            return np.full(len(fitted), np.nan), np.full(len(fitted), np.nan)
         band = np.searchsorted(self.edges, fitted)
         spread = np.exp(np.clip(log_spread, *self.log_range) - self.log_range[0])
         lower, upper = (

@@ -12,6 +12,7 @@ from robreg.errors import DataError, UsageError
 from robreg.features.bases import LOCAL, Levels
 from robreg.model.fitted import Fitted
 from robreg.model.predictor import Predictor
+from robreg.model.request import Request
 from robreg.numerics.summaries import merge
 from robreg.progress import watch
 from robreg.stores.threads import single_threaded_blas
@@ -38,7 +39,7 @@ class _Complaint:
 class Batch:
     model: Predictor
     reading: Reading
-    coverage: float | None = None
+    request: Request = field(default_factory=Request)
     strict: bool = False
     block_bytes: int = BLOCK_BYTES
     rows: int = 0
@@ -48,13 +49,13 @@ class Batch:
     _cautions: dict[tuple[str | None, str], _Complaint] = field(default_factory=dict)
     _notes: list[str] = field(default_factory=list)
     _unbounded: int = 0
+    _uncalibrated: int = 0
 
     def __post_init__(self) -> None:
-        if self.coverage is not None and not 0 < self.coverage <= 0.999:
-            raise UsageError("--interval takes a probability such as 0.9, at most 0.999.")
+        self.request.check(self.model.fits, aggregate=bool(self.model.members))
 
     def run(self, data: Any) -> Iterator[tuple[Chunk, Array]]:
-        """Each chunk of the input as it was, and its predictions as `Fitted.predict` gives them."""
+        """Each chunk of the input as it was, and its predictions as `Request.answer` gives them."""
         purpose = Purpose(verbatim=True, block_bytes=self.block_bytes)
         chunks = (chunk for piece in pieces_of(data) for chunk in piece.chunks(self.reading, purpose))
         for chunk in watch(chunks, "predicting"):
@@ -65,13 +66,13 @@ class Batch:
 
     def frames(self, data: Any, name: str, kind: str) -> Iterator[pl.DataFrame | bytes]:
         """The input's rows with the new columns, for `write_table` in the format `kind`."""
-        names = [name, *(("lower", "upper") if name == "prediction" else (f"{name}_lower", f"{name}_upper"))]
+        names = [name, *(end if name == "prediction" else f"{name}_{end}" for end in self.request.ends)]
         pieces = pieces_of(data)
         line_for_line = kind == "jsonl" and all(piece.path and format_of(piece.path)[0] == kind for piece in pieces)
         schema = {} if line_for_line else common_schema(pieces, self.reading)
         for chunk, predictions in self.run(data):
             schema = schema or dict(chunk.frame.schema)
-            added = pl.DataFrame([pl.Series(n, v, nan_to_null=True) for n, v in zip(names, predictions, strict=False)])
+            added = pl.DataFrame([pl.Series(n, v, nan_to_null=True) for n, v in zip(names, predictions, strict=True)])
             for taken in {*added.columns} & {*schema, *chunk.header}:
                 raise UsageError(f"The input already has a column '{taken}'. Choose another name with --name.")
             if kind == "jsonl" and chunk.json:
@@ -84,8 +85,16 @@ class Batch:
 
     def warnings(self) -> list[str]:
         found = self._notes + [f"{c.example} ({counted(c.count, 'row')} like it)." for c in self._cautions.values()]
+        if self._uncalibrated:
+            found.append(
+                "The fit had too few rows to calibrate an interval at that level. The t interval, which assumes "
+                f"Gaussian noise of one size, is given for {counted(self._uncalibrated, 'row')}."
+            )
         if self._unbounded:
-            found.append(f"No interval for {counted(self._unbounded, 'row')}: the fit had too few rows for that level.")
+            found.append(
+                f"No interval for {counted(self._unbounded, 'row')}: the fit had too few rows for that level, "
+                "or has no standard errors."
+            )
         if self.empty:
             causes = (
                 f"{c.example}{f'; {c.count:,} such rows' * (c.count > 1)}"
@@ -103,7 +112,7 @@ class Batch:
         rows, faults = typed(
             self._settled(chunk), self.model.inputs, Survey(self._findings, self.reading), self.rows + 1
         )
-        predictions = self.model.predict_rows(rows, self.coverage)
+        predictions = self.model.predict_rows(rows, self.request)
         empty = np.isnan(predictions[0])
         cautions = list(_out_of_range(self.model, rows, ~empty))
         if (unexplained := empty & rows.usable).any():
@@ -119,7 +128,11 @@ class Batch:
                     labels = rows.labels[fault.column].take(fault.positions).text
                     complaint.values |= dict.fromkeys(labels.drop_nulls().unique().sort())
         self.rows, self.empty = self.rows + len(rows), self.empty + int(empty.sum())
-        self._unbounded += int((np.isnan(predictions[-1]) & ~empty).sum())
+        self._unbounded += int((np.isnan(predictions).any(0) & ~empty).sum())
+        if coverage := self.request.interval:
+            for fit, positions, _ in self.model.parts(rows):
+                if not fit.calibration.resolves(coverage):
+                    self._uncalibrated += int(np.isfinite(predictions[1, positions]).sum())
         return predictions
 
     def _settled(self, chunk: Chunk) -> Chunk:

@@ -1,6 +1,7 @@
 """One fitted function."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from robreg.design.block import Block
 from robreg.errors import DataError
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.inference.conformal import Calibration
+from robreg.inference.covariance import student
 from robreg.model.encoder import Encoder, Reporting
 from robreg.model.summary import Summary
 from robreg.model.symmetric import SymmetricMatrix
@@ -18,12 +20,26 @@ from robreg.tables.rows import Rows
 TOO_LARGE = 1e200  # a row's squared length
 
 
-class SamplingLaw(Record, frozen=True):
+class SamplingLaw(Record, frozen=True, dict=True):
     """What intervals and tests rest on. Under a penalty, it is the law of the fit without the penalty."""
 
     slopes: Array
     covariance: SymmetricMatrix
     degrees: float  # of freedom
+
+    @cached_property
+    def root(self) -> Array:
+        """root·rootᵀ is the covariance. It is found from the correlations, so that the columns' units do not matter."""
+        deviations = np.sqrt(np.maximum(self.covariance.values.diagonal(), 0))
+        unit = np.where(deviations > 0, deviations, 1)
+        values, vectors = np.linalg.eigh(self.covariance.values / np.outer(unit, unit))
+        root: Array = unit[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+        return root
+
+    def half_width(self, variance: Array, coverage: float) -> Array:
+        """Of Student's t interval."""
+        standard_errors, _ = student(self.degrees, coverage, np.zeros(0))
+        return standard_errors * np.sqrt(variance)
 
 
 class Fitted(Record, frozen=True):
@@ -38,6 +54,7 @@ class Fitted(Record, frozen=True):
     law: SamplingLaw | None
     rule: OutlierRule
     calibration: Calibration
+    smearing: float | None  # keeps the mean when a transform of the response is undone
     ranges: dict[str, tuple[float, float]]  # of each variable in training, rounded outward
     nonnegative: bool  # whether every response was
     summary: Summary
@@ -62,11 +79,40 @@ class Fitted(Record, frozen=True):
         fitted, *log_spread = np.hstack(parts)
         if not coverage:
             return np.array([fitted + self.encoder.y_centre])
-        lower, upper = self.calibration.offsets(fitted, log_spread[0], coverage)
+        if self.calibration.resolves(coverage):
+            lower, upper = self.calibration.offsets(fitted, log_spread[0], coverage)
+        else:
+            upper = self._t_half_width(rows, coverage)
+            lower = -upper
         found: Array = np.array([fitted, fitted + lower, fitted + upper]) + self.encoder.y_centre
         if self.nonnegative:  # a cost is never negative
             found[1:] = np.maximum(found[1:], np.minimum(found[0], 0))
         return found
+
+    def mean_interval(self, rows: Rows, coverage: float) -> Array:
+        """(2, n) ends of the confidence interval of the function at each row; NaN if the fit has no standard errors."""
+        if self.law is None:
+            return np.full((2, len(rows)), np.nan)
+        centre, variance = self._moments(rows, self.law)
+        half_width = self.law.half_width(variance, coverage)
+        return np.array([centre - half_width, centre + half_width])
+
+    def _t_half_width(self, rows: Rows, coverage: float) -> Array:
+        """t·√(s² + xᵀVx), which holds a new row if the noise is Gaussian; NaN if V is not known."""
+        features = self.encoder.features
+        degrees = self.summary.n - self.summary.effective_dimension
+        if self.law is None or features.absorbed or features.kernel or degrees <= 0:
+            return np.full(len(rows), np.nan)
+        noise_variance = self.summary.kept_risk * self.summary.n / degrees
+        _, variance = self._moments(rows, self.law)
+        return self.law.half_width(noise_variance + variance, coverage)
+
+    def _moments(self, rows: Rows, law: SamplingLaw) -> tuple[Array, Array]:
+        """The function at each row, and its variance xᵀVx."""
+        with np.errstate(all="ignore"):
+            matrices = map(self.encoder.matrix, rows.slices(self.encoder.block_rows))
+            centre, variance = np.hstack([[x.times(law.slopes), x.quadratic_forms(law.root)] for x in matrices])
+        return centre + self.encoder.y_centre, variance
 
     def blocks(self, rows: Rows) -> Iterator[tuple[Array, Block]]:
         """The rows that have a response and a prediction: their positions, and their block."""

@@ -12,6 +12,7 @@ from robreg.arrays import Array
 from robreg.model import file
 from robreg.model.batch import Batch
 from robreg.model.predictor import Predictor
+from robreg.model.request import Request
 from robreg.model.summary import Groups, Summary
 from robreg.tables.chunk import Reading
 
@@ -29,16 +30,25 @@ class Model(Predictor, frozen=True, kw_only=True):
         described: dict[str, Any] = msgspec.json.decode(text)
         return described
 
-    def predict(self, data: Any, *, interval: float | None = None, **reading: Any) -> Array:
+    def predict(
+        self,
+        data: Any,
+        *,
+        interval: float | None = None,
+        mean_interval: float | None = None,
+        scale: str = "fitted",
+        **reading: Any,
+    ) -> Array:
         """A prediction for each row of `data`, or NaN; with `interval`, the columns prediction, lower and upper.
 
+        `mean_interval` adds the columns mean_lower and mean_upper. `scale="original"` undoes a transform of the target.
         The other keywords say how to read a file, as in `robreg.fit`.
         """
-        batch = Batch(self, Reading.of(reading), interval)
+        batch = Batch(self, Reading.of(reading), Request(interval, mean_interval, scale))
         found = np.hstack([predictions for _, predictions in batch.run(data)])
         for warning in batch.warnings():
             warnings.warn(warning, stacklevel=2)
-        return found.T if interval else found[0]
+        return found.T if batch.request.ends else found[0]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         file.write(self, Path(path))

@@ -10,10 +10,13 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.model.encoder import Roles
 from robreg.model.fitted import Fitted
+from robreg.model.request import Request
 from robreg.model.summary import Failure, Summary
 from robreg.record import Record
 from robreg.tables.numbers import plain_number
 from robreg.tables.rows import Column, Rows
+
+PREDICTIONS_ALONE = Request()
 
 
 class Predictor(Record, frozen=True, kw_only=True, dict=True):
@@ -39,12 +42,12 @@ class Predictor(Record, frozen=True, kw_only=True, dict=True):
     def with_members(self, rows: Rows) -> Rows:
         return add_predictions(rows, self.members)
 
-    def predict_rows(self, rows: Rows, coverage: float | None = None) -> Array:
-        """As `Fitted.predict`, by each row's own group."""
+    def predict_rows(self, rows: Rows, request: Request = PREDICTIONS_ALONE) -> Array:
+        """As `Request.answer`, by each row's own group."""
         rows = self.with_members(rows)
-        found = np.full((3 if coverage else 1, len(rows)), np.nan)
+        found = np.full((1 + len(request.ends), len(rows)), np.nan)
         for fit, positions, part in self.parts(rows):
-            found[:, positions] = fit.predict(part, coverage)
+            found[:, positions] = request.answer(fit, part)
         return np.where(rows.usable & np.isfinite(found), found, np.nan)
 
     def parts(self, rows: Rows) -> Iterator[tuple[Fitted, Array, Rows]]:

@@ -1,0 +1,75 @@
+"""What is asked of a prediction: which intervals, and on which scale."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import UNSET
+
+from robreg.arrays import Array
+from robreg.errors import DataError, UsageError
+from robreg.inference.smearing import INVERTIBLE
+from robreg.model.fitted import Fitted
+from robreg.tables.rows import Rows
+
+SCALES = ("fitted", "original")
+MOST_COVERAGE = 0.999
+
+
+@dataclass(frozen=True)
+class Request:
+    interval: float | None = None
+    mean_interval: float | None = None
+    scale: str = "fitted"
+
+    def __post_init__(self) -> None:
+        for option, coverage in (("--interval", self.interval), ("--mean-interval", self.mean_interval)):
+            if coverage is not None and not 0 < coverage <= MOST_COVERAGE:
+                raise UsageError(f"{option} takes a probability such as 0.9, at most {MOST_COVERAGE}.")
+        if self.scale not in SCALES:
+            raise UsageError(f"--scale takes {' or '.join(SCALES)}, not {self.scale!r}.")
+
+    @property
+    def ends(self) -> list[str]:
+        """The names of the columns that follow the prediction."""
+        names = ["lower", "upper"] if self.interval else []
+        return [*names, "mean_lower", "mean_upper"] if self.mean_interval else names
+
+    def check(self, fits: Sequence[Fitted], aggregate: bool) -> None:
+        """Refuses what these fits of one model cannot give."""
+        first = fits[0]
+        if self.mean_interval:
+            if aggregate:
+                raise UsageError("An aggregate has no --mean-interval: the errors of its models are not known jointly.")
+            if first.encoder.features.kernel:
+                raise UsageError("A kernel fit has no --mean-interval: its bias is not known. Use --interval.")
+            if first.encoder.features.absorbed:
+                raise UsageError(
+                    "--mean-interval needs the errors of the absorbed levels, which --absorb does not estimate. "
+                    "Fit that column as a category, or use --interval."
+                )
+            if not any(fit.law for fit in fits):
+                first.sampling_law()  # raises the reason
+        target = first.encoder.roles.target
+        if self.scale == "original" and target.name != target.column:
+            if target.transforms not in INVERTIBLE:
+                raise UsageError(f"--scale original undoes one log, log10, log1p or sqrt, and not {target.name}.")
+            if any(fit.smearing is None for fit in fits):
+                raise DataError("This model was saved by robreg 0.1, which lacks --scale original. Fit it again.")
+
+    def answer(self, fit: Fitted, rows: Rows) -> Array:
+        """The predictions and then the `ends`, each as a row."""
+        found = fit.predict(rows, self.interval)
+        if self.mean_interval:
+            found = np.vstack([found, fit.mean_interval(rows, self.mean_interval)])
+        if self.scale == "fitted" or fit.smearing is None:
+            return found
+        transform = INVERTIBLE[fit.encoder.roles.target.transforms]
+        with np.errstate(over="ignore"):
+            plain = transform.inverse(found)
+            if fit.summary.tau is not UNSET:  # a quantile passes through a transform as it is
+                return plain
+            means = transform.mean(found, fit.smearing)
+        if self.interval:  # its ends are quantiles too
+            means[1:3] = plain[1:3]
+        return means
