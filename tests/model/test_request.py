@@ -42,6 +42,22 @@ def test_the_original_scale_keeps_the_total_despite_a_gross_error(method, name, 
     assert np.mean((found[:, 1] < data["y"]) & (data["y"] < found[:, 2])) == pytest.approx(0.9, abs=0.02)
 
 
+@pytest.mark.parametrize("method", ["ols", "truncated"])
+def test_the_total_is_kept_where_most_responses_are_zero(method):
+    data = table(1000, np.exp)
+    data["y"][60:] = 0
+    found = robreg.fit(data, formula="log1p(y) ~ x", method=method).predict(data, scale="original")
+    assert found.sum() == pytest.approx(data["y"].sum(), rel=0.01)
+
+
+def test_the_total_is_that_of_the_clean_rows_when_a_fifth_are_in_other_units():
+    data = table(1000, np.exp)
+    total = data["y"].sum()
+    data["y"][:200] *= 1000
+    found = robreg.fit(data, formula="log(y) ~ x", method="mm").predict(data, scale="original")
+    assert found.sum() == pytest.approx(total, rel=0.03)
+
+
 def test_a_quantile_is_not_smeared():
     data = table(200, np.exp)
     model = robreg.fit(data, formula="log(y) ~ x", method="quantile", tau=0.9)

@@ -81,7 +81,7 @@ def _fit(training: Training, options: Options) -> Fitted:
         law=_sampling_law(prepared, estimate, diagnostics) if has_errors else None,
         rule=rule,
         calibration=structs.replace(calibration, log_spread=to_slopes(calibration.log_spread)),
-        smearing=smearing(transform, estimate, sample, prepared.encoder.y_centre) if transform else None,
+        smearing=smearing(transform, design, estimate, prepared.encoder.y_centre) if transform else None,
         ranges=_rough_ranges(
             training, prepared.encoder, slopes, rule if summary.outliers.count and rule.loss else None
         ),

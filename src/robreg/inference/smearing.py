@@ -11,11 +11,13 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
+from robreg.design.design import Design
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.outlier_rule import OUTLIER_WEIGHT
 from robreg.numerics.scales import quantiles
 
 FENCE = 1.5  # interdecile ranges beyond a decile, where gross errors start: 5.1 deviations of Gaussian noise
+FENCE_ROWS = 6000
 LARGEST_WEIGHT = 0.99  # the quantile of the predictions from which a row's size counts no further
 
 
@@ -64,29 +66,38 @@ INVERTIBLE: dict[tuple[str, ...], Transform] = {
 }
 
 
-def smearing(transform: Transform, estimate: Estimate, sample: Block, y_centre: float) -> float:
-    """Over the rows that the fit heeds, less those beyond the fences. `sample` sets the limits."""
+def smearing(transform: Transform, design: Design, estimate: Estimate, y_centre: float) -> float:
+    """Over all rows but the gross errors, whose residuals lie beyond the fences of the rows that the fit heeds.
+
+    A response of zero is no error and sets no fence: where most are zero, the others would all look gross.
+    """
+    zero_stays_zero = not transform.inverse(np.zeros(1)).any()
 
     def parts(block: Block) -> tuple[Array, Array, Array]:
-        """The predictions, residuals and counts of the rows heeded."""
-        r = block.residuals(estimate.theta)
-        heeded = block.counts > 0
-        if estimate.rule:
-            heeded &= estimate.rule.weights(block, r) >= OUTLIER_WEIGHT
-        r = r / block.sqrt_weight
-        fitted = estimate.rows.columns.response(block) - r + y_centre
-        return fitted[heeded], r[heeded], block.counts[heeded]
+        """The predictions, the residuals, and where the response is zero."""
+        response = design.columns.response(block) + y_centre
+        r = block.residuals(estimate.theta) / block.sqrt_weight
+        return response - r, r, zero_stays_zero & (np.abs(response) <= design.zero_tolerance)
 
-    fitted, r, counts = parts(sample)
-    low, high = quantiles(r, counts, np.array([0.1, 0.9]))
-    reach = FENCE * (high - low) + estimate.rows.zero_tolerance
-    (largest,) = quantiles(fitted, counts, np.array([LARGEST_WEIGHT]))
+    sample = design.sample(FENCE_ROWS)
+    fitted, r, zero = parts(sample)
+    usual = next(rows for rows in (~zero & _heeded(estimate, sample), ~zero, zero) if rows.any())
+    low, high = quantiles(r[usual], sample.counts[usual], np.array([0.1, 0.9]))
+    reach = FENCE * (high - low) + design.zero_tolerance
+    (largest,) = quantiles(fitted, sample.counts, np.array([LARGEST_WEIGHT]))
 
     def sums(block: Block) -> tuple[Array, Array]:
-        fitted, r, counts = parts(block)
-        inside = (r >= low - reach) & (r <= high + reach)
-        weights = counts[inside] * transform.weights(np.minimum(fitted[inside] - largest, 0))
+        fitted, r, zero = parts(block)
+        inside = zero | ((r >= low - reach) & (r <= high + reach))
+        weights = block.counts[inside] * transform.weights(np.minimum(fitted[inside] - largest, 0))
         return np.asarray(weights @ transform.corrections(fitted[inside], r[inside])), np.asarray(weights.sum())
 
-    total, weight = estimate.rows.reduce(sums)
+    total, weight = design.reduce(sums)
     return float(total / weight)
+
+
+def _heeded(estimate: Estimate, block: Block) -> Array:
+    rule = estimate.rule
+    if rule is None:
+        return np.ones(len(block.y), bool)
+    return rule.keeps(block) & (rule.weights(block, block.residuals(estimate.theta)) >= OUTLIER_WEIGHT)
