@@ -62,6 +62,7 @@ def _fit(old: Json) -> Json:
         "law": None,
         "rule": _rule(old["weighting"], to_slopes, width=len(old["theta"])),
         "calibration": old["calibration"] | {"log_spread": to_slopes(old["calibration"]["log_spread"])},
+        "smearing": None,
         "ranges": ranges,
         "nonnegative": least_response >= 0,
         "summary": summary | {"warning_codes": [*map(_warning_code, summary["warnings"])]},

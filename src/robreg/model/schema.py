@@ -209,6 +209,7 @@ class Fit(Part):
     law: SamplingLaw | None
     rule: OutlierRule
     calibration: Calibration
+    smearing: float | None
     ranges: dict[str, tuple[float, float]]
     nonnegative: bool
     summary: dict[str, Any]  # the JSON of `fit`, which has a published schema: docs/schema.json
