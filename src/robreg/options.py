@@ -101,7 +101,7 @@ class Options:
     weights: Annotated[str | None, Option("--weights", "COL", "A column of inverse variances.", COLUMNS)] = None
     counts: Annotated[str | None, Option("--counts", "COL", "A column of repeat counts.", COLUMNS)] = None
     cluster: Annotated[
-        str | None,
+        Names,
         Option("--cluster", "COLS", "One or two columns: rows that share either are not independent.", COLUMNS),
     ] = None
     time: Annotated[

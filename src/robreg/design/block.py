@@ -32,12 +32,14 @@ class Block(NamedTuple):
     row: Array  # its number in the input, from 1
     sqrt_weight: Array
     cluster: Array
+    crossing: Array  # the key of its second cluster, or of its time
 
     @classmethod
     def of(cls, x: Array, y: Array, counts: Array | None = None) -> "Block":
         ones = np.ones(len(y))
         row = np.arange(1, len(y) + 1)
-        return cls(FeatureMatrix(x), y, ones if counts is None else counts, row, sqrt_weight=ones, cluster=row)
+        counts = ones if counts is None else counts
+        return cls(FeatureMatrix(x), y, counts, row, sqrt_weight=ones, cluster=row, crossing=row)
 
     @classmethod
     def join(cls, blocks: Sequence["Block"]) -> "Block":
@@ -45,10 +47,6 @@ class Block(NamedTuple):
             return blocks[0]
         matrices, *columns = zip(*blocks, strict=True)
         return cls(matrices[0].joined(matrices[1:]), *map(np.concatenate, columns))
-
-    @property
-    def crossing(self) -> Array:
-        return self.cluster
 
     @property
     def nbytes(self) -> int:

@@ -40,7 +40,7 @@ class _Levels(NamedTuple):
     """Sums over the rows of each level of one category."""
 
     rows: Array
-    clusters: Array  # of a hash of the cluster, and of its square
+    clusters: Array  # for each way of clustering: of a hash of the cluster, and of its square
 
 
 def prepare(training: Training, options: Options) -> Prepared:
@@ -50,7 +50,7 @@ def prepare(training: Training, options: Options) -> Prepared:
     check_width(training, len(features.names))
     encoder, coordinates = training.scaled(features, training.y_centre)
     every_row = training.design(encoder, coordinates.spread)
-    design, levels = _without_singletons(every_row, clustered=bool(options.cluster))
+    design, levels = _without_singletons(every_row, ways=len(training.roles.clusters))
     dimension = sum(int(np.count_nonzero(each.rows)) - 1 for each in levels)
     if design.n <= design.p + max(np.count_nonzero(each.rows) for each in levels) - 1:
         raise DataError(
@@ -64,7 +64,7 @@ def prepare(training: Training, options: Options) -> Prepared:
     if method.aims_at != "the mean":
         effects[-1] = huber_effects(_within(design, effects[:-1], explained), features.effect_count)
     within = _within(design, effects[:-1], explained, effects[-1])
-    nested = sum(int(np.count_nonzero(each.rows)) - 1 for each in levels if options.cluster and _is_nested(each))
+    nested = sum(int(np.count_nonzero(each.rows)) - 1 for each in levels if _is_nested(each))
     within = replace(
         within, columns=replace(within.columns, absorbed=Absorbed(effects[-1], dimension, dimension - nested))
     )
@@ -90,20 +90,16 @@ def prepare(training: Training, options: Options) -> Prepared:
     )
 
 
-def _without_singletons(design: Design, clustered: bool) -> tuple[Design, tuple[_Levels, ...]]:
+def _without_singletons(design: Design, ways: int) -> tuple[Design, tuple[_Levels, ...]]:
     """A row that is alone in its level says nothing of the slopes. Without it, others may be alone in theirs."""
 
     def summarise(block: Block) -> tuple[_Levels, ...]:
-        hashes = block.cluster % CLUSTER_HASH * block.counts.astype(bool) if clustered else np.zeros(0)
+        hashes = [keys % CLUSTER_HASH for keys in (block.cluster, block.crossing)[:ways]]
         return tuple(
             _Levels(
                 np.bincount(each.codes, block.counts, len(each.span)),
                 np.array(
-                    [
-                        np.bincount(each.codes, block.counts * w, len(each.span))
-                        for w in (hashes, hashes**2)
-                        if clustered
-                    ]
+                    [[np.bincount(each.codes, block.counts * w, len(each.span)) for w in (h, h**2)] for h in hashes]
                 ),
             )
             for each in block.x.absorbed
@@ -124,8 +120,7 @@ def _in_shared_levels(block: Block, shared: list[Array]) -> Block:
 
 def _is_nested(levels: _Levels) -> bool:
     """Whether each level lies in one cluster. Its effect then costs no degree of freedom, as fixest counts them."""
-    total, squares = levels.clusters
-    return bool(np.allclose(squares * levels.rows, np.square(total), rtol=1e-12, atol=0))
+    return any(np.allclose(squares * levels.rows, total**2, rtol=1e-12, atol=0) for total, squares in levels.clusters)
 
 
 def _features_and_response(block: Block) -> tuple[Array, Array]:

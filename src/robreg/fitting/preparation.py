@@ -40,6 +40,7 @@ class Training:
     data: DataSummary
     profile: Profile
     unlabelled: Store[Rows] | None  # the unlabelled rows of --input-unlabelled
+    dated: bool  # whether the table has a time column
 
     @classmethod
     def of(
@@ -49,7 +50,7 @@ class Training:
         roles = selection.roles
         data = summarise_data(store, height, selection.formula, roles, seed)
         rows = store.view(partial(counted_rows, roles=roles))
-        return cls(rows, selection.formula, roles, data, profile_of(data, roles, seed), unlabelled)
+        return cls(rows, selection.formula, roles, data, profile_of(data, roles, seed), unlabelled, selection.dated)
 
     @cached_property
     def typical_rows(self) -> Rows:

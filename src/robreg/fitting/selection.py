@@ -1,5 +1,6 @@
 """Which columns a fit uses, and as what."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -18,6 +19,8 @@ from robreg.tables.survey import is_identifier, kind_of
 from robreg.wording import listing
 
 MOST_ABSORBED = 3
+MOST_CLUSTERINGS = 2
+TIME_NAME = re.compile(r"(?:^|[^a-z])(date|time|datetime|timestamp|year|quarter|month|week|day|period)(?:$|[^a-z])")
 
 
 @dataclass(frozen=True)
@@ -27,17 +30,19 @@ class Selection:
     by: list[str]
     inputs: list[Column]  # the features' columns and those of `by`
     notes: list[str]
+    time: Column | None = None  # that of --time
+    dated: bool = False  # whether the table has a time column, used or not
 
     @property
     def columns(self) -> list[Column]:
-        return list(dict.fromkeys([*self.inputs, *role_columns(self.roles)]))
+        return list(dict.fromkeys([*self.inputs, *role_columns(self.roles), *filter(None, [self.time])]))
 
 
 def role_columns(roles: Roles) -> list[Column]:
     numbers = [
         Column(name, "number") for name in (roles.target.column, roles.weights, roles.counts) if name is not None
     ]
-    return numbers + ([Column(roles.cluster, "key")] if roles.cluster is not None else [])
+    return numbers + [Column(name, "key") for name in roles.clusters]
 
 
 def purpose_of(options: Options) -> Purpose:
@@ -54,7 +59,7 @@ def purpose_of(options: Options) -> Purpose:
     if options.features and options.target:
         used = [*_possible_names(options.features), options.target]
     if used is not None:
-        used += [*labels, *(name for name in (options.weights, options.counts) if name)]
+        used += [*labels, *(name for name in (options.weights, options.counts, options.time) if name)]
     return Purpose(columns=None if used is None else frozenset(map(folded, used)), text=frozenset(map(folded, labels)))
 
 
@@ -68,9 +73,10 @@ def select(table: Table, options: Options) -> Selection:
     def resolved(names: Names) -> list[str]:
         return list(dict.fromkeys(map(table.resolve, split_names(names, table.header))))
 
-    weights, counts, cluster = (
-        name and table.resolve(name) for name in (options.weights, options.counts, options.cluster)
-    )
+    weights, counts, time = (name and table.resolve(name) for name in (options.weights, options.counts, options.time))
+    clusters = resolved(options.cluster)
+    if len(clusters) > MOST_CLUSTERINGS:
+        raise UsageError(f"--cluster takes at most {MOST_CLUSTERINGS} columns.")
     by = resolved(options.by)
     features = resolved(options.features)
     notes = list(table.notes)
@@ -78,7 +84,7 @@ def select(table: Table, options: Options) -> Selection:
     absorbed = resolved(options.absorb)
     if len(absorbed) > MOST_ABSORBED:
         raise UsageError(f"--absorb takes at most {MOST_ABSORBED} columns.")
-    reserved = {weights, counts, cluster, *by, *absorbed, *excluded}
+    reserved = {weights, counts, *clusters, *by, *absorbed, *excluded}
 
     def others(target: str) -> list[str]:
         return list(_usable(table, [name for name in table.header if name not in reserved and name != target], notes))
@@ -105,13 +111,30 @@ def select(table: Table, options: Options) -> Selection:
     if formula.target.column in {*(column.name for column in inputs), weights, counts}:
         raise UsageError(f"{formula.target.column} is the target, so it cannot also be a feature, a weight or a group.")
     _check_target(table, formula.target.column)
-    roles = Roles(formula.target, weights, counts, cluster)
+    roles = Roles(
+        formula.target, weights, counts, **dict(zip(("cluster", "second_cluster"), clusters, strict=False)), time=time
+    )
     percent = [
         c.name for c in (*inputs, *role_columns(roles)) if c.kind == "number" and table.evidence[c.name].units["%"]
     ]
     if percent:
         notes.append(f"Percentages in {listing(percent)} are read as fractions: 5% is 0.05.")
-    return Selection(formula, roles, by, inputs, list(dict.fromkeys(notes)))
+    return Selection(formula, roles, by, inputs, list(dict.fromkeys(notes)), _time(table, time), _is_dated(table))
+
+
+def _time(table: Table, name: str | None) -> Column | None:
+    if name is None:
+        return None
+    kind = kind_of(table.evidence[name])
+    if kind not in ("number", "time"):
+        raise DataError(f"--time needs dates or numbers, and {name} holds neither.")
+    return Column(name, "time" if kind == "time" else "number")
+
+
+def _is_dated(table: Table) -> bool:
+    """A column that is not read is judged by its name."""
+    has_dates = any(kind_of(evidence) == "time" for evidence in table.evidence.values())
+    return has_dates or any(TIME_NAME.search(name.lower()) for name in table.header)
 
 
 def _default_target(table: Table, candidates: list[str], notes: list[str]) -> str:

@@ -50,12 +50,14 @@ def _fit(training: Training, options: Options) -> Fitted:
         prepared = narrowed(prepared, estimate.subspace)
     design = prepared.design
 
-    kind = "cluster" if options.cluster else options.se or "robust"
+    kind = "two-way" if training.roles.second_cluster else options.errors
+    may_be_serial = training.dated and kind == "robust" and options.se is None and not options.counts
     if options.absorb and kind == "robust":  # with few rows in a level, HC3 would overstate the variance twofold
         kind = "hc1"
-    diagnostics = diagnose(design, estimate, kind, prepared.encoder.y_centre, method.aims_at == "the mean")  # type: ignore[arg-type]
+    aims_at_mean = method.aims_at == "the mean"
+    diagnostics = diagnose(design, estimate, kind, prepared.encoder.y_centre, aims_at_mean, options.lags, may_be_serial)  # type: ignore[arg-type]
     if diagnostics.covariance.clusters == 1:
-        raise DataError(f"--cluster needs at least two clusters, and {options.cluster} has one.")
+        raise DataError(f"--cluster needs at least two clusters, and {' or '.join(training.roles.clusters)} has one.")
     if estimate.rule is None and diagnostics.sums.kept_squares <= design.n * (10 * design.zero_tolerance) ** 2:
         estimate = estimate.as_exact()
     summary = summarise(training, prepared, options, constraints, estimate, diagnostics)

@@ -51,13 +51,6 @@ def cluster_pairs(block: Block) -> Array:
     return pairs
 
 
-def time_keys(times: Array) -> Array:
-    """Whole numbers in the same order."""
-    bits = (times + 0.0).view(np.int64)  # −0 becomes 0
-    keys: Array = np.where(bits < 0, -(bits & np.iinfo(np.int64).max), bits)
-    return keys
-
-
 def two_way(first: Array, second: Array, both: Array) -> Array:
     """Cameron, Gelbach and Miller's meat, from the scores' totals. A negative variance in it is raised to zero."""
     meat: Array = first.T @ first + second.T @ second - both.T @ both

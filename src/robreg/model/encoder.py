@@ -23,6 +23,12 @@ class Roles(Record, frozen=True):
     weights: str | None = None
     counts: str | None = None
     cluster: str | None = None
+    second_cluster: str | None = None
+    time: str | None = None
+
+    @property
+    def clusters(self) -> list[str]:
+        return [name for name in (self.cluster, self.second_cluster) if name is not None]
 
 
 class Encoder(Record, frozen=True, dict=True):
@@ -86,13 +92,24 @@ class Encoder(Record, frozen=True, dict=True):
             y = y * sqrt_weight
         if roles.counts in rows.numbers:
             counts = rows.numbers[roles.counts]
-        return Block(x, y, counts, rows.row, sqrt_weight, rows.keys.get(roles.cluster or "", rows.row))
+        cluster = rows.keys.get(roles.cluster or "", rows.row)
+        crossing = rows.keys.get(roles.second_cluster or "", rows.row)
+        if roles.time in rows.numbers and roles.cluster is None:
+            crossing = _ordered_keys(rows.numbers[roles.time])
+        return Block(x, y, counts, rows.row, sqrt_weight, cluster, crossing)
 
     def uncentred(self, slopes: Array) -> Array:
         """Slopes (p, ...) of φ − centre as coefficients of the named terms, but for `y_centre`."""
         coefficients = slopes.copy()
         coefficients[: self.features.intercept] -= self.centre @ slopes
         return self.features.reported(coefficients)
+
+
+def _ordered_keys(times: Array) -> Array:
+    """Whole numbers in the same order."""
+    bits = np.abs(times).view(np.int64)
+    keys: Array = np.where(times < 0, -bits, bits)
+    return keys
 
 
 class Reporting(Record, frozen=True):

@@ -12,6 +12,8 @@ import numpy as np
 Json = dict[str, Any]
 ToSlopes = Callable[[Any], list[float]]
 
+NEW_ROLES = {"second_cluster": None, "time": None}
+
 
 def from_version_1(document: Json) -> Json:
     return {"format": document["format"], "format_version": 2, "model": _model(_with_transforms(document))}
@@ -31,7 +33,8 @@ def _with_transforms(node: Any) -> Any:
 
 
 def _model(old: Json) -> Json:
-    unchanged = {key: old[key] for key in ("roles", "inputs", "by", "failures", "notes")}
+    unchanged = {key: old[key] for key in ("inputs", "by", "failures", "notes")}
+    unchanged["roles"] = old["roles"] | NEW_ROLES
     return unchanged | {"options": None, "fits": [*map(_fit, old["fits"])], "members": [*map(_model, old["members"])]}
 
 
@@ -51,7 +54,7 @@ def _fit(old: Json) -> Json:
 
     return {
         "encoder": {
-            "roles": encoder["roles"],
+            "roles": encoder["roles"] | NEW_ROLES,
             "features": features,
             "centre": coordinates["centre"],
             "y_centre": coordinates["level"],

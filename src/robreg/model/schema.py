@@ -37,6 +37,8 @@ class Roles(Part):
     weights: str | None
     counts: str | None
     cluster: str | None
+    second_cluster: str | None
+    time: str | None
 
 
 # The feature map φ
