@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from robreg.evaluation.residuals import outliers
     from robreg.fitting.fit import fit
     from robreg.model.model import Model, load
+    from robreg.reports.comparison import table
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "load",
     "outliers",
     "score",
+    "table",
     "test",
 ]
 
@@ -45,6 +47,7 @@ _HOMES = {
     "load": "model.model",
     "outliers": "evaluation.residuals",
     "score": "evaluation.metrics",
+    "table": "reports.comparison",
     "test": "evaluation.hypotheses",
 }
 

@@ -88,7 +88,7 @@ class Options:
 
     target: Annotated[
         str | None,
-        Option("-y --target", "COL", "The response. Default: y, target, or the last numeric column.", COLUMNS),
+        Option("-y --target", "COL", "The response. Default: y, target, or else a guess.", COLUMNS),
     ] = None
     features: Annotated[
         Names, Option("-x --features", "COLS", "Comma-separated. Default: all the other columns.", COLUMNS)

@@ -171,6 +171,7 @@ def test_long_work_shows_progress_only_on_a_terminal():
         "import robreg.cli.output, robreg.cli as c; c.output.PATIENCE = 0; c.main()",
         "fit",
         VISITS,
+        "--target=visits",
         "--memory-limit=2MB",
     ]
     assert "over the data" in on_a_terminal(*eager)
@@ -213,7 +214,7 @@ def test_help_names_every_method_and_imports_nothing_slow():
     assert "robreg.options" in done.stderr and "numpy" not in done.stderr and "polars" not in done.stderr
 
 
-@pytest.mark.parametrize(("words", "want"), [("-m l", ["lasso", "lts"]), ("--se h", ["hc1", "hc3"])])
+@pytest.mark.parametrize(("words", "want"), [("-m l", ["lasso", "lts"]), ("--se h", ["hc1", "hc3", "hac"])])
 def test_the_shell_completes_choices(words, want):
     shell = {"_ROBREG_COMPLETE": "complete_bash", "COMP_WORDS": f"robreg fit {words}", "COMP_CWORD": "3"}
     done = subprocess.run([sys.executable, "-m", "robreg"], env=os.environ | shell, capture_output=True, text=True)

@@ -130,9 +130,10 @@ def _extent(x: Variable, rows: Rows) -> Extent:
     values = x.values(rows)
     if x.transforms and (undefined := np.isnan(values)).any():
         first = undefined.argmax()
+        cells = ", ".join(f"{rows.numbers[name][first]:g}" for name in x.columns)
         raise DataError(
-            f"Row {rows.row[first]}, column '{x.column}': {x.name} is undefined or too large at "
-            f"{rows.numbers[x.column][first]:g} ({counted(undefined.sum(), 'such row')})."
+            f"Row {rows.row[first]}, column '{', '.join(x.columns)}': {x.name} is undefined or too large at "
+            f"{cells} ({counted(undefined.sum(), 'such row')})."
         )
     return Extent.of(values)
 

@@ -178,7 +178,11 @@ def _unknowns(model: Predictor, rows: Rows, positions: Array) -> list[Fault]:
             if isinstance(basis, Levels):
                 blame(basis.x.column, "a level that the fit never saw", index[basis.positions(part) < 0])
         for x in fit.encoder.features.variables():
-            blame(x.column, f"outside the domain of {x.name}", index[np.isnan(x.values(part))])
+            blame(
+                x.column if len(x.columns) == 1 else None,
+                f"outside the domain of {x.name}",
+                index[np.isnan(x.values(part))],
+            )
     for grouped in (model, *model.members):
         for group, index in rows.groups(grouped.by) if grouped.by else ():
             if group not in grouped.by_group:
@@ -199,4 +203,8 @@ def _out_of_range(model: Predictor, rows: Rows, predicted: Array) -> Iterator[Fa
                 where = "outside" if x in local else "far outside"
                 span = "" if model.by else f", {low:.6g} to {high:.6g}"
                 effect = ", so the term keeps its value at the end" if x in local else ""
-                yield Fault(x.column, f"{where} the training range of {x.name}{span}{effect}", beyond)
+                yield Fault(
+                    x.column if len(x.columns) == 1 else None,
+                    f"{where} the training range of {x.name}{span}{effect}",
+                    beyond,
+                )
