@@ -43,3 +43,10 @@ def test_rows_of_one_time_stay_together():
     assert (found["n"], found["folds"]) == (80, 2)
     with pytest.raises(DataError, match="two different times"):
         compared(series().with_columns(t=1))
+
+
+def test_two_cluster_columns_are_folded_by_the_first():
+    table = series().with_columns(a=pl.col("t") % 30, b=pl.col("t") // 6)
+    one, two = (robreg.compare(table, "ols,ridge", formula="y ~ x", cluster=names) for names in ("a", "a,b"))
+    maes = [next(row["mae"] for row in found["methods"] if row["method"] == "ols") for found in (one, two)]
+    assert maes[0] == pytest.approx(maes[1])
