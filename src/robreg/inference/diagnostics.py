@@ -143,6 +143,8 @@ def diagnose(
     typical_score = mad_scale(sample_scores, sample.counts) or float(np.abs(sample_scores).mean())
     rule = estimate.rule or OutlierRule(max(residual_scale, ON_THE_FIT * design.zero_tolerance))
 
+    rows = design.rows  # the design itself cannot be sent to a worker
+
     def summarise(block: Block) -> Sums:
         r = block.residuals(theta)
         kept = rule.keeps(block)
@@ -170,7 +172,7 @@ def diagnose(
             outliers=RowSet.of(block, r, rule.stands_out(r, weight), y),
             set_aside=RowSet.of(block, r, ~kept, y),
             causes=_causes(block.take(~kept & (block.counts > 0)), rule, columns) if rule.windows else (),
-            scores=score_sums(used, scores_of(block, r), score_leverage, kind, typical_score, design.rows),
+            scores=score_sums(used, scores_of(block, r), score_leverage, kind, typical_score, rows),
         )
 
     sums = design.reduce(summarise)
