@@ -37,14 +37,16 @@ class Model(Predictor, frozen=True, kw_only=True):
         interval: float | None = None,
         mean_interval: float | None = None,
         scale: str = "fitted",
+        unseen: str = "empty",
         **reading: Any,
     ) -> Array:
         """A prediction for each row of `data`, or NaN; with `interval`, the columns prediction, lower and upper.
 
         `mean_interval` adds the columns mean_lower and mean_upper. `scale="original"` undoes a transform of the target.
+        `unseen="average"` gives a new level the average effect of the training rows.
         The other keywords say how to read a file, as in `robreg.fit`.
         """
-        batch = Batch(self, Reading.of(reading), Request(interval, mean_interval, scale))
+        batch = Batch(self, Reading.of(reading), Request(interval, mean_interval, scale, unseen))
         found = np.hstack([predictions for _, predictions in batch.run(data)])
         for warning in batch.warnings():
             warnings.warn(warning, stacklevel=2)

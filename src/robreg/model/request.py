@@ -13,6 +13,7 @@ from robreg.model.fitted import Fitted
 from robreg.tables.rows import Rows
 
 SCALES = ("fitted", "original")
+UNSEEN = ("empty", "average")
 MOST_COVERAGE = 0.999
 
 
@@ -21,6 +22,7 @@ class Request:
     interval: float | None = None
     mean_interval: float | None = None
     scale: str = "fitted"
+    unseen: str = "empty"
 
     def __post_init__(self) -> None:
         for option, coverage in (("--interval", self.interval), ("--mean-interval", self.mean_interval)):
@@ -28,6 +30,8 @@ class Request:
                 raise UsageError(f"{option} takes a probability such as 0.9, at most {MOST_COVERAGE}.")
         if self.scale not in SCALES:
             raise UsageError(f"--scale takes {' or '.join(SCALES)}, not {self.scale!r}.")
+        if self.unseen not in UNSEEN:
+            raise UsageError(f"--unseen takes {' or '.join(UNSEEN)}, not {self.unseen!r}.")
 
     @property
     def ends(self) -> list[str]:
