@@ -20,6 +20,7 @@ from robreg.inference.conformal import Calibration
 from robreg.inference.diagnostics import Diagnostics, diagnose
 from robreg.inference.smearing import INVERTIBLE, smearing
 from robreg.methods import METHODS
+from robreg.model.baseline import Baseline
 from robreg.model.encoder import Encoder
 from robreg.model.fitted import Fitted, SamplingLaw
 from robreg.model.symmetric import SymmetricMatrix
@@ -88,6 +89,7 @@ def _fit(training: Training, options: Options) -> Fitted:
             training, prepared.encoder, slopes, rule if summary.outliers.count and rule.loss else None
         ),
         nonnegative=training.profile.ranges[training.roles.target.name][0] >= 0,
+        baseline=_baseline(training, prepared.encoder),
         summary=summary,
     )
 
@@ -114,6 +116,12 @@ def _sampling_law(prepared: Prepared, estimate: Estimate, diagnostics: Diagnosti
     theta, covariance = diagnostics.covariance.for_intervals(estimate)
     matrix = SymmetricMatrix(to_slopes(to_slopes(covariance).T))
     return SamplingLaw(to_slopes(theta), matrix, float(diagnostics.covariance.degrees))
+
+
+def _baseline(training: Training, encoder: Encoder) -> Baseline | None:
+    data = training.data
+    missing = {name: count / (data.rows + data.dropped) for name, count in data.gaps.items()}
+    return Baseline.learn(encoder.features, training.profile.sample, missing)
 
 
 def _rough_ranges(

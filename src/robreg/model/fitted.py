@@ -11,6 +11,7 @@ from robreg.errors import DataError
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.inference.conformal import Calibration
 from robreg.inference.covariance import student
+from robreg.model.baseline import Baseline
 from robreg.model.encoder import Encoder, Reporting
 from robreg.model.summary import Summary
 from robreg.model.symmetric import SymmetricMatrix
@@ -57,6 +58,7 @@ class Fitted(Record, frozen=True):
     smearing: float | None  # keeps the mean when a transform of the response is undone
     ranges: dict[str, tuple[float, float]]  # of each variable in training, rounded outward
     nonnegative: bool  # whether every response was
+    baseline: Baseline | None  # None: too few rows, or not recorded
     summary: Summary
 
     @property

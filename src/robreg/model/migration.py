@@ -68,6 +68,7 @@ def _fit(old: Json) -> Json:
         "smearing": None,
         "ranges": ranges,
         "nonnegative": least_response >= 0,
+        "baseline": None,
         "summary": summary | {"warning_codes": [*map(_warning_code, summary["warnings"])]},
     }
 

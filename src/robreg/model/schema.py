@@ -14,6 +14,7 @@ VERSION = 2
 Vector = list[float]
 Matrix = list[Vector]
 Positive = Annotated[float, Meta(gt=0)]
+Share = Annotated[float, Meta(ge=0, le=1)]
 Degree = Annotated[int, Meta(ge=0, le=20)]
 Count = Annotated[int, Meta(ge=0, le=10_000)]
 
@@ -201,6 +202,23 @@ class Calibration(Part):
     upper: Matrix
 
 
+# Drift
+
+
+class Histogram(Part):
+    centre: float
+    spread: float
+    edges: Annotated[Vector, Meta(min_length=1)]
+    below: list[Share]
+
+
+class Baseline(Part):
+    rows: Annotated[int, Meta(gt=0)]
+    missing: dict[str, Share]
+    numbers: dict[str, Histogram]
+    levels: dict[str, dict[str, Share]]
+
+
 # The whole
 
 
@@ -214,6 +232,7 @@ class Fit(Part):
     smearing: float | None
     ranges: dict[str, tuple[float, float]]
     nonnegative: bool
+    baseline: Baseline | None
     summary: dict[str, Any]  # the JSON of `fit`, which has a published schema: docs/schema.json
 
 
