@@ -100,11 +100,17 @@ def is_page(path: Path) -> bool:
     return _head(path).lower().startswith((b"<!doctype html", b"<html"))
 
 
-def has_predictions(path: Path, kind: str, name: str) -> bool:
+def is_summary(path: Path) -> bool:
+    head = _head(path)
+    return head.startswith(b"{") and b'"schema_version"' in head and b'"unscored"' in head
+
+
+def has_predictions(path: Path, kind: str, name: str, separator: str | None = None) -> bool:
     """Whether `predict` could have written it, in the format `kind` and with a column of this name."""
-    reading = Reading(separator="\t" if kind == "tsv" else ",", skip_rows=0)
-    chunk = _first_chunk(Piece(str(path), path, kind="csv" if kind == "tsv" else kind), reading)
-    return chunk is not None and match_name(name, chunk.header) is not None
+    piece = Piece(str(path), path, kind="csv" if kind == "tsv" else kind)
+    separators = ["\t"] if kind == "tsv" else dict.fromkeys([separator or ",", *",;\t|"])  # as earlier inputs had
+    chunks = (_first_chunk(piece, Reading(separator=mark, skip_rows=0)) for mark in separators)
+    return any(chunk is not None and match_name(name, chunk.header) is not None for chunk in chunks)
 
 
 def _is_table(path: Path, inputs: Sequence[str]) -> bool:

@@ -1,3 +1,4 @@
+import re
 import sys
 from functools import partial
 from pathlib import Path
@@ -5,6 +6,7 @@ from typing import Annotated, Any
 
 from robreg.cli.options import Data, ModelFile, Quiet, option, reading_options
 from robreg.cli.output import progress_bar, remark
+from robreg.errors import UsageError
 
 
 @reading_options
@@ -30,6 +32,17 @@ def predict(
         str, option("--name", help="Of the new column. Default: prediction.", metavar="COL")
     ] = "prediction",
     strict: Annotated[bool, option("--strict", help="A row with no prediction is an error.")] = False,
+    unseen: Annotated[
+        str, option("--unseen", help="average: a new level gets the training rows' average effect.", metavar="NAME")
+    ] = "empty",
+    max_unscored: Annotated[
+        str | None,
+        option("--max-unscored", help="Fail if more rows get no prediction. Default: if all do.", metavar="5%"),
+    ] = None,
+    summary: Annotated[
+        Path | None,
+        option("--summary", help="Write counts, causes and drift as JSON, also on failure.", metavar="FILE"),
+    ] = None,
     memory_limit: Annotated[
         str | None, option("--memory-limit", help="Use smaller blocks. Memory stays flat in any case.", metavar="SIZE")
     ] = None,
@@ -42,7 +55,8 @@ def predict(
     robreg predict model.json new.csv > scored.csv
     robreg predict model.json batches/ --interval 0.9 -o scored.parquet
     """
-    from robreg.cli.destinations import check_outputs, has_predictions, is_stdout, spare_tables
+    from robreg.cli.batch_summary import summarising
+    from robreg.cli.destinations import check_outputs, has_predictions, is_stdout, is_summary, spare_tables
     from robreg.model.batch import BLOCK_BYTES, Batch
     from robreg.model.model import load
     from robreg.model.request import Request
@@ -51,12 +65,28 @@ def predict(
     from robreg.tables.writing import output_format, replacing, write_table
 
     output = output or Path("-")
-    check_outputs([output], [model, *data])
-    kind, compression = output_format(output, kind)
-    spare_tables(output, data, partial(has_predictions, kind=kind, name=name))
-    block_bytes = Resources(memory_limit).block_bytes([], BLOCK_BYTES)
-    batch = Batch(load(model), Reading.of(reading), Request(interval, mean_interval, scale), strict, block_bytes)
-    on_screen = is_stdout(output) and sys.stdout.isatty()
-    with progress_bar(quiet or on_screen), replacing(output) as file:
-        write_table(batch.frames(data, name, kind), file, kind, compression)
+    check_outputs([output, summary], [model, *data])
+    spare_tables(summary, data, is_summary)
+    with summarising(summary) as record:
+        most_unscored = None if max_unscored is None else _share(max_unscored)
+        how = Reading.of(reading)
+        kind, compression = output_format(output, kind)
+        spare_tables(output, data, partial(has_predictions, kind=kind, name=name, separator=how.separator))
+        block_bytes = Resources(memory_limit).block_bytes([], BLOCK_BYTES)
+        request = Request(interval, mean_interval, scale, unseen=unseen)
+        batch = record.batch = Batch(load(model), how, request, strict, block_bytes)
+        on_screen = is_stdout(output) and sys.stdout.isatty()
+        with progress_bar(quiet or on_screen), replacing(output) as file:
+            write_table(batch.frames(data, name, kind), file, kind, compression)
+            batch.check_unscored(most_unscored)
     remark(quiet, notes=(), warnings=batch.warnings())
+
+
+def _share(text: str) -> float:
+    """5% or 0.05. A bare 1 could mean either 1% or all."""
+    if match := re.fullmatch(r"([0-9]*\.?[0-9]+) ?(%?)", text.strip()):
+        number, percent = match.groups()
+        share = float(f"{number}e-2" if percent else number)
+        if share < 1 or (percent and share == 1):
+            return share
+    raise UsageError(f"--max-unscored takes a share from 0% to 100%, such as 5%, not {text!r}.")

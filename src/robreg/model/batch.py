@@ -8,31 +8,27 @@ import numpy as np
 import polars as pl
 
 from robreg.arrays import Array
-from robreg.errors import DataError, UsageError
+from robreg.errors import DataError
 from robreg.features.bases import LOCAL, Levels
+from robreg.model.causes import Causes
 from robreg.model.fitted import Fitted
 from robreg.model.predictor import Predictor
 from robreg.model.request import Request
+from robreg.model.scored_table import ScoredTable
 from robreg.numerics.summaries import merge
 from robreg.progress import watch
 from robreg.stores.threads import single_threaded_blas
 from robreg.tables.chunk import Chunk, Purpose, Reading, match_name
-from robreg.tables.json_text import with_members
-from robreg.tables.merging import aligned, common_schema, conformed
 from robreg.tables.numbers import is_plain, plain_numbers
 from robreg.tables.rows import Fault, Rows, refuse, typed
-from robreg.tables.sources import format_of, pieces_of
+from robreg.tables.sources import pieces_of
 from robreg.tables.survey import Findings, Survey, examine
+from robreg.tables.writing import Delimited
 from robreg.wording import counted, listing, suggestion
 
 BLOCK_BYTES = 2**23
-
-
-@dataclass
-class _Complaint:
-    example: str
-    count: int = 0
-    values: dict[str, None] = field(default_factory=dict)
+SHOWN_CAUSES = 20
+NEW_LEVEL = "a level that the fit never saw"
 
 
 @dataclass
@@ -45,8 +41,8 @@ class Batch:
     rows: int = 0
     empty: int = 0
     _findings: Findings = field(default_factory=dict)
-    _complaints: dict[tuple[str | None, str], _Complaint] = field(default_factory=dict)
-    _cautions: dict[tuple[str | None, str], _Complaint] = field(default_factory=dict)
+    _causes: Causes = field(default_factory=Causes)  # of no prediction
+    _cautions: Causes = field(default_factory=Causes)
     _notes: list[str] = field(default_factory=list)
     _unbounded: int = 0
     _uncalibrated: int = 0
@@ -56,35 +52,41 @@ class Batch:
 
     def run(self, data: Any) -> Iterator[tuple[Chunk, Array]]:
         """Each chunk of the input as it was, and its predictions as `Request.answer` gives them."""
-        purpose = Purpose(verbatim=True, block_bytes=self.block_bytes)
-        chunks = (chunk for piece in pieces_of(data) for chunk in piece.chunks(self.reading, purpose))
-        for chunk in watch(chunks, "predicting"):
-            with single_threaded_blas():
-                predictions = self._predict(chunk)
-            self._notes += chunk.notes
-            yield chunk, predictions
+        return ((chunk, predictions) for chunk, _, predictions in self._scored(data))
 
-    def frames(self, data: Any, name: str, kind: str) -> Iterator[pl.DataFrame | bytes]:
+    def frames(self, data: Any, name: str, kind: str) -> Iterator[pl.DataFrame | Delimited | bytes]:
         """The input's rows with the new columns, for `write_table` in the format `kind`."""
         names = [name, *(end if name == "prediction" else f"{name}_{end}" for end in self.request.ends)]
-        pieces = pieces_of(data)
-        line_for_line = kind == "jsonl" and all(piece.path and format_of(piece.path)[0] == kind for piece in pieces)
-        schema = {} if line_for_line else common_schema(pieces, self.reading)
-        for chunk, predictions in self.run(data):
-            schema = schema or dict(chunk.frame.schema)
+        table = ScoredTable.of(pieces_of(data), self.reading, self.model.inputs, kind)
+        for chunk, rows, predictions in self._scored(data):
             added = pl.DataFrame([pl.Series(n, v, nan_to_null=True) for n, v in zip(names, predictions, strict=True)])
-            for taken in {*added.columns} & {*schema, *chunk.header}:
-                raise UsageError(f"The input already has a column '{taken}'. Choose another name with --name.")
-            if kind == "jsonl" and chunk.json:
-                yield with_members(chunk.json.lines, added)
-            elif kind in ("csv", "tsv"):
-                written = replace(chunk, frame=chunk.json.cells) if chunk.json else chunk
-                yield aligned(written, schema).with_columns(added)
-            else:
-                yield conformed(chunk, schema).with_columns(added)
+            yield table.part(chunk, rows, added, self._findings)
+
+    def check_unscored(self, most: float | None) -> None:
+        """Fails if more than this share of the rows got no prediction; with no share, if none got one."""
+        if not self.empty:
+            return
+        if most is None and self.empty == self.rows:
+            raise DataError(self._unscored())
+        if most is not None and self.empty / self.rows > most:
+            raise DataError(f"{self._unscored()} That is more than the {100 * most:g}% that --max-unscored allows.")
+
+    def summary(self) -> dict[str, Any]:
+        """Of the rows so far, as `--summary` writes it."""
+        return {
+            "rows": self.rows,
+            "scored": self.rows - self.empty,
+            "unscored": self.empty,
+            "causes": [cause.to_dict(self.model) for cause in self._causes],
+            "cautions": [caution.to_dict(self.model) for caution in self._cautions],
+            "drift": [],
+            "warnings": self.warnings(),
+        }
 
     def warnings(self) -> list[str]:
-        found = self._notes + [f"{c.example} ({counted(c.count, 'row')} like it)." for c in self._cautions.values()]
+        found = self._notes + [
+            f"{c.example} ({counted(c.rows, 'row')} like it){c.case_hint(self.model)}." for c in self._cautions
+        ]
         if self._uncalibrated:
             found.append(
                 "The fit had too few rows to calibrate an interval at that level. The t interval, which assumes "
@@ -96,15 +98,23 @@ class Batch:
                 "or has no standard errors."
             )
         if self.empty:
-            causes = (
-                f"{c.example}{f'; {c.count:,} such rows' * (c.count > 1)}"
-                + (f", with {listing(map(repr, c.values), 6)}" if len(c.values) > 1 else "")
-                for c in list(self._complaints.values())[:20]
-            )
-            found.append(". ".join([f"No prediction for {self.empty:,} of {counted(self.rows, 'row')}", *causes]) + ".")
+            found.append(self._unscored())
         return found
 
-    def _predict(self, chunk: Chunk) -> Array:
+    def _unscored(self) -> str:
+        causes = [cause.describe(self.model) for cause in list(self._causes)[:SHOWN_CAUSES]]
+        return ". ".join([f"No prediction for {self.empty:,} of {counted(self.rows, 'row')}", *causes]) + "."
+
+    def _scored(self, data: Any) -> Iterator[tuple[Chunk, Rows, Array]]:
+        purpose = Purpose(verbatim=True, block_bytes=self.block_bytes)
+        chunks = (chunk for piece in pieces_of(data) for chunk in piece.chunks(self.reading, purpose))
+        for chunk in watch(chunks, "predicting"):
+            with single_threaded_blas():
+                rows, predictions = self._predict(chunk)
+            self._notes += chunk.notes
+            yield chunk, rows, predictions
+
+    def _predict(self, chunk: Chunk) -> tuple[Rows, Array]:
         header = set(chunk.header)
         if not chunk.sparse and (absent := [c.name for c in self.model.inputs if match_name(c.name, header) is None]):
             near = suggestion(absent[0], chunk.header)
@@ -115,25 +125,21 @@ class Batch:
         predictions = self.model.predict_rows(rows, self.request)
         empty = np.isnan(predictions[0])
         cautions = list(_out_of_range(self.model, rows, ~empty))
+        if self.request.unseen == "average":
+            cautions += _averaged(self.model, rows, ~empty)
         if (unexplained := empty & rows.usable).any():
             faults += _unknowns(self.model, rows.take(unexplained), np.flatnonzero(unexplained))
         if self.strict:
             refuse(faults, chunk)
-        for tally, found in ((self._complaints, faults), (self._cautions, cautions)):
-            for fault in found:
-                complaint = tally.get((fault.column, fault.cause)) or _Complaint(fault.describe(chunk))
-                tally[fault.column, fault.cause] = complaint
-                complaint.count += len(fault.positions)
-                if fault.column in rows.labels and len(complaint.values) < 100:
-                    labels = rows.labels[fault.column].take(fault.positions).text
-                    complaint.values |= dict.fromkeys(labels.drop_nulls().unique().sort())
+        self._causes.add(faults, chunk, rows)
+        self._cautions.add(cautions, chunk, rows)
         self.rows, self.empty = self.rows + len(rows), self.empty + int(empty.sum())
         self._unbounded += int((np.isnan(predictions).any(0) & ~empty).sum())
         if coverage := self.request.interval:
             for fit, positions, _ in self.model.parts(rows):
                 if not fit.calibration.resolves(coverage):
                     self._uncalibrated += int(np.isfinite(predictions[1, positions]).sum())
-        return predictions
+        return rows, predictions
 
     def _settled(self, chunk: Chunk) -> Chunk:
         """With its bare numbers parsed. If some are not bare, what they show of the file's habits is kept."""
@@ -176,7 +182,7 @@ def _unknowns(model: Predictor, rows: Rows, positions: Array) -> list[Fault]:
     for fit, index, part in _fits(model, rows):
         for basis in fit.encoder.features.bases():
             if isinstance(basis, Levels):
-                blame(basis.x.column, "a level that the fit never saw", index[basis.positions(part) < 0])
+                blame(basis.x.column, NEW_LEVEL, index[basis.positions(part) < 0])
         for x in fit.encoder.features.variables():
             blame(
                 x.column if len(x.columns) == 1 else None,
@@ -189,6 +195,18 @@ def _unknowns(model: Predictor, rows: Rows, positions: Array) -> list[Fault]:
                 blame(grouped.by[0], "in a group that has no fit", index)
     blame(None, "the prediction is too large to hold", np.arange(len(rows)))
     return faults
+
+
+def _averaged(model: Predictor, rows: Rows, predicted: Array) -> Iterator[Fault]:
+    """The rows that have a prediction in spite of a new level."""
+    new: dict[str, Array] = {}
+    for fit, index, part in _fits(model, rows):
+        for basis in fit.encoder.features.bases():
+            if isinstance(basis, Levels):
+                new.setdefault(basis.x.column, np.zeros(len(rows), bool))[index] |= basis.positions(part) < 0
+    for column, is_new in new.items():
+        if len(positions := np.flatnonzero(is_new & predicted & ~rows.labels[column].missing())):
+            yield Fault(column, f"{NEW_LEVEL}, so it gets the average effect", positions)
 
 
 def _out_of_range(model: Predictor, rows: Rows, predicted: Array) -> Iterator[Fault]:

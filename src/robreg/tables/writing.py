@@ -8,11 +8,12 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import polars as pl
 
 from robreg.errors import DataError, UsageError
+from robreg.tables.dialect import Dialect
 from robreg.tables.merging import as_text
 from robreg.tables.sources import format_of
 from robreg.wording import printable
@@ -20,6 +21,13 @@ from robreg.wording import printable
 OUTPUT_FORMATS = ("csv", "tsv", "parquet", "jsonl", "arrow")
 STDOUT = 1
 MOST_LINKS = 40  # in a chain, as in Linux
+
+
+class Delimited(NamedTuple):
+    """Rows for CSV or TSV, and how to write them."""
+
+    frame: pl.DataFrame
+    dialect: Dialect
 
 
 def descriptor_of(path: Path) -> int | None:
@@ -91,7 +99,7 @@ def output_format(path: Path | None, chosen: str | None) -> tuple[str, str | Non
 
 
 def write_table(
-    frames: Iterable[pl.DataFrame | bytes], file: IO[bytes], kind: str, compression: str | None = None
+    frames: Iterable[pl.DataFrame | Delimited | bytes], file: IO[bytes], kind: str, compression: str | None = None
 ) -> None:
     """The frames must have the same columns. Bytes are rows of text that are in the format already."""
     with ExitStack() as stack:
@@ -119,14 +127,16 @@ def write_table(
                 sink.write(_for_terminal(text) if file.isatty() else text)
 
 
-def _encoded(frame: pl.DataFrame, kind: str, header: bool) -> memoryview:
+def _encoded(rows: pl.DataFrame | Delimited, kind: str, header: bool) -> memoryview:
+    frame, dialect = rows if isinstance(rows, Delimited) else Delimited(rows, Dialect())
     buffer = io.BytesIO()
     if kind == "jsonl":
         frame.with_columns(as_text(series) for series in frame if series.dtype == pl.Binary).write_ndjson(buffer)
     else:
         awkward = (s for s in frame if s.dtype.is_nested() or s.dtype in (pl.Duration, pl.Binary))
         frame = frame.with_columns(*map(as_text, awkward))
-        frame.write_csv(buffer, include_header=header, separator="\t" if kind == "tsv" else ",")
+        separator = "\t" if kind == "tsv" else dialect.separator
+        frame.write_csv(buffer, include_header=header, separator=separator, decimal_comma=dialect.decimal == ",")
     return buffer.getbuffer()
 
 
