@@ -43,7 +43,8 @@ class ScoredTable:
         if self.kind == "jsonl" and chunk.json:
             return with_members(chunk.json.lines, added)
         if self.kind in ("csv", "tsv"):
-            return self._delimited(chunk, rows, added, findings)
+            frame, dialect = delimited = self._delimited(chunk, rows, added, findings)
+            return frame if dialect == Dialect() else delimited
         frame = conformed(chunk, self.schema)
         if self.from_csv or chunk.separator:
             frame = frame.with_columns(self._numbers(frame, rows))
