@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -7,22 +8,34 @@ import robreg
 from robreg.cli.options import Json, Quiet, option
 from robreg.cli.output import emit_model, emit_models
 from robreg.errors import UsageError
+from robreg.wording import printable
 
 ModelFiles = Annotated[list[Path], typer.Argument(metavar="MODEL...", help="Models that -o saved.")]
 Format = Annotated[
-    str | None, option("--format", help="A table for a document or a spreadsheet.", metavar="markdown|latex|csv")
+    str | None,
+    option("--format", help="markdown, latex or csv for a table; sql for a query that predicts.", metavar="NAME"),
 ]
+Table = Annotated[str | None, option("--table", help="The table that --format sql scores.", metavar="NAME")]
 
 
-def show(models: ModelFiles, table_format: Format = None, as_json: Json = False, quiet: Quiet = False) -> None:
+def show(
+    models: ModelFiles, table_format: Format = None, table: Table = None, as_json: Json = False, quiet: Quiet = False
+) -> None:
     """Print a saved model as fit did, or several side by side.
 
     \b
     robreg show model.json
     robreg show short.json long.json --format latex
+    robreg show model.json --format sql --table people
     """
     if as_json and table_format is not None:
         raise UsageError("Pass --json or --format, not both.")
+    if table_format == "sql" or table is not None:
+        query = robreg.table([robreg.load(path) for path in models], table_format or "markdown", table)
+        if sys.stdout.isatty():
+            query = "\n".join(map(printable, query.split("\n")))
+        print(query, end="", flush=True)
+        return
     if len(models) == 1 and table_format is None:
         emit_model(robreg.load(models[0]), as_json, quiet)
         return

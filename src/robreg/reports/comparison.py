@@ -10,6 +10,7 @@ from robreg.reports import markup
 from robreg.reports.content import estimate_and_error, has_intervals_of_least_squares
 from robreg.reports.groups import label
 from robreg.reports.parts import Grid, Part
+from robreg.reports.sql import query
 from robreg.wording import number, suggestion
 
 Value = str | float | None
@@ -24,18 +25,31 @@ class Column(NamedTuple):
     facts: dict[str, Value]
 
 
-def table(models: Model | Sequence[Model] | Mapping[str, Model], format: str = "markdown") -> str:
-    """What `robreg show --format` prints: markdown, latex or csv. A mapping's keys head the columns."""
+def table(
+    models: Model | Sequence[Model] | Mapping[str, Model], format: str = "markdown", table: str | None = None
+) -> str:
+    """What `robreg show --format` prints: markdown, latex, csv or sql. A mapping's keys head the columns.
+
+    With sql, `table` names the database's table that one model is to score.
+    """
     writers = {"markdown": _markdown, "latex": _latex, "csv": _csv}
-    if format not in writers:
-        raise UsageError(f"There is no table format '{format}'. {suggestion(format, writers)}")
+    formats = [*writers, "sql"]
+    if format not in formats:
+        raise UsageError(f"There is no table format '{format}'. {suggestion(format, formats)}")
+    if (format == "sql") != (table is not None):
+        raise UsageError("--format sql and --table NAME go together: NAME is the table to score.")
     if isinstance(models, Model):
         models = [models]
     if not isinstance(models, Mapping):
         models = {f"({position})": model for position, model in enumerate(models, 1)}
     if not models or not all(isinstance(model, Model) for model in models.values()):
         raise UsageError("A table needs one or more models, from robreg.fit or robreg.load.")
-    return writers[format](_columns(models))
+    if table is None:
+        return writers[format](_columns(models))
+    model, *others = models.values()
+    if others:
+        raise UsageError("--format sql takes one model.")
+    return query(model, table)
 
 
 def side_by_side(models: Mapping[str, Model]) -> Iterator[Part]:

@@ -1,0 +1,90 @@
+"""Pieces of SQL that DuckDB and SQLite read alike. Long sums and choices are shallow trees, since both limit depth."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+
+from robreg.errors import DataError
+
+ALIAS = "t"  # of the table. SQLite takes an unknown name for text, unless it is qualified
+BRANCHES = 32  # of one CASE or one sum
+
+
+def identifier(name: str) -> str:
+    return _quoted(name, '"')
+
+
+def column(name: str) -> str:
+    return f"{ALIAS}.{identifier(name)}"
+
+
+def text(value: str) -> str:
+    return _quoted(value, "'")
+
+
+def _quoted(value: str, quote: str) -> str:
+    if "\0" in value:
+        raise DataError(f"SQL cannot hold the NUL character in {value!r}.")
+    return quote + value.replace(quote, 2 * quote) + quote
+
+
+def number(value: float) -> str:
+    """The exponent makes it a double, and neither an integer nor a decimal."""
+    digits = repr(float(value))
+    literal = digits if "e" in digits else f"{digits}e0"
+    return f"({literal})" if literal.startswith("-") else literal
+
+
+def total(parts: Sequence[str], separator: str = " + ") -> str:
+    if len(parts) > BRANCHES:
+        sums = [total(parts[start : start + BRANCHES], separator) for start in range(0, len(parts), BRANCHES)]
+        return total(sums, separator)
+    return f"({separator.join(parts) or number(0)})"
+
+
+def polynomial(x: str, coefficients: Sequence[str]) -> str:
+    """By Horner's rule. The constant comes first."""
+    *lower, value = coefficients
+    for coefficient in reversed(lower):
+        value = f"({value} * {x} + {coefficient})"
+    return value
+
+
+def guarded(conditions: Iterable[str], value: str) -> str:
+    """NULL unless all hold. They are tried in order, so each may rely on those before it."""
+    refusals = "".join(f"\n  WHEN ({condition}) IS NOT TRUE THEN NULL" for condition in dict.fromkeys(conditions))
+    return f"CASE{refusals}\n  ELSE {value} END" if refusals else value
+
+
+def by_interval(x: str, edges: Sequence[str], values: Sequence[str]) -> str:
+    """The value for the interval in which x lies. An edge belongs to the interval above it."""
+    if len(values) > BRANCHES:
+        starts = range(0, len(values), BRANCHES)
+        inner = [by_interval(x, edges[k : k + BRANCHES - 1], values[k : k + BRANCHES]) for k in starts]
+        return by_interval(x, edges[BRANCHES - 1 :: BRANCHES], inner)
+    *below, last = values
+    branches = "".join(f"\n    WHEN {x} < {edge} THEN {value}" for edge, value in zip(edges, below, strict=True))
+    return f"CASE{branches}\n    ELSE {last} END" if below else last
+
+
+def label(name: str) -> str:
+    return f"TRIM(CAST({column(name)} AS TEXT))"
+
+
+def by_level(name: str, values: Mapping[str, str]) -> str:
+    """The value for a column's level, or NULL. Many levels are searched by their sorted order."""
+    spelt = {spelling: value for level, value in values.items() for spelling in _spellings(level)} | dict(values)
+    levels = sorted(spelt)
+    runs = [levels[start : start + BRANCHES] for start in range(0, len(levels), BRANCHES)]
+    branches = ("".join(f"\n    WHEN {text(level)} THEN {spelt[level]}" for level in run) for run in runs)
+    choices = [f"CASE {label(name)}{each} END" for each in branches]
+    return by_interval(label(name), [text(run[0]) for run in runs[1:]], choices)
+
+
+def _spellings(level: str) -> list[str]:
+    """Others that `Labels.read` takes for this level."""
+    if level in ("true", "false"):
+        return [level.title(), level.upper()]
+    if re.fullmatch("-?[0-9]+", level):
+        return [f"{level}.0"]
+    return [unicodedata.normalize("NFD", level)]
