@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -11,6 +12,7 @@ from robreg.arrays import Array
 from robreg.errors import DataError
 from robreg.features.bases import LOCAL, Levels
 from robreg.model.causes import Causes
+from robreg.model.drift import Monitor
 from robreg.model.fitted import Fitted
 from robreg.model.predictor import Predictor
 from robreg.model.request import Request
@@ -44,11 +46,13 @@ class Batch:
     _causes: Causes = field(default_factory=Causes)  # of no prediction
     _cautions: Causes = field(default_factory=Causes)
     _notes: list[str] = field(default_factory=list)
+    _drift: Monitor = field(init=False)
     _unbounded: int = 0
     _uncalibrated: int = 0
 
     def __post_init__(self) -> None:
         self.request.check(self.model.fits, aggregate=bool(self.model.members))
+        self._drift = Monitor(self.model, self.request)
 
     def run(self, data: Any) -> Iterator[tuple[Chunk, Array]]:
         """Each chunk of the input as it was, and its predictions as `Request.answer` gives them."""
@@ -79,7 +83,7 @@ class Batch:
             "unscored": self.empty,
             "causes": [cause.to_dict(self.model) for cause in self._causes],
             "cautions": [caution.to_dict(self.model) for caution in self._cautions],
-            "drift": [],
+            "drift": msgspec.to_builtins(self._drift.findings()),
             "warnings": self.warnings(),
         }
 
@@ -87,6 +91,7 @@ class Batch:
         found = self._notes + [
             f"{c.example} ({counted(c.rows, 'row')} like it){c.case_hint(self.model)}." for c in self._cautions
         ]
+        found += self._drift.warnings()
         if self._uncalibrated:
             found.append(
                 "The fit had too few rows to calibrate an interval at that level. The t interval, which assumes "
@@ -133,6 +138,7 @@ class Batch:
             refuse(faults, chunk)
         self._causes.add(faults, chunk, rows)
         self._cautions.add(cautions, chunk, rows)
+        self._drift.add(rows, ~empty)
         self.rows, self.empty = self.rows + len(rows), self.empty + int(empty.sum())
         self._unbounded += int((np.isnan(predictions).any(0) & ~empty).sum())
         if coverage := self.request.interval:
