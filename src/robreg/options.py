@@ -107,6 +107,17 @@ class Options:
     time: Annotated[
         str | None, Option("--time", "COL", "Dates or numbers that put the rows in order of time.", COLUMNS)
     ] = None
+    missing: Annotated[
+        str,
+        Option(
+            "--missing",
+            "drop|impute",
+            "impute: a missing number takes the median and an indicator, and missing text is a level.",
+            COLUMNS,
+            choices=("drop", "impute"),
+        ),
+    ] = "drop"
+    min_level: Annotated[int, Option("--min-level", "N", "Pool the levels that have fewer rows.", COLUMNS)] = 1
 
     lam: Annotated[
         float | str | None,
@@ -194,6 +205,8 @@ class Options:
         if not isinstance(self.seed, Integral) or self.seed < 0:
             raise UsageError("--seed must be a whole number, 0 or more.")
         self.seed = int(self.seed)
+        if not isinstance(self.min_level, Integral) or self.min_level < 1:
+            raise UsageError("--min-level must be a whole number, 1 or more.")
         self.constraint = [self.constraint] if isinstance(self.constraint, str) else self.constraint or None
         self._check_method()
         self._check_combinations()

@@ -14,7 +14,9 @@ X = np.linspace(1, 9, 50)
 
 def feature_map(formula):
     rows = Rows(np.arange(50), {"x": X, "z": X**2}, {}, np.ones(50, bool))
-    profile = Profile(rows, np.ones(50), {"x": (1, 9)}, {"g": ["u", "v", "w"], "h": ["a", "b"]}, seed=0)
+    levels = {"g": ["u", "v", "w"], "h": ["a", "b"]}
+    level_rows = {name: dict.fromkeys(listed, 10) for name, listed in levels.items()}
+    profile = Profile(rows, np.ones(50), {"x": (1, 9)}, levels, seed=0, level_rows=level_rows)
     return FeatureMap.learn(parse(formula, str, None), profile, centre_powers=True)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.draws import draws
 from robreg.evaluation.labelled import labelled_rows
+from robreg.features.recoding import MISSING_LEVEL
 from robreg.model.model import Model
 from robreg.stores.loading import Table
 from robreg.tables.chunk import Chunk, match_name
@@ -38,10 +39,12 @@ def descriptions(model: Model, table: Table, numbers: Sequence[int]) -> list[dic
     labels = _cells(table, label, numbers) if label is not None else {}
 
     def value(column: Column, position: int) -> float | str | None:
+        if column.kind != "text" and np.isnan(rows.numbers[column.name][position]):
+            return MISSING_LEVEL
         if column.kind == "time":
             return dates[column.name][int(rows.row[position])]
         if column.kind == "text":
-            return str(rows.labels[column.name].values[position])
+            return _text(rows.labels[column.name].values[position]) or MISSING_LEVEL
         return float(rows.numbers[column.name][position])
 
     def describe(number: int) -> dict[str, Any]:
@@ -65,8 +68,11 @@ def _oddness(column: Column, rows: Rows, sample: Rows) -> Array:
         counts = np.array([max(seen[level], 1) for level in rows.labels[column.name].text])
         return np.asarray(RARE_SHARE * len(sample) / len(seen) / counts)
     usual = sample.numbers[column.name]
+    usual = usual[~np.isnan(usual)]
+    if not len(usual):
+        return np.zeros(len(rows))
     low, median, high = np.quantile(usual, [0.1, 0.5, 0.9])
-    gap = rows.numbers[column.name] - median
+    gap = np.nan_to_num(rows.numbers[column.name] - median)
     spread = np.where(gap > 0, high - median, median - low)
     oddness: Array = gap / (FAR_DECILES * np.where(spread > 0, spread, usual.std() or np.inf))
     return oddness

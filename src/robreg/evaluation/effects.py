@@ -260,7 +260,7 @@ def _rows(model: Model, table: Table) -> Store[Rows]:
         raise DataError(f"The data lack columns that the model needs: {listing(absent)}.")
     roles = roles_in(table, model.roles)
     present = [column for column in role_columns(roles) if match_name(column.name, table.evidence)]
-    needed = {column.name for column in [*model.inputs, *present]} - set(roles.target.columns)
+    needed = {column.name for column in [*model.inputs, *present] if not column.optional} - set(roles.target.columns)
 
     def usable(rows: Rows) -> Rows:
         known = [np.isfinite(values) for name, values in rows.numbers.items() if name in needed]

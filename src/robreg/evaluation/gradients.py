@@ -40,9 +40,9 @@ def weights_of(fit: Fitted, rows: Rows) -> Array:
 
 
 def described_rows(fit: Fitted, rows: Rows) -> Iterator[Rows]:
-    """In blocks, those that have a prediction, less any whose response shows that the fit would set them aside."""
+    """In blocks and filled, those that have a prediction, less any whose response would have them set aside."""
     target = fit.encoder.roles.target
-    for part in rows.slices(fit.encoder.block_rows):
+    for part in map(fit.encoder.recoding.apply, rows.slices(fit.encoder.block_rows)):
         wanted = np.isfinite(fit.predict(part)[0])
         if all(name in part.numbers for name in target.columns):
             for positions, block in fit.blocks(part):

@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from robreg.errors import DataError
 from robreg.fitting.profiling import counted_rows
@@ -16,7 +13,6 @@ from robreg.options import sorted_out
 from robreg.stores.loading import Table, opened
 from robreg.stores.store import Store
 from robreg.tables.chunk import Purpose, folded, match_name
-from robreg.tables.labels import Labels
 from robreg.tables.rows import Column, Rows
 from robreg.wording import listing
 
@@ -54,15 +50,5 @@ def labelled_rows(table: Table, inputs: Sequence[Column], roles: Roles, segments
         raise DataError(f"The data lack columns that the model needs: {listing(absent)}.")
     roles = roles_in(table, roles)
     columns = [*inputs, *role_columns(roles)]
-    optional = [name for name in segments if Column(name, "text") not in columns]
-    store = table.rows([*columns, *(Column(name, "text") for name in optional)])
-    if optional:
-        store = store.view(lambda rows: _filled(rows, optional))
+    store = table.rows([*columns, *(Column(name, "text", optional=True) for name in segments)])
     return store.view(lambda rows: counted_rows(rows, roles))
-
-
-def _filled(rows: Rows, optional: Sequence[str]) -> Rows:
-    """The rows with NO_LABEL where one of these labels is missing, and usable if they lack nothing else."""
-    labels = rows.labels | {name: Labels(rows.labels[name].text.fill_null(NO_LABEL)) for name in optional}
-    missing = [*map(np.isnan, rows.numbers.values()), *(column.missing() for column in labels.values())]
-    return replace(rows, labels=labels, usable=~np.any(missing, axis=0))

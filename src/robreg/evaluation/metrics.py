@@ -1,6 +1,7 @@
 """`robreg.score`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from robreg.model.predictor import natural_order
 from robreg.model.summary import SCHEMA_VERSION, finite
 from robreg.numerics.summaries import Moments, Top, merge
 from robreg.options import Names, split_names
+from robreg.tables.labels import Labels
 from robreg.tables.rows import Rows
 from robreg.wording import counted
 
@@ -69,6 +71,11 @@ def score(model: Model, data: Any, by: Names = None, **reading: Any) -> dict[str
     return found | {"by": names, "segments": _listed(segments, names)} if names else found
 
 
+def _labelled(rows: Rows, by: Sequence[str]) -> Rows:
+    """With NO_LABEL where one of these labels is missing."""
+    return replace(rows, labels={name: Labels(rows.labels[name].text.fill_null(NO_LABEL)) for name in by})
+
+
 def _listed(segments: Segments, names: Sequence[str]) -> list[dict[str, Any]]:
     """In the order of their labels, a missing one last."""
     order = sorted(segments, key=lambda labels: [(label == NO_LABEL, natural_order(label)) for label in labels])
@@ -115,7 +122,7 @@ def _segments(model: Model, rows: Rows, by: Sequence[str]) -> Segments:
         )
 
     known = np.flatnonzero(np.isfinite(residuals))
-    groups = list(rows.take(known).groups(by)) if len(known) else []
+    groups = list(_labelled(rows.take(known), by).groups(by)) if len(known) else []
     _refuse_if_too_many(len(groups))
     return {labels: sums(known[positions]) for labels, positions in groups}
 

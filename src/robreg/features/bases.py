@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from robreg.arrays import Array
+from robreg.features.recoding import gaps_in
 from robreg.features.variable import Profile, Variable
 from robreg.record import Record
 from robreg.tables.labels import Lookup
@@ -45,15 +46,42 @@ class Plain(_Univariate, frozen=True, tag="plain"):
         return self.x.values(rows)[None]
 
 
+class Gap(_Basis, frozen=True, tag="missing"):
+    """1 where a number was missing. It does not move with the number's value, so it has no variables."""
+
+    x: Variable
+
+    @property
+    def variables(self) -> list[Variable]:
+        return []
+
+    @property
+    def label(self) -> str:
+        return f"missing({self.x.name})"
+
+    def names(self) -> list[str]:
+        return [self.label]
+
+    def columns(self, rows: Rows) -> Array:
+        return gaps_in(rows, self.x.column)[None]
+
+
 class Levels(_Univariate, frozen=True, tag="cat", dict=True):
     """An indicator for each level; NaN for a missing or unseen one."""
 
     PARTITION = True
     levels: list[str]
+    counts: list[int] | None = None  # of their training rows; None: not recorded
+
+    def __post_init__(self) -> None:
+        if self.counts is not None and len(self.counts) != len(self.levels):
+            raise ValueError("a level has no count")
 
     @classmethod
     def learn(cls, profile: Profile, x: Variable) -> Self:
-        return cls(x, profile.levels[x.column])
+        levels = profile.levels[x.column]
+        rows = profile.level_rows[x.column]
+        return cls(x, levels, [rows[level] for level in levels])
 
     def names(self) -> list[str]:
         return [f"{self.x.name}={level}" for level in self.levels]
@@ -272,5 +300,5 @@ class RandomFourier(_Basis, frozen=True, tag="rff"):
         return waves
 
 
-Basis = Plain | Levels | Powers | Spline | Pieces | Haar | Harmonics | RandomFourier
+Basis = Plain | Gap | Levels | Powers | Spline | Pieces | Haar | Harmonics | RandomFourier
 LOCAL = (Spline, Pieces, Haar)

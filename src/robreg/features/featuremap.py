@@ -13,7 +13,7 @@ from msgspec import field
 from robreg import limits
 from robreg.arrays import Array
 from robreg.errors import DataError, UsageError
-from robreg.features.bases import Basis, Levels, Plain, Powers
+from robreg.features.bases import Basis, Gap, Levels, Plain, Powers
 from robreg.features.catalogue import Call
 from robreg.features.formula import Formula, Term
 from robreg.features.kernels import Kernel
@@ -67,6 +67,7 @@ class FeatureMap(Record, frozen=True, dict=True):
             if width > limits.DESIGN_COLUMNS:
                 raise DataError(_too_wide(term, width))
             terms.append(factors)
+        terms += [[Factor(Gap(Variable(name)), skip=0)] for name in profile.flagged]
         absorbed = [Levels.learn(profile, Variable(name)) for name in formula.absorbed]
         return cls(formula.intercept, terms, absorbed=absorbed)
 
@@ -120,12 +121,12 @@ class FeatureMap(Record, frozen=True, dict=True):
 
     @property
     def indicator_columns(self) -> list[int]:
-        """The columns of φ that are products of categories' indicators only."""
+        """The columns of φ that are products of indicators only."""
         if self.kernel:
             return []
         found: list[int] = []
         for term, columns in zip(self.terms, self._input_columns, strict=True):
-            if all(isinstance(factor.basis, Levels) for factor in term):
+            if all(isinstance(factor.basis, Levels | Gap) for factor in term):
                 found += columns
         return found
 

@@ -85,7 +85,9 @@ class Profile:
     ranges: dict[str, tuple[float, float]]  # of each variable, over all rows
     levels: dict[str, list[str]]  # of each text column, sorted
     seed: int
+    level_rows: dict[str, dict[str, int]]  # of each text column
     absorbed: tuple[str, ...] = ()  # the text columns whose levels are not listed
+    flagged: tuple[str, ...] = ()  # the numbers that get an indicator of their gaps
 
     def spaced(self, x: Variable, most: int) -> Rows:
         """Rows at even steps through x's distribution, so the same ones in any order and however copies are given."""

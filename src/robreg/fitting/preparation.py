@@ -16,7 +16,9 @@ from robreg.errors import DataError
 from robreg.estimators.outlier_rule import Window
 from robreg.features.featuremap import FeatureMap
 from robreg.features.formula import Formula
+from robreg.features.recoding import Recoding
 from robreg.features.variable import Profile
+from robreg.fitting.imputing import learn_recoding
 from robreg.fitting.profiling import DataSummary, counted_rows, gaps_of, profile_of, summarise_data
 from robreg.fitting.selection import Selection
 from robreg.inference.warnings import Caveat
@@ -41,16 +43,29 @@ class Training:
     profile: Profile
     unlabelled: Store[Rows] | None  # the unlabelled rows of --input-unlabelled
     dated: bool  # whether the table has a time column
+    recoding: Recoding  # `rows` have been through it
+    as_read: Store[Rows]
 
     @classmethod
     def of(
-        cls, store: Store[Rows], height: int, selection: Selection, seed: int, unlabelled: Store[Rows] | None
+        cls, store: Store[Rows], height: int, selection: Selection, options: Options, unlabelled: Store[Rows] | None
     ) -> "Training":
         """`height` is about the number of rows."""
         roles = selection.roles
-        data = summarise_data(store, height, selection.formula, roles, seed)
-        rows = store.view(partial(counted_rows, roles=roles))
-        return cls(rows, selection.formula, roles, data, profile_of(data, roles, seed), unlabelled, selection.dated)
+        recoding = learn_recoding(store, selection, options)
+        recoded = store.view(recoding.apply)
+        unlabelled = unlabelled and unlabelled.view(recoding.apply)
+        data = summarise_data(recoded, height, selection.formula, roles, options.seed)
+        profile = profile_of(data, roles, options.seed, recoding.flagged)
+        rows = recoded.view(partial(counted_rows, roles=roles))
+        return cls(rows, selection.formula, roles, data, profile, unlabelled, selection.dated, recoding, store)
+
+    def sample_as_read(self) -> Rows:
+        """The profile's sample, with its gaps and rare levels."""
+        if self.recoding == Recoding():
+            return self.profile.sample
+        sampled = self.profile.sample.row
+        return Rows.join(self.as_read.reduce(lambda rows: [rows.take(np.isin(rows.row, sampled))]))
 
     @cached_property
     def typical_rows(self) -> Rows:
@@ -87,7 +102,7 @@ class Training:
             )
 
     def encoder(self, features: FeatureMap, centre: Array, y_centre: float) -> Encoder:
-        return Encoder(self.roles, features, centre, y_centre, self.data.weight / self.data.n)
+        return Encoder(self.roles, features, centre, y_centre, self.data.weight / self.data.n, self.recoding)
 
     def scaled(self, features: FeatureMap, y_centre: float) -> tuple[Encoder, Coordinates]:
         """With each column centred, and scaled to about unit size."""

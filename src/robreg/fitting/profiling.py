@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from robreg import limits
+from robreg.arrays import Array
 from robreg.design.draws import draws
 from robreg.errors import DataError
 from robreg.features.formula import Formula
@@ -17,7 +18,7 @@ from robreg.model.encoder import Roles
 from robreg.model.predictor import natural_order
 from robreg.numerics.summaries import Extent
 from robreg.stores.store import Store
-from robreg.tables.labels import Tally
+from robreg.tables.labels import Labels, Tally
 from robreg.tables.rows import Rows
 from robreg.wording import counted, listing
 
@@ -52,6 +53,18 @@ def counted_rows(rows: Rows, roles: Roles) -> Rows:
     return rows
 
 
+def counts_of(rows: Rows, roles: Roles) -> Array:
+    return rows.numbers[roles.counts] if roles.counts else np.ones(len(rows))
+
+
+def tally_of(labels: Labels, rows: Rows, roles: Roles) -> Tally:
+    """Each row as often as it counts."""
+    if not roles.counts:
+        return Tally.of(labels)
+    counted = pl.DataFrame({"label": labels.values, "rows": counts_of(rows, roles).astype(np.int64)})
+    return Tally((counted.group_by("label").sum(),))
+
+
 def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Roles, seed: int) -> DataSummary:
     """`height` is about the number of rows."""
     calls = [call for term in formula.terms for call in term]
@@ -65,8 +78,8 @@ def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Rol
             gaps = {name: int(np.isnan(values).sum()) for name, values in given.numbers.items()}
             gaps |= {name: labels.values.null_count() for name, labels in given.labels.items()}
             gaps |= {name: int((keys < 0).sum()) for name, keys in given.keys.items()}
-        counts = rows.numbers[roles.counts] if roles.counts else np.ones(len(rows))
-        levels = {x.column: Tally.of(rows.labels[x.column]) for x in variables if x.column in rows.labels}
+        counts = counts_of(rows, roles)
+        levels = {x.column: tally_of(rows.labels[x.column], rows, roles) for x in variables if x.column in rows.labels}
         for name, tally in levels.items():
             _check_listed(name, len(tally.counts))
         return DataSummary(
@@ -76,7 +89,7 @@ def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Rol
             weight=float(counts @ rows.numbers[roles.weights] if roles.weights else counts.sum()),
             extents={x.name: _extent(x, rows) for x in variables if x.column in rows.numbers},
             levels=levels,
-            absorbed={name: Tally.of(rows.labels[name]) for name in formula.absorbed},
+            absorbed={name: tally_of(rows.labels[name], rows, roles) for name in formula.absorbed},
             gaps=gaps,
             sample=[rows if rate >= 1 else rows.take(draws(rows.row, seed, 3) < rate)],
         )
@@ -89,7 +102,7 @@ def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Rol
     return data
 
 
-def profile_of(data: DataSummary, roles: Roles, seed: int) -> Profile:
+def profile_of(data: DataSummary, roles: Roles, seed: int, flagged: tuple[str, ...] = ()) -> Profile:
     ranges = {name: (extent.low, extent.high) for name, extent in data.extents.items()}
     for name, tally in data.levels.items():
         _check_listed(name, len(tally.counts))
@@ -103,8 +116,11 @@ def profile_of(data: DataSummary, roles: Roles, seed: int) -> Profile:
                 f"{name} varies by less than the limit of {1 / limits.MAGNITUDE:g}. Give it in smaller units."
             )
     sample = Rows.join(data.sample)
-    counts = sample.numbers[roles.counts] if roles.counts else np.ones(len(sample))
-    return Profile(sample, counts, ranges, levels, seed, tuple(data.absorbed))
+    level_rows = {
+        name: dict(zip(tally.counts["label"].cast(pl.String).to_list(), tally.counts["rows"].to_list(), strict=True))
+        for name, tally in (data.levels | data.absorbed).items()
+    }
+    return Profile(sample, counts_of(sample, roles), ranges, levels, seed, level_rows, tuple(data.absorbed), flagged)
 
 
 def gaps_of(data: DataSummary) -> str:

@@ -108,6 +108,8 @@ def select(table: Table, options: Options) -> Selection:
         raise UsageError("The formula has no terms.")
 
     inputs = list(dict.fromkeys([*_inputs(table, formula), *(Column(name, "text") for name in (*absorbed, *by))]))
+    if options.missing == "impute":
+        inputs = [Column(column.name, column.kind, optional=column.name not in by) for column in inputs]
     if formula.target.column in {*(column.name for column in inputs), weights, counts}:
         raise UsageError(f"{formula.target.column} is the target, so it cannot also be a feature, a weight or a group.")
     _check_target(table, formula.target.column)

@@ -12,6 +12,7 @@ from robreg.estimators.outlier_rule import OUTLIER_WEIGHT, OutlierRule
 from robreg.estimators.regularisation import Regularisation
 from robreg.fitting import absorbing
 from robreg.fitting.constraints import Constraints
+from robreg.fitting.imputing import notes_on
 from robreg.fitting.preparation import Prepared, Training
 from robreg.fitting.selection import Selection
 from robreg.fitting.summarising import summarise
@@ -37,7 +38,7 @@ def fit_rows(
 ) -> Fitted:
     """`height` is about the number of rows. `unlabelled` holds the rows of --input-law."""
     try:
-        return _fit(Training.of(store, height, selection, options.seed, unlabelled), options)
+        return _fit(Training.of(store, height, selection, options, unlabelled), options)
     except np.linalg.LinAlgError as error:
         raise FitError(f"The fit broke down ({error}). Try fewer features, or a penalty.") from error
 
@@ -62,6 +63,7 @@ def _fit(training: Training, options: Options) -> Fitted:
     if estimate.rule is None and diagnostics.sums.kept_squares <= design.n * (10 * design.zero_tolerance) ** 2:
         estimate = estimate.as_exact()
     summary = summarise(training, prepared, options, constraints, estimate, diagnostics)
+    summary.notes.extend(notes_on(training.recoding))
 
     to_slopes = prepared.coordinates.slopes
     slopes = to_slopes(estimate.theta)
@@ -121,7 +123,10 @@ def _sampling_law(prepared: Prepared, estimate: Estimate, diagnostics: Diagnosti
 def _baseline(training: Training, encoder: Encoder) -> Baseline | None:
     data = training.data
     missing = {name: count / (data.rows + data.dropped) for name, count in data.gaps.items()}
-    return Baseline.learn(encoder.features, training.profile.sample, missing)
+    sample = training.sample_as_read()
+    missing |= {name: float(np.isnan(sample.numbers[name]).mean()) for name in encoder.recoding.numbers}
+    missing |= {name: float(sample.labels[name].missing().mean()) for name in encoder.recoding.texts}
+    return Baseline.learn(encoder.features, sample, missing)
 
 
 def _rough_ranges(

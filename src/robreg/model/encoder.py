@@ -9,6 +9,7 @@ from robreg.design.block import Block
 from robreg.design.codes import Codes
 from robreg.design.matrix import CodedMatrix, FeatureMatrix
 from robreg.features.featuremap import FeatureMap
+from robreg.features.recoding import Recoding
 from robreg.features.variable import Variable
 from robreg.record import Record
 from robreg.tables.rows import Rows
@@ -39,6 +40,7 @@ class Encoder(Record, frozen=True, dict=True):
     centre: Array
     y_centre: float
     mean_weight: float
+    recoding: Recoding = Recoding()
 
     @property
     def block_rows(self) -> int:
@@ -56,6 +58,7 @@ class Encoder(Record, frozen=True, dict=True):
 
     def matrix(self, rows: Rows, spread: Array | None = None) -> FeatureMatrix:
         """φ − centre, divided by any `spread`. A row that has no features holds NaN."""
+        rows = self.recoding.apply(rows)
         coded = self._coded_terms
         narrow = self._narrow_columns if coded else slice(None)
         phi = self.features.inputs(rows, without=coded) if coded else self.features.matrix(rows)

@@ -33,7 +33,8 @@ def _with_transforms(node: Any) -> Any:
 
 
 def _model(old: Json) -> Json:
-    unchanged = {key: old[key] for key in ("inputs", "by", "failures", "notes")}
+    unchanged = {key: old[key] for key in ("by", "failures", "notes")}
+    unchanged["inputs"] = [column | {"optional": False} for column in old["inputs"]]
     unchanged["roles"] = old["roles"] | NEW_ROLES
     return unchanged | {"options": None, "fits": [*map(_fit, old["fits"])], "members": [*map(_model, old["members"])]}
 
@@ -41,6 +42,9 @@ def _model(old: Json) -> Json:
 def _fit(old: Json) -> Json:
     encoder = old["encoder"]
     features = encoder["features"] | {"absorbed": []}
+    for basis in (factor["basis"] for term in features["terms"] for factor in term):
+        if basis["type"] == "cat":
+            basis["counts"] = None
     coordinates = encoder["coordinates"]
     summary = old["summary"]
     ranges = dict(features.pop("ranges"))
@@ -59,6 +63,7 @@ def _fit(old: Json) -> Json:
             "centre": coordinates["centre"],
             "y_centre": coordinates["level"],
             "mean_weight": encoder["mean_weight"],
+            "recoding": {"numbers": {}, "texts": {}, "pooled": {}},
         },
         "slopes": to_slopes(old["theta"]),
         "reporting": {"columns": coordinates["kept"][: len(summary["coefficients"])], "null_space": None},

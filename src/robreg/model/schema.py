@@ -31,6 +31,7 @@ class Variable(Part):
 class Column(Part):
     name: str
     kind: Literal["number", "time", "text"]
+    optional: bool
 
 
 class Roles(Part):
@@ -49,9 +50,14 @@ class Plain(Part, tag="plain"):
     x: Variable
 
 
+class Gap(Part, tag="missing"):
+    x: Variable
+
+
 class Levels(Part, tag="cat"):
     x: Variable
     levels: list[str]
+    counts: list[Annotated[int, Meta(gt=0)]] | None
 
 
 class Powers(Part, tag="poly"):
@@ -95,7 +101,7 @@ class RandomFourier(Part, tag="rff"):
 
 
 class Factor(Part):
-    basis: Plain | Levels | Powers | Spline | Pieces | Haar | Harmonics | RandomFourier
+    basis: Plain | Gap | Levels | Powers | Spline | Pieces | Haar | Harmonics | RandomFourier
     skip: Literal[0, 1]
 
 
@@ -115,12 +121,25 @@ class Features(Part):
     absorbed: list[Levels]
 
 
+class NumberFill(Part):
+    median: float
+    gaps: int
+    typical: Annotated[Vector, Meta(min_length=1)]
+
+
+class Recoding(Part):
+    numbers: dict[str, NumberFill]
+    texts: dict[str, str]
+    pooled: dict[str, list[str]]
+
+
 class Encoder(Part):
     roles: Roles
     features: Features
     centre: Vector
     y_centre: float
     mean_weight: Positive
+    recoding: Recoding
 
 
 # The rule for outliers. Here and below, each vector applies to φ − centre.

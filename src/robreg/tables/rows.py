@@ -27,6 +27,7 @@ class Column(Record, frozen=True):
 
     name: str
     kind: Literal["number", "time", "text", "key"]
+    optional: bool = False  # whether a row is of use with this cell missing
 
 
 @dataclass(frozen=True)
@@ -130,14 +131,14 @@ def typed(chunk: Chunk, columns: Sequence[Column], survey: Survey, first_row: in
             raise DataError(f"{chunk.source}, column '{column.name}' holds {series.dtype}, not numbers, dates or text.")
         if column.kind in ("number", "time"):
             rows.numbers[column.name], found = _numbers(chunk, series, column, survey)
-            faults += found
+            faults += [fault for fault in found if not (column.optional and fault.cause == MISSING)]
             continue
         labels = Labels.read(series, survey.reading.na)
         if column.kind == "key":
             rows.keys[column.name] = labels.keys()
         else:
             rows.labels[column.name] = labels
-        if labels.values.null_count():
+        if labels.values.null_count() and not column.optional:
             faults.append(Fault(column.name, MISSING, np.flatnonzero(labels.missing())))
     for fault in faults:
         rows.usable[fault.positions] = False
