@@ -11,6 +11,8 @@ import pytest
 
 import robreg
 from robreg.cli.show import show
+from robreg.features.featuremap import FeatureMap
+from robreg.reports import sql
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -108,6 +110,46 @@ def test_aggregates(kind):
     assert_agrees(robreg.aggregate(models, people(2), kind=kind), awkward())
 
 
+def gappy(seed):
+    """With gaps in a, day and g, but none in k and side; and with two rare levels."""
+    rows = people(seed)
+    return rows.with_columns(
+        rows["a"].scatter(range(0, 400, 7), None),
+        rows["day"].scatter(range(1, 400, 11), None),
+        rows["g"].scatter(range(2, 400, 9), None).scatter([3, 4, 5, 6], ["rare", "rare", "scarce", "scarce"]),
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"missing": "impute"},
+        {"min_level": 5},
+        {"missing": "impute", "min_level": 60},
+        {"missing": "impute", "min_level": 5, "by": ["side"]},
+        {"missing": "impute", "min_level": 5, "absorb": ["g"], "formula": "y ~ log(a) + k"},
+    ],
+)
+def test_gaps_and_rare_levels(options):
+    formula = "y ~ bs(a, 4) + I(k / a) + g*k + day" + ("" if "by" in options else " + side")
+    model = robreg.fit(gappy(0), method="ols", **{"formula": formula} | options)
+    rows = pl.concat([awkward(), gappy(3).head(30)])
+    assert_agrees(model, rows.with_columns(rows["side"].scatter([40], [None])))
+
+
+def test_an_aggregate_of_models_that_fill_gaps_differently():
+    models = [robreg.fit(gappy(seed), formula="y ~ a + g", method="ols", missing="impute") for seed in (0, 1)]
+    models.append(robreg.fit(gappy(0), formula="y ~ k + g", method="ols"))
+    assert_agrees(robreg.aggregate(models, gappy(2)), awkward())
+
+
+def test_a_part_with_no_translation_is_refused(monkeypatch):
+    model = robreg.fit(people(0), formula="y ~ a", absorb=["g"], method="ols")
+    monkeypatch.setitem(sql.TRANSLATED, FeatureMap, {"intercept", "terms"})
+    with pytest.raises(robreg.UsageError, match="'absorbed' cannot be written as SQL"):
+        robreg.table(model, "sql", table="people")
+
+
 def test_times_and_their_zones():
     model = robreg.fit(people(0), formula="y ~ day + trig(day, 1, 7)", method="ols")
     times = ["2024-02-29T09:30", "1900-03-01 23:59:58.25", "2100-01-31T01:02:03Z", "2000-02-29 10:00:00-03:30"]
@@ -116,8 +158,9 @@ def test_times_and_their_zones():
     assert_agrees(model, pl.DataFrame({"day": [datetime(2024, 5, 6, 7, 8, 9, 500, UTC)]}))
 
 
-def test_text_is_no_zero_in_sqlite():
-    model = robreg.fit(people(0), formula="y ~ a", method="ols")
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+def test_text_is_no_zero_in_sqlite(missing):
+    model = robreg.fit(gappy(0), formula="y ~ a", method="ols", missing=missing)
     assert_agrees(model, pl.DataFrame({"a": ["1.5", "", "NA", "2", "3x4"]}), [in_sqlite])
 
 

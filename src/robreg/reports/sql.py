@@ -8,22 +8,24 @@ import msgspec
 from robreg.errors import UsageError
 from robreg.features.bases import Levels
 from robreg.features.featuremap import Factor, FeatureMap
+from robreg.features.recoding import Recoding
 from robreg.features.variable import Variable
 from robreg.model.encoder import Encoder
 from robreg.model.fitted import Fitted
 from robreg.model.predictor import Predictor, member_name
 from robreg.reports.sql_syntax import ALIAS, by_level, guarded, identifier, label, number, total
 from robreg.reports.sql_terms import term
-from robreg.reports.sql_variables import days, numeric, variable
+from robreg.reports.sql_variables import days, numeric, unless_gap, variable
 from robreg.tables.rows import Column
 
 # The fields that the query accounts for. A model that uses any other is refused.
 TRANSLATED: dict[type, set[str]] = {
     Predictor: {"options", "roles", "inputs", "by", "fits", "failures", "members", "notes"},
-    Column: {"name", "kind"},
-    Encoder: {"roles", "features", "centre", "y_centre", "mean_weight"},
+    Column: {"name", "kind", "optional"},
+    Encoder: {"roles", "features", "centre", "y_centre", "mean_weight", "recoding"},
     FeatureMap: {"intercept", "terms", "absorbed"},
-    Levels: {"x", "levels"},
+    Levels: {"x", "levels", "counts"},
+    Recoding: {"numbers", "texts", "pooled"},
     Variable: {"source", "functions"},
 }
 
@@ -45,8 +47,11 @@ def _prediction(model: Predictor) -> str:
         if column.kind in ("number", "time"):
             quantity = numeric(column.name) if column.kind == "number" else days(column.name)
             columns[column.name] = quantity.sql
-            conditions += quantity.conditions
-        else:
+            conditions += [
+                unless_gap(column.name, condition, at_gap="TRUE") if column.optional else condition
+                for condition in quantity.conditions
+            ]
+        elif not column.optional:
             conditions.append(f"{label(column.name)} <> ''")
     return guarded(conditions, _by_group(model.by, model.fits, columns))
 
@@ -60,7 +65,7 @@ def _refuse_untranslated(model: Predictor) -> None:
                 "A kernel model cannot be written as SQL. Score it with `robreg predict`, "
                 "or fit its curves with bs() or rff() in a formula."
             )
-        parts += [fit.encoder, features, *features.bases(), *features.variables()]
+        parts += [fit.encoder, fit.encoder.recoding, features, *features.bases(), *features.variables()]
     for part in parts:
         for kind, translated in TRANSLATED.items():
             others = set(part.__struct_fields__) - translated if isinstance(part, kind) else ()
@@ -82,7 +87,9 @@ def _by_group(by: Sequence[str], fits: Sequence[Fitted], columns: Mapping[str, s
 def _function(fit: Fitted, columns: Mapping[str, str]) -> str:
     encoder = fit.encoder
     features = encoder.features
-    quantities = {x: variable(x, columns) for x in features.variables()}
+    medians = {name: number(fill.median) for name, fill in encoder.recoding.numbers.items()}
+    filled = {name: unless_gap(name, sql, medians[name]) if name in medians else sql for name, sql in columns.items()}
+    quantities = {x: variable(x, filled) for x in features.variables()}
     values = {x: quantity.sql for x, quantity in quantities.items()}
     start = int(features.intercept)
     constant = encoder.y_centre + fit.slopes[:start].sum() - encoder.centre @ fit.slopes[: len(encoder.centre)]
@@ -90,7 +97,7 @@ def _function(fit: Fitted, columns: Mapping[str, str]) -> str:
     absorbed = [[Factor(category, skip=0)] for category in features.absorbed]
     widths = [*map(len, features.term_names), *(len(category.levels) for category in features.absorbed)]
     for factors, width in zip([*features.terms, *absorbed], widths, strict=True):
-        parts.append(term(factors, values, fit.slopes[start : start + width]))
+        parts.append(term(factors, values, encoder.recoding, fit.slopes[start : start + width]))
         start += width
     conditions = (condition for quantity in quantities.values() for condition in quantity.conditions)
     return guarded(conditions, total(parts, "\n  + "))

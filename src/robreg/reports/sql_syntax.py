@@ -68,7 +68,8 @@ def by_interval(x: str, edges: Sequence[str], values: Sequence[str]) -> str:
 
 
 def label(name: str) -> str:
-    return f"TRIM(CAST({column(name)} AS TEXT))"
+    """Empty where it is missing."""
+    return f"COALESCE(TRIM(CAST({column(name)} AS TEXT)), '')"
 
 
 def by_level(name: str, values: Mapping[str, str]) -> str:

@@ -7,25 +7,29 @@ from math import factorial
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.features.bases import Haar, Harmonics, Levels, Pieces, Plain, Powers, RandomFourier, Spline
+from robreg.features.bases import Gap, Haar, Harmonics, Levels, Pieces, Plain, Powers, RandomFourier, Spline
 from robreg.features.featuremap import Factor
+from robreg.features.recoding import POOLED_LEVEL, Recoding
 from robreg.features.variable import Variable
 from robreg.reports.sql_syntax import by_interval, by_level, number, polynomial, total
+from robreg.reports.sql_variables import unless_gap
 
 Rest = Callable[[Array], str]  # the later factors, given their slopes
 
 
-def term(factors: Sequence[Factor], values: Mapping[Variable, str], slopes: Array) -> str:
+def term(factors: Sequence[Factor], values: Mapping[Variable, str], recoding: Recoding, slopes: Array) -> str:
     """`values` has the SQL of each numeric variable."""
     if not factors:
         return number(slopes.item())
     factor, *later = factors
-    rest = partial(term, later, values)
+    rest = partial(term, later, values, recoding)
     width = int(np.prod([len(each.names()) for each in later]))
     slopes = np.vstack([np.zeros((factor.skip, width)), slopes.reshape(len(factor.names()), width)])
     match basis := factor.basis:
         case Levels():
-            return by_level(basis.x.column, dict(zip(basis.levels, map(rest, slopes), strict=True)))
+            return _levels(basis, recoding, slopes, rest)
+        case Gap():
+            return f"{rest(slopes[0])} * {unless_gap(basis.x.column, '0', at_gap='1')}"
         case Plain():
             return f"{rest(slopes[0])} * {values[basis.x]}"
         case Powers():
@@ -43,6 +47,16 @@ def term(factors: Sequence[Factor], values: Mapping[Variable, str], slopes: Arra
             return _combination(_random_waves(basis, values), slopes, rest)
 
 
+def _levels(basis: Levels, recoding: Recoding, slopes: Array, rest: Rest) -> str:
+    """A rare level has the value of the pool, and the empty label that of the level that fills a gap."""
+    name = basis.x.column
+    values = dict(zip(basis.levels, map(rest, slopes), strict=True))
+    values |= dict.fromkeys(recoding.pooled.get(name, []), values.get(POOLED_LEVEL, "NULL"))
+    if name in recoding.texts:
+        values[""] = values.get(recoding.texts[name], "NULL")
+    return by_level(name, values)
+
+
 def _combination(columns: Sequence[str], slopes: Array, rest: Rest) -> str:
     return total([f"{rest(slope)} * {column}" for column, slope in zip(columns, slopes, strict=True)])
 
@@ -56,7 +70,7 @@ def _spline(basis: Spline, u: str, slopes: Array, rest: Rest) -> str:
     """Between two knots, it is its Taylor polynomial about their middle."""
     from scipy.interpolate import BSpline
 
-    if not slopes.size:
+    if not slopes.size:  # a later factor has only its reference level
         return rest(slopes[0])
     edges = np.r_[0, basis.knots, 1]
     spline = BSpline(np.pad(edges, basis.degree, mode="edge"), slopes, basis.degree)

@@ -15,7 +15,8 @@ from robreg.features.expression import (
     Transformed,
 )
 from robreg.features.variable import Variable
-from robreg.reports.sql_syntax import column, number
+from robreg.reports.sql_syntax import column, label, number, text
+from robreg.tables.chunk import MISSING_MARKS
 from robreg.tables.dates import SECONDS_PER_DAY
 
 DAYS_BEFORE_1970 = 719469  # from the last day of February in the year 0
@@ -37,6 +38,15 @@ CONNECTIVES = {"&": "AND", "|": "OR"}
 class Quantity(NamedTuple):
     sql: str
     conditions: tuple[str, ...] = ()  # under which it is defined, innermost first
+
+
+def is_gap(name: str) -> str:
+    """Whether a number or a date is missing. DuckDB writes some NaNs with a sign."""
+    return f"LOWER({label(name)}) IN ({', '.join(map(text, [*MISSING_MARKS, '-nan']))})"
+
+
+def unless_gap(name: str, sql: str, at_gap: str) -> str:
+    return f"CASE WHEN {is_gap(name)} THEN {at_gap} ELSE {sql} END"
 
 
 def numeric(name: str) -> Quantity:
