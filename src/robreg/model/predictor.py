@@ -39,12 +39,12 @@ class Predictor(Record, frozen=True, kw_only=True, dict=True):
     def by_group(self) -> dict[tuple[str, ...], Fitted]:
         return {fit.group: fit for fit in self.fits}
 
-    def with_members(self, rows: Rows) -> Rows:
-        return add_predictions(rows, self.members)
+    def with_members(self, rows: Rows, unseen: str = "empty") -> Rows:
+        return add_predictions(rows, self.members, unseen)
 
     def predict_rows(self, rows: Rows, request: Request = PREDICTIONS_ALONE) -> Array:
         """As `Request.answer`, by each row's own group."""
-        rows = self.with_members(rows)
+        rows = self.with_members(rows, request.unseen)
         found = np.full((1 + len(request.ends), len(rows)), np.nan)
         for fit, positions, part in self.parts(rows):
             found[:, positions] = request.answer(fit, part)
@@ -61,11 +61,12 @@ def member_name(number: int) -> str:
     return f"[model {number + 1}]"
 
 
-def add_predictions(rows: Rows, models: Sequence[Predictor]) -> Rows:
+def add_predictions(rows: Rows, models: Sequence[Predictor], unseen: str = "empty") -> Rows:
     """The rows with each model's predictions as a column; usable only where every model has one."""
     if not models:
         return rows
-    predictions = {member_name(k): model.predict_rows(rows)[0] for k, model in enumerate(models)}
+    request = Request(unseen=unseen)
+    predictions = {member_name(k): model.predict_rows(rows, request)[0] for k, model in enumerate(models)}
     usable = np.isfinite(np.array(list(predictions.values())).sum(0))
     return replace(rows, numbers=rows.numbers | predictions, usable=usable)
 

@@ -9,6 +9,7 @@ from msgspec import UNSET
 from robreg.arrays import Array
 from robreg.errors import DataError, UsageError
 from robreg.inference.smearing import INVERTIBLE
+from robreg.model import unknowns
 from robreg.model.fitted import Fitted
 from robreg.tables.rows import Rows
 
@@ -42,6 +43,12 @@ class Request:
     def check(self, fits: Sequence[Fitted], aggregate: bool) -> None:
         """Refuses what these fits of one model cannot give."""
         first = fits[0]
+        if self.unseen == "average" and self.mean_interval:
+            raise UsageError("--unseen average takes no --mean-interval: a new level's own mean is not estimated.")
+        if self.unseen == "average" and self.interval and aggregate:
+            raise UsageError(
+                "An aggregate has no --interval under --unseen average. Ask for that of one of its models."
+            )
         if self.mean_interval:
             if aggregate:
                 raise UsageError("An aggregate has no --mean-interval: the errors of its models are not known jointly.")
@@ -63,7 +70,7 @@ class Request:
 
     def answer(self, fit: Fitted, rows: Rows) -> Array:
         """The predictions and then the `ends`, each as a row."""
-        found = fit.predict(rows, self.interval)
+        found = unknowns.predict(fit, rows, self.interval, average_unseen=self.unseen == "average")
         if self.mean_interval:
             found = np.vstack([found, fit.mean_interval(rows, self.mean_interval)])
         if self.scale == "fitted" or fit.smearing is None:

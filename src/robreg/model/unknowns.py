@@ -1,0 +1,184 @@
+"""Predicting rows with a cell that the fit cannot know: a new level, or a gap.
+
+Such a cell could hide any of the training values. How far the prediction moves among them is added to the interval,
+in quadrature with the noise. The moves of several cells add up, which holds however their columns are correlated.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from robreg.arrays import Array
+from robreg.errors import DataError
+from robreg.features.bases import Levels
+from robreg.features.recoding import GAP_MARK, MISSING_LEVEL, gaps_in
+from robreg.inference.covariance import student
+from robreg.model.fitted import Fitted
+from robreg.tables.labels import Labels
+from robreg.tables.rows import Rows
+
+
+@dataclass(frozen=True)
+class _Unknown:
+    """Some rows' cells in one column, and what they may hide."""
+
+    column: str
+    where: Array  # true for those rows
+    values: Sequence[float] | Sequence[str]
+    shares: Array
+    effects: Array | None = None  # what each value adds to a prediction, if that is the same in every row
+
+    def take(self, index: Array) -> "_Unknown":
+        return replace(self, where=self.where[index])
+
+    def set_to(self, rows: Rows, k: int) -> Rows:
+        value = self.values[k]
+        if isinstance(value, str):
+            text = rows.labels[self.column].text.set(pl.Series(self.where), value)
+            return replace(rows, labels=rows.labels | {self.column: Labels(text)})
+        numbers = np.where(self.where, value, rows.numbers[self.column])
+        return replace(rows, numbers=rows.numbers | {self.column: numbers})
+
+    @property
+    def commonest(self) -> int:
+        return int(self.shares.argmax())
+
+
+def predict(fit: Fitted, rows: Rows, coverage: float | None, average_unseen: bool) -> Array:
+    """As `Fitted.predict`."""
+    gaps = list(_gaps(fit, rows)) if coverage else []
+    rows = fit.encoder.recoding.apply(rows)
+    unseen = list(_unseen(fit, rows)) if average_unseen else []
+    for unknown in unseen:
+        rows = unknown.set_to(rows, unknown.commonest)
+    found = fit.predict(rows, coverage)
+    if not (gaps or unseen):
+        return found
+    centre = _averaged(fit, rows, unseen)
+    if not coverage:
+        return centre[None]
+    reach = np.zeros(len(rows))
+    for unknown in gaps:
+        reach[unknown.where] += _reach_of_gap(fit, rows, unknown, coverage)
+    for unknown in unseen:
+        reach[unknown.where] += _reach_of_new_level(fit, rows, unknown, coverage)
+    noise = _noise(fit, rows, gaps, coverage) if gaps else found[1:] - found[0]
+    lower, upper = noise + np.array([[-1], [1]]) * (np.hypot(noise, reach) - np.abs(noise))
+    # Gaps may go with more noise than complete rows have, and then the calibration knows it.
+    ends = centre + np.array([np.minimum(lower, found[1] - found[0]), np.maximum(upper, found[2] - found[0])])
+    if fit.nonnegative:
+        ends = np.maximum(ends, np.minimum(centre, 0))
+    return np.vstack([centre, ends])
+
+
+def _categories(fit: Fitted) -> dict[str, Levels]:
+    return {basis.x.column: basis for basis in fit.encoder.features.bases() if isinstance(basis, Levels)}
+
+
+def _unseen(fit: Fitted, rows: Rows) -> Iterator[_Unknown]:
+    for category in _categories(fit).values():
+        if (where := (category.positions(rows) < 0) & rows.usable).any():
+            yield _unknown_level(fit, category, where)
+
+
+def _gaps(fit: Fitted, rows: Rows) -> Iterator[_Unknown]:
+    recoding = fit.encoder.recoding
+    for name, fill in recoding.numbers.items():
+        if (where := gaps_in(rows, name)).any():
+            yield _Unknown(name, where, fill.typical, np.full(len(fill.typical), 1 / len(fill.typical)))
+    for name, category in _categories(fit).items():
+        if name in recoding.texts and len(category.levels) > 1 and (where := rows.labels[name].missing()).any():
+            unknown = _unknown_level(fit, category, where)
+            shares = np.where(np.array(category.levels) == MISSING_LEVEL, 0, unknown.shares)
+            yield replace(unknown, shares=shares / shares.sum())
+
+
+def _noise(fit: Fitted, rows: Rows, gaps: Sequence[_Unknown], coverage: float) -> Array:
+    """(2, n) offsets of the intervals' ends, had the rows been complete."""
+    for unknown in gaps:
+        if unknown.column in fit.encoder.recoding.texts:
+            rows = unknown.set_to(rows, unknown.commonest)
+    unflagged = {GAP_MARK + name: np.zeros(len(rows), bool) for name in fit.encoder.recoding.flagged}
+    found = fit.predict(replace(rows, numbers=rows.numbers | unflagged), coverage)
+    return np.asarray(found[1:] - found[0])
+
+
+def _unknown_level(fit: Fitted, category: Levels, where: Array) -> _Unknown:
+    if category.counts is None:
+        raise DataError("This model was saved by robreg 0.1, which lacks --unseen average. Fit it again.")
+    shares = np.array(category.counts) / sum(category.counts)
+    return _Unknown(category.x.column, where, category.levels, shares, _additive_effects(fit, category))
+
+
+def _additive_effects(fit: Fitted, category: Levels) -> Array | None:
+    """Those of its levels, unless it interacts with something."""
+    features = fit.encoder.features
+    uses = [basis for basis in features.bases() if category.x in basis.variables]
+    if features.kernel or len(uses) > 1:
+        return None
+    start = len(features.names)
+    for absorbed in features.absorbed:
+        if absorbed is category:
+            return fit.slopes[start : start + len(category.levels)]
+        start += len(absorbed.levels)
+    for first, *others in features.terms:
+        if first.basis is category and not others:
+            effects: Array = np.r_[np.zeros(first.skip), fit.slopes[features.columns_of(category.x.column)]]
+            return effects
+    return None
+
+
+def _averaged(fit: Fitted, rows: Rows, unseen: Sequence[_Unknown]) -> Array:
+    """The mean prediction over the training levels, for rows that hold the commonest in place of a new one."""
+    if not unseen:
+        return np.asarray(fit.predict(rows)[0])
+    first, *rest = unseen
+    found = _averaged(fit, rows, rest)
+    if first.effects is not None:
+        found[first.where] += first.shares @ first.effects - first.effects[first.commonest]
+    elif len(index := np.flatnonzero(first.where)):
+        part = rows.take(index)
+        first, *rest = (unknown.take(index) for unknown in unseen)
+        found[index] = sum(share * _averaged(fit, first.set_to(part, k), rest) for k, share in enumerate(first.shares))
+    return found
+
+
+def _moves(fit: Fitted, rows: Rows, unknown: _Unknown) -> Iterator[tuple[Array, Array]]:
+    """In pieces, the shares of some values, and how far each moves the predictions: (values, rows or 1)."""
+    index = np.flatnonzero(unknown.where)
+    part = rows.take(index)
+    if unknown.effects is not None:
+        (held,) = _categories(fit)[unknown.column].positions(part.take(slice(1)))
+        yield unknown.shares, (unknown.effects - unknown.effects[held])[:, None]
+        return
+    unknown = unknown.take(index)
+    as_held = fit.predict(part)
+    for k in range(len(unknown.values)):
+        yield unknown.shares[k : k + 1], np.nan_to_num(fit.predict(unknown.set_to(part, k)) - as_held)
+
+
+def _reach_of_gap(fit: Fitted, rows: Rows, unknown: _Unknown, coverage: float) -> Array:
+    """The Gaussian quantile of the moves; or if larger, the move to any one value too common to leave uncovered."""
+    mean_square = farthest = np.zeros(1)
+    for shares, moves in _moves(fit, rows, unknown):
+        mean_square = mean_square + shares @ moves**2
+        farthest = np.maximum(farthest, np.abs(moves[shares > (1 - coverage) / 2]).max(0, initial=0))
+    gaussian, _ = student(np.inf, coverage, np.zeros(0))
+    return np.asarray(np.maximum(gaussian * np.sqrt(mean_square), farthest))
+
+
+def _reach_of_new_level(fit: Fitted, rows: Rows, unknown: _Unknown, coverage: float) -> Array:
+    """t·s·√(1 + 1/L): Student's prediction interval for one more level like the L known, about their average."""
+    average = total = squares = np.zeros(1)
+    for shares, moves in _moves(fit, rows, unknown):
+        average = average + shares @ moves
+        total = total + moves.sum(0)
+        squares = squares + np.square(moves).sum(0)
+    count = len(unknown.values)
+    if count == 1:
+        return np.full(1, np.nan)  # one level shows nothing of how levels differ
+    variance = np.maximum(squares - 2 * average * total + count * average**2, 0) / (count - 1)
+    quantile, _ = student(count - 1, coverage, np.zeros(0))
+    return np.asarray(quantile * np.sqrt(variance * (1 + 1 / count)))
