@@ -95,3 +95,14 @@ def test_rare_levels_are_pooled():
     assert np.isnan(model.predict(rows.with_columns(g=pl.lit("new")))).all()
     with pytest.raises(UsageError, match="--min-level"):
         robreg.fit(rows, min_level=0)
+
+
+def test_a_made_level_is_no_reference():
+    terms = robreg.fit(holed(table(), g=3), "y", features="g", missing="impute", min_level=50).to_dict()["coefficients"]
+    assert [each["term"] for each in terms] == ["intercept", "g=b", "g=(missing)", "g=(other)"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_gaps_and_pooled_levels_are_neither_new_levels_nor_drift():
+    holes = holed(table(2000), x=3, g=7)
+    assert np.isfinite(robreg.fit(holes, missing="impute", min_level=250).predict(holes, unseen="average")).all()

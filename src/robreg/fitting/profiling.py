@@ -12,6 +12,7 @@ from robreg.arrays import Array
 from robreg.design.draws import draws
 from robreg.errors import DataError
 from robreg.features.formula import Formula
+from robreg.features.recoding import MISSING_LEVEL, POOLED_LEVEL
 from robreg.features.variable import Profile, Variable
 from robreg.inference.warnings import Caveat
 from robreg.model.encoder import Roles
@@ -155,7 +156,9 @@ def _extent(x: Variable, rows: Rows) -> Extent:
 
 
 def _in_order(labels: pl.Series) -> list[str]:
-    """By value if they are all numbers, and else as text."""
+    """By value if they are all numbers, and else as text. Made levels come last, so as to be no reference."""
+    if len(labels) > 1 and labels.dtype == pl.String and (made := labels.is_in([MISSING_LEVEL, POOLED_LEVEL])).any():
+        return [*_in_order(labels.filter(~made)), *labels.filter(made).sort()]
     labels = labels.sort()
     numbers = labels.cast(pl.Int64, strict=False)
     if not numbers.null_count():

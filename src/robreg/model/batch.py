@@ -169,9 +169,9 @@ class Batch:
 
 
 def _fits(model: Predictor, rows: Rows) -> Iterator[tuple[Fitted, Array, Rows]]:
-    """Those that read the rows' own columns."""
+    """Those that read the rows' own columns, each with its rows as it fills and pools them."""
     if not model.members:
-        yield from model.parts(rows)
+        yield from ((fit, index, fit.encoder.recoding.apply(part)) for fit, index, part in model.parts(rows))
     for member in model.members:
         yield from _fits(member, rows)
 
