@@ -90,9 +90,10 @@ def test_the_other_commands_agree_too(parts, cluster):
     model, methods = robreg.fit(table), "truncated,ols"
     for place in ({"memory_limit": "2MB"}, {"scheduler": cluster.scheduler_address}):
         assert robreg.score(model, folder, **place)["risk"] == pytest.approx(robreg.score(model, table)["risk"])
-        assert robreg.outliers(model, folder, 1, **place)["rows"][0] == pytest.approx(
-            robreg.outliers(model, table, 1)["rows"][0]
-        )
+        (got,), (want,) = robreg.outliers(model, folder, 1, **place)["rows"], robreg.outliers(model, table, 1)["rows"]
+        assert got.pop("unusual") == want.pop("unusual")
+        assert got.pop("values") == pytest.approx(want.pop("values"))
+        assert got == pytest.approx(want)
         got, want = robreg.compare(folder, methods, 2, **place), robreg.compare(table, methods, 2)
         assert [row["risk"] for row in got["methods"]] == pytest.approx(
             [row["risk"] for row in want["methods"]], rel=1e-4

@@ -13,7 +13,7 @@ from robreg.features.featuremap import FeatureMap
 from robreg.fitting.constraints import Constraints
 from robreg.fitting.explanations import badly_fitting_group, reasons_for_setting_aside
 from robreg.fitting.preparation import Prepared, Training
-from robreg.fitting.profiling import DataSummary, gaps_of, look_alikes
+from robreg.fitting.profiling import WAYS_OUT, DataSummary, gaps_of, look_alikes
 from robreg.fitting.shape import shape_warnings
 from robreg.fitting.wide import bare_coefficients, greatest_eigenvalue
 from robreg.inference import warnings
@@ -30,6 +30,7 @@ from robreg.options import Options
 from robreg.wording import counted, listing
 
 PENALISED_INTERVALS = "A penalty biases the estimates, so the intervals and p-values are those of the fit without it."
+MANY_DROPPED = 0.1
 SERIAL_ERRORS = (
     "The table has a time column, and each row's residual clearly follows the last, so the standard errors are Newey "
     "and West's, in the file's order. --time COL sets the order, and --se robust treats the rows as independent."
@@ -195,7 +196,8 @@ def _notes(data: DataSummary) -> Iterator[str]:
     if data.dropped:
         gaps = gaps_of(data)
         cause = f"with missing values, in {gaps}" if gaps else "of zero weight or count"
-        yield f"Left out {counted(data.dropped, 'row')} {cause}."
+        many = gaps and data.dropped > MANY_DROPPED * (data.rows + data.dropped)
+        yield f"Left out {counted(data.dropped, 'row')} {cause}." + (f" {WAYS_OUT}" if many else "")
     lonely = [f"{name}={level}" for name, tally in data.levels.items() for level in tally.lonely()]
     if lonely:
         yield f"Only one row has {listing(lonely, 5)}, so that row alone sets its coefficient."
