@@ -19,7 +19,7 @@ from robreg.features.formula import Formula
 from robreg.features.recoding import Recoding
 from robreg.features.variable import Profile
 from robreg.fitting.imputing import learn_recoding
-from robreg.fitting.profiling import DataSummary, counted_rows, gaps_of, profile_of, summarise_data
+from robreg.fitting.profiling import WAYS_OUT, DataSummary, counted_rows, gaps_of, profile_of, summarise_data
 from robreg.fitting.selection import Selection
 from robreg.inference.warnings import Caveat
 from robreg.model.encoder import Encoder, Reporting, Roles
@@ -91,7 +91,7 @@ class Training:
         if data.n < least_rows or data.rows < 2:
             sentences = [f"Too few rows: {data.n:,.0f} for {counted(p, 'coefficient')}."]
             if data.dropped:
-                sentences.append(f"{counted(data.dropped, 'more row')} lack values in: {gaps_of(data)}.")
+                sentences.append(f"{counted(data.dropped, 'more row')} lack values in: {gaps_of(data)}. {WAYS_OUT}")
             if data.rows > 1:
                 sentences.append("Use fewer features, or a penalty: -m ridge, -m lasso or --lambda auto.")
             raise DataError(" ".join(sentences))

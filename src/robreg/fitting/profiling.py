@@ -24,6 +24,7 @@ from robreg.tables.rows import Rows
 from robreg.wording import counted, listing
 
 SAMPLE_ROWS = 5000
+WAYS_OUT = "To keep those rows, --exclude such columns or pass --missing impute."
 
 
 class DataSummary(NamedTuple):
@@ -97,7 +98,8 @@ def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Rol
 
     data = store.reduce(summarise)
     if not data.rows:
-        raise DataError(f"No row is complete. Values are missing in: {gaps_of(data) or 'the weights or counts'}.")
+        gaps = f"{gaps_of(data)}. {WAYS_OUT}" if gaps_of(data) else "the weights or counts."
+        raise DataError(f"No row is complete. Values are missing in: {gaps}")
     if rate < 1 and sum(map(len, data.sample)) < min(data.rows, SAMPLE_ROWS / 2):  # most rows were incomplete
         return summarise_data(store, data.rows, formula, roles, seed)
     return data

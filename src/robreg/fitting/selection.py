@@ -9,6 +9,7 @@ from robreg.features.catalogue import Call
 from robreg.features.featuremap import refuse_if_too_wide
 from robreg.features.formula import Formula, categorical_in, names_in, parse
 from robreg.features.variable import Variable
+from robreg.fitting.sparse import sparse_columns
 from robreg.fitting.target import guessed_target, named_target
 from robreg.model.encoder import Roles
 from robreg.options import Names, Options, split_names
@@ -87,7 +88,14 @@ def select(table: Table, options: Options) -> Selection:
     reserved = {weights, counts, *clusters, *by, *absorbed, *excluded}
 
     def others(target: str) -> list[str]:
-        return list(_usable(table, [name for name in table.header if name not in reserved and name != target], notes))
+        names = list(_usable(table, [name for name in table.header if name not in reserved and name != target], notes))
+        has_numbers = kind_of(table.evidence[target]) == "number"
+        sparse = sparse_columns(table, target, names) if has_numbers and options.missing != "impute" else []
+        if sparse:
+            notes.append(
+                f"Left out for gaps that would cost most of the rows: {listing(sparse)}. --missing impute keeps them."
+            )
+        return [name for name in names if name not in sparse]
 
     if options.formula is not None:
         formula = parse(options.formula, table.resolve, others)
