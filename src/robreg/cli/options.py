@@ -41,6 +41,7 @@ class _Reading:
     sheet: Annotated[str | None, Option("--sheet", "NAME", "Of a workbook. Default: the first.")] = None
     na: Annotated[Names, Option("--na", "VALUE", "One more value that means missing. Repeatable.")] = None
     dash_zero: Annotated[bool, Option("--dash-zero", help="A lone - means zero, as in accounts.")] = False
+    strip_flags: Annotated[bool, Option("--strip-flags", help="Read 125 b as 125, and : c as missing.")] = False
     date_order: Annotated[str | None, Option("--date-order", "dmy|mdy", "For dates like 01/02/2024.")] = None
 
 

@@ -15,7 +15,7 @@ from robreg.arrays import Array
 from robreg.errors import DataError, UsageError
 from robreg.keywords import keywords
 
-MISSING_MARKS = ("", "na", "n/a", "nan", "null", "#n/a", ".", "?")
+MISSING_MARKS = ("", "na", "n/a", "nan", "null", "#n/a", ".", "..", ":", "?")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Reading:
     sheet: str | None = None
     na: Sequence[str] = ()
     dash_zero: bool = False
+    strip_flags: bool = False
     date_order: str | None = None
 
     def __post_init__(self) -> None:
