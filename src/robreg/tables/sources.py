@@ -18,7 +18,8 @@ from robreg.errors import DataError, UsageError
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
 from robreg.tables.delimited import read_delimited
 from robreg.tables.folders import walk
-from robreg.tables.typed_files import read_arrow, read_json_lines, read_parquet, read_sheet
+from robreg.tables.typed_files import read_arrow, read_json_lines, read_parquet
+from robreg.tables.workbooks import read_sheet
 from robreg.wording import listing
 
 FORMATS = {

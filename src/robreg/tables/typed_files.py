@@ -1,4 +1,4 @@
-"""The formats whose columns have types of their own: Parquet, Arrow, JSON Lines and workbooks."""
+"""The formats whose columns have types of their own: Parquet, Arrow and JSON Lines."""
 
 import json
 from codecs import BOM_UTF8
@@ -9,12 +9,10 @@ from typing import IO
 import numpy as np
 import polars as pl
 
-from robreg.errors import DataError, UsageError
+from robreg.errors import DataError
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
 from robreg.tables.delimited import line_blocks
 from robreg.tables.json_text import parse_verbatim
-from robreg.tables.layout import HEAD_ROWS, find_header, without_empty_rows, without_totals
-from robreg.tables.numbers import EXACT_INTEGERS
 
 PARQUET_BUFFER_BYTES = 2**18
 
@@ -99,27 +97,3 @@ def _one_spelling(frame: pl.DataFrame) -> pl.DataFrame:
         if other != name and (frame[name].is_null() | frame[other].is_null()).all():
             frame = frame.with_columns(frame[other].cast(pl.String).fill_null(frame[name].cast(pl.String))).drop(name)
     return frame
-
-
-def read_sheet(stream: IO[bytes], source: str, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:
-    import fastexcel
-
-    book = fastexcel.read_excel(stream.read())
-    sheet = reading.sheet or book.sheet_names[0]
-    skipped = reading.skip_rows or 0
-    if sheet not in book.sheet_names:
-        raise UsageError(f"{source} has no sheet '{sheet}'. It has: {', '.join(book.sheet_names)}.")
-    head = book.load_sheet(sheet, header_row=None, skip_rows=skipped, n_rows=HEAD_ROWS, dtypes="string").to_polars()
-    start, names = find_header([[cell or "" for cell in row] for row in head.rows()], source, reading)
-    body = book.load_sheet(sheet, header_row=None, skip_rows=skipped + start, schema_sample_rows=None).to_polars()
-    frame = pl.DataFrame([_whole(series).alias(name) for series, name in zip(body, names, strict=False)])
-    chunk = without_empty_rows(Chunk.of(frame, source, skipped + start + 1))
-    if len(book.sheet_names) > 1 and not reading.sheet:
-        chunk = replace(chunk, notes=[f"Read the sheet '{sheet}' of {source}; --sheet picks another."])
-    yield chunk if purpose.verbatim else without_totals(chunk)
-
-
-def _whole(series: pl.Series) -> pl.Series:
-    """A workbook holds every number as a float, but an id of 7 is not 7.0."""
-    is_whole = series.dtype == pl.Float64 and ((series % 1 == 0) & (series.abs() < EXACT_INTEGERS)).all()
-    return series.cast(pl.Int64) if is_whole else series
