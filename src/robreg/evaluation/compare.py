@@ -21,11 +21,9 @@ from robreg.model.fitted import Fitted
 from robreg.model.summary import SCHEMA_VERSION
 from robreg.options import COMPARE_OPTIONS, DEFAULT_METHOD, Names, Options, sorted_out, split_names
 from robreg.progress import watch
-from robreg.stores.loading import Table, opened
+from robreg.stores.loading import opened
 from robreg.stores.store import Store
-from robreg.tables.chunk import Purpose, folded
-from robreg.tables.rows import Column, Rows
-from robreg.tables.survey import kind_of
+from robreg.tables.rows import Rows
 from robreg.wording import counted
 
 MAX_FOLDS = 100
@@ -43,18 +41,16 @@ def compare(data: Any, methods: Names = None, folds: int = 5, **given: Any) -> d
     plans = _plans(methods, options)
     if len(plans) < 2 or not 2 <= folds <= MAX_FOLDS:
         raise UsageError(f"compare needs at least two --methods, and from 2 to {MAX_FOLDS} --folds.")
-    with opened(data, reading, _purpose(options), resources) as table:
+    with opened(data, reading, purpose_of(options), resources) as table:
         selection = select(table, options)
         roles = selection.roles
-        time = _time_column(table, options.time) if options.time else None
-        columns = list(dict.fromkeys([*selection.columns, time])) if time else selection.columns
-        store = table.rows(columns).view(lambda rows: counted_rows(rows, roles))
+        time = selection.time
+        store = table.rows(selection.columns).view(lambda rows: counted_rows(rows, roles))
         split: Folds
         if time:
             split = ForwardFolds.cut(store, table.height, time.name, folds)
         else:
-            clusters = (column.name for column in columns if column.kind == "key")
-            split = RandomFolds(folds, options.seed, next(clusters, None))
+            split = RandomFolds(folds, options.seed, roles.cluster)
 
         def training_set(k: int) -> Store[Rows]:
             return store.derive(lambda rows: [split.training(rows, k)])
@@ -93,21 +89,6 @@ def compare(data: Any, methods: Names = None, folds: int = 5, **given: Any) -> d
         "recommendation": advice,
         "notes": notes,
     }
-
-
-def _purpose(options: Options) -> Purpose:
-    purpose = purpose_of(options)
-    if options.time and purpose.columns is not None:
-        return replace(purpose, columns=purpose.columns | {folded(options.time)})
-    return purpose
-
-
-def _time_column(table: Table, given: str) -> Column:
-    name = table.resolve(given)
-    kind = kind_of(table.evidence[name])
-    if kind not in ("number", "time"):
-        raise DataError(f"--time needs dates or numbers, but {name} holds neither.")
-    return Column(name, kind)
 
 
 def _kept(rows: Rows, screen: Fitted) -> float:

@@ -10,7 +10,7 @@ from robreg.features.featuremap import refuse_if_too_wide
 from robreg.features.formula import Formula, categorical_in, names_in, parse
 from robreg.features.variable import Variable
 from robreg.fitting.sparse import sparse_columns
-from robreg.fitting.target import guessed_target, named_target
+from robreg.fitting.target import guessed_target, is_row_counter, named_target
 from robreg.model.encoder import Roles
 from robreg.options import Names, Options, split_names
 from robreg.stores.loading import Table
@@ -170,7 +170,9 @@ def _usable(table: Table, names: list[str], notes: list[str]) -> Iterator[str]:
     for name in names:
         evidence = table.evidence[name]
         reason = {"empty": "empty", "other": "neither numbers, dates nor text"}.get(kind_of(evidence))
-        if reason := reason or ("an identifier" if is_identifier(name, evidence) else None):
+        if reason := reason or (
+            "an identifier" if is_identifier(name, evidence) or is_row_counter(table, name) else None
+        ):
             if not (reason == "empty" and is_identifier(name, evidence)):  # as a trailing separator makes
                 reasons.setdefault(reason, []).append(name or "the unnamed first column")
         else:

@@ -10,6 +10,7 @@ from robreg.arrays import Array
 from robreg.estimators.estimate import Estimate, Withheld
 from robreg.features.bases import Levels
 from robreg.features.featuremap import FeatureMap
+from robreg.fitting.codes import missing_codes
 from robreg.fitting.constraints import Constraints
 from robreg.fitting.explanations import badly_fitting_group, reasons_for_setting_aside
 from robreg.fitting.preparation import Prepared, Training
@@ -214,6 +215,7 @@ def _warnings(
     design = prepared.design
     target = training.roles.target.name
     yield from look_alikes(training.profile)
+    yield from missing_codes(training.profile)
     yield from prepared.warnings
     yield from warnings.set_aside(diagnostics, target, causes)
     yield from warnings.exact_fit(estimate, diagnostics)

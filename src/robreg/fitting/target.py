@@ -1,4 +1,4 @@
-"""Which column is the target, when the user names none."""
+"""Which column is the target, when the user names none, and which columns only count the rows."""
 
 import re
 from typing import NamedTuple
@@ -22,6 +22,10 @@ DATE_PART = re.compile(
 LABEL = re.compile(
     r"id|code|zip|zipcode|postcode|fips|serial|seq|obs|subject|patient|participant|firm|group|block|plot|batch"
     r"|rep|replicate|trial|site|region|state|county|district|type|category|sex|gender|treatment|trt"
+)
+COUNTER = re.compile(
+    r"obs|observation|order|case|record|rec|line|entry|item|sample|subject|rank|seq|sequence|serial|sn|sr|sl|sno"
+    r"|n|num|number|rownum|rowid|nro|nummer|numero|counter|position|pos"
 )
 CLOCK = re.compile(r"t|time")  # or a duration, which only the values can tell
 
@@ -54,6 +58,21 @@ def guessed_target(table: Table, candidates: list[str]) -> str:
             return name
     advice = " Those left look like date parts, counters or labels: name one with -y." if numeric else ""
     raise DataError(f"No column of numbers is left to be the target.{advice} The columns are: {listing(table.header)}.")
+
+
+def is_row_counter(table: Table, name: str) -> bool:
+    """It counts 1, 2, 3, … under a name that means so. A `dose` or a `month` that does is a feature."""
+    words = WORD.findall(name)
+    if not words or not COUNTER.fullmatch(words[-1].lower()) or kind_of(table.evidence[name]) != "number":
+        return False
+    steps = _steps(table, name)
+    restarts = steps.ones - 1  # as in each of several files
+    counts_on = steps.total >= LEAST_STEPS and steps.by_one >= steps.total - restarts
+    return (
+        counts_on
+        and 0 < steps.ones <= len(table.first_rows)
+        and not any(map(DATE_PART.fullmatch, map(str.lower, words)))
+    )
 
 
 def _is_measurement(table: Table, name: str) -> bool:
