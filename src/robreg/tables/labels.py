@@ -1,6 +1,7 @@
 """Columns of labels: their cleaning, counting and look-up, at a cost that hardly depends on how many differ."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,11 @@ import polars as pl
 
 from robreg.arrays import Array
 
-UNTIDY = r"[^ -~]|^ | $|^$|\.0$|^(?:True|TRUE|False|FALSE)$"  # any label that cleaning could change or remove
+NA_MARKS = ("NA", "N/A", "n/a", "#N/A")
+# Any label that cleaning could change or remove.
+UNTIDY = rf"[^ -~]|^ | $|^$|\.0$|^(?:True|TRUE|False|FALSE|{'|'.join(NA_MARKS)})$"
+CODE = re.compile("[A-Z]{2,5}")
+ANSWERS = frozenset({"YES", "NO", "TRUE", "FALSE", "ON", "OFF", "LOW", "HIGH", "MALE", "PASS", "FAIL"})  # no codes
 FIRST_HASH = 2**62  # a whole number below this is its own key
 PIECES_GROWTH = 4  # how many times the merged counts the unmerged ones may be
 SLOTS_PER_COUNTED_ROW = 4  # whole numbers that lie further apart than this are counted by their hashes
@@ -23,8 +28,11 @@ class Labels:
     values: pl.Series  # of Int64 or String
 
     @classmethod
-    def read(cls, series: pl.Series, missing: Sequence[str] = ()) -> "Labels":
-        """Padding, the form of an accent, and the .0 of a whole number do not make another label."""
+    def read(cls, series: pl.Series, missing: Sequence[str] = (), marks: Sequence[str] = ()) -> "Labels":
+        """Padding, the form of an accent, and the .0 of a whole number do not make another label.
+
+        `missing` has the user's own values for a gap, and `marks` those of `NA_MARKS` that are gaps here.
+        """
         if series.dtype.is_integer() or series.dtype == pl.String:
             numbers = _whole_numbers(series) if series.dtype == pl.String else series.cast(pl.Int64, strict=False)
             if numbers.null_count() == series.null_count():
@@ -35,7 +43,7 @@ class Labels:
         if len(untidy):
             clean = untidy.str.strip_chars().str.normalize("NFC").str.replace(r"^(-?[0-9]+)\.0$", "${1}")
             clean = clean.replace(["True", "TRUE", "False", "FALSE"], ["true", "true", "false", "false"])
-            text = text.replace(untidy, _without(clean, [""]))
+            text = text.replace(untidy, _without(clean, ["", *marks]))
         return cls(_without(text, missing))
 
     @classmethod
@@ -126,6 +134,12 @@ class Tally:
     def lonely(self) -> list[str]:
         """The labels that only one row has."""
         return self.counts["label"].filter(self.counts["rows"] == 1).cast(pl.String).sort().to_list()
+
+
+def are_codes(labels: Collection[str]) -> bool:
+    """Whether at least half of these are like EU and APAC."""
+    codes = [label for label in labels if CODE.fullmatch(label)]
+    return bool(codes) and 2 * len(codes) >= len(labels) and ANSWERS.isdisjoint(codes)
 
 
 def _added_up(labels: pl.Series, rows: Array) -> pl.DataFrame:

@@ -12,6 +12,13 @@ CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR
 WORD = r"[a-df-jl-qs-y]|^[A-Z]{1,2}[-_0-9]"  # letters that are part of no exponent and no currency
 PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 GROUPED_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
+FLAG = r"\s+[A-Za-z]{1,3}|\s*[(\[][A-Za-z]{1,3}[)\]]|\s*[*†‡]+"
+FLAGGED = rf"^\s*([-+−\p{{Sc}}]*[0-9.,' ]*[0-9]%?|:|\.\.)(?:{FLAG})\s*$"
+
+
+def without_flags(text: pl.Series) -> pl.Series:
+    """Statistics offices put a flag after a number or a missing mark: 125 b, 125 (p), 125*, : c."""
+    return text.str.replace(FLAGGED, "${1}")
 
 
 def plain_number(text: str) -> float | None:

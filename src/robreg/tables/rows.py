@@ -15,7 +15,7 @@ from robreg.record import Record
 from robreg.tables.chunk import Chunk
 from robreg.tables.dates import to_days
 from robreg.tables.labels import Labels
-from robreg.tables.numbers import dissect, plain_number, to_numbers
+from robreg.tables.numbers import FLAGGED, dissect, plain_number, to_numbers, without_flags
 from robreg.tables.survey import Survey
 
 MISSING = "a missing value"
@@ -172,6 +172,8 @@ def _as_floats(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) 
     if dtype == pl.Null or (column.kind == "number" and (dtype.is_numeric() or dtype == pl.Boolean)):
         return (series if dtype == pl.Float64 else series.cast(pl.Float64)), []
     text = series.cast(pl.String)
+    if survey.reading.strip_flags:
+        text = without_flags(text)
     units = survey.units(chunk.source, series.name)
     if column.kind == "time":
         distinct = text.unique().drop_nulls()
@@ -203,6 +205,13 @@ def _unread(
     if (foreign := stray & (parts["."] | parts[","]) & ~parts["unit"].is_in(units)).any():
         faults.append(Fault(column.name, "in another unit than the rest", positions.filter(foreign).to_numpy()))
         stray &= ~foreign
+    if column.kind == "number" and (flagged := stray & cells.str.contains(FLAGGED)).any():
+        advice = (
+            "If it ends in a flag, or in a unit that the whole column shares, --strip-flags reads what comes before. "
+            "For categories, use cat() in a formula."
+        )
+        faults.append(Fault(column.name, "not a number", positions.filter(flagged).to_numpy(), advice))
+        stray &= ~flagged
     if (stray & ~dash).any():
         advice = (
             "Mend it, declare it missing with --na VALUE, or read the column as categories with cat() in a formula."

@@ -3,12 +3,13 @@
 Evidence counts the rows whose cell shows each trait:
 
 number, time, text, other   what the cell could be; `other` is a list, a record or bytes
-with unit                   a number with a unit, such as 12 kg
+with unit                   a number with a unit or a flag, such as 12 kg or 125 b
 point, comma                a number only if this is the decimal mark
 grouping points             a number such as 1.234,5
 1.234, 1,234                a number with either decimal mark, and so ambiguous
 dmy, mdy                    a date only in this order
 01/02                       a date in either order, and so ambiguous
+NA, N/A, n/a, #N/A          just this text
 repeated                    unfit for an identifier: seen before, or a fraction
 separated by ;              not a count: the file's separator
 """
@@ -25,7 +26,8 @@ from robreg import limits
 from robreg.errors import DataError
 from robreg.tables.chunk import Chunk, Reading, match_name
 from robreg.tables.dates import DATE, day_and_month
-from robreg.tables.numbers import dissect
+from robreg.tables.labels import NA_MARKS, are_codes
+from robreg.tables.numbers import FLAGGED, dissect, without_flags
 
 Kind = Literal["number", "time", "text", "empty", "other"]
 
@@ -72,7 +74,9 @@ def _evidence(chunk: Chunk, series: pl.Series, reading: Reading) -> Evidence:
         return Evidence(Counter(other=present))
     counts = series.cast(pl.String).drop_nulls().alias("text").value_counts()
     if dtype != pl.String:  # declared to be categories
-        return Evidence(Counter(text=present), distinct={"text": frozenset(counts["text"].head(limits.LEVELS + 1))})
+        traits = Counter(text=present)
+        traits.update(dict(counts.filter(pl.col("text").is_in(NA_MARKS)).rows()))
+        return Evidence(traits, distinct={"text": frozenset(counts["text"].head(limits.LEVELS + 1))})
     return _text_evidence(chunk, series, counts, reading)
 
 
@@ -91,6 +95,8 @@ def _numeric_evidence(chunk: Chunk, series: pl.Series, present: int) -> Evidence
 def _text_evidence(chunk: Chunk, series: pl.Series, counts: pl.DataFrame, reading: Reading) -> Evidence:
     """`counts` has each distinct `text` of the series, and its `count`."""
     text = counts["text"].str.strip_chars()
+    if reading.strip_flags:
+        text = without_flags(text)
     missing = text.str.to_lowercase().is_in([*reading.missing_marks, "-"])
     evidence = Evidence()
     traits = {"text": ~missing}
@@ -99,6 +105,8 @@ def _text_evidence(chunk: Chunk, series: pl.Series, counts: pl.DataFrame, readin
         traits = _traits(text, parts, missing)
         units = pl.DataFrame([parts["unit"], counts["count"]]).filter(traits["number"])
         evidence.units = Counter(dict(units.group_by("unit").sum().sort("unit").rows()))
+    if missing.any():
+        traits |= {mark: text == mark for mark in NA_MARKS}
     for trait, mask in traits.items():
         if not mask.any():
             continue
@@ -125,7 +133,7 @@ def _traits(text: pl.Series, parts: pl.DataFrame, missing: pl.Series) -> dict[st
         "number": is_number,
         "time": is_date & ~is_number,
         "text": ~(missing | is_number | is_date),
-        "with unit": text.str.contains(WITH_UNIT),
+        "with unit": text.str.contains(f"{WITH_UNIT}|{FLAGGED}"),
         "point": reads_with_point & ~reads_with_comma,
         "comma": reads_with_comma & ~reads_with_point,
         "grouping points": reads_with_comma & ~reads_with_point & has_point,
@@ -227,6 +235,13 @@ def kind_of(evidence: Evidence) -> Kind:
     if 2 * rows["with unit"] > rows["text"] and distinct_texts > MOST_LEVELS_WITH_UNIT:
         return "number"  # such as "12 kg", which is then refused
     return "text" if rows["text"] else "empty"
+
+
+def missing_labels(evidence: Evidence) -> tuple[str, ...]:
+    """The marks that mean missing in a column of labels. NA is a level among codes like itself."""
+    if are_codes(evidence.distinct.get("text", frozenset()).difference(NA_MARKS)):
+        return tuple(mark for mark in NA_MARKS if mark != "NA")
+    return NA_MARKS
 
 
 def is_identifier(name: str, evidence: Evidence) -> bool:
