@@ -1,10 +1,12 @@
-"""JSON Lines as they were written, for rows that are to be written out again.
+"""JSON Lines as values, or as they were written, for rows that are to be written out again.
 
 A reader that gives each column one type rounds large integers, and fails on a value of another type.
 """
 
 import json
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 
 import msgspec
@@ -13,9 +15,22 @@ import polars as pl
 from robreg.tables.chunk import JsonText
 from robreg.tables.numbers import EXACT_INTEGERS
 
+STRING_OR_NAN = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*"?)|\bNaN\b')
+
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 Tokens = dict[str, msgspec.Raw]  # the JSON text of each value, by key
+
+
+def parse_values(lines: Sequence[bytes]) -> tuple[pl.DataFrame, list[int]]:
+    """The values, and the positions of the lines that hold no object. Python writes a missing value as NaN."""
+    with suppress(pl.exceptions.PolarsError):
+        return pl.read_ndjson(b"\n".join(lines), infer_schema_length=None), []
+    lines = [STRING_OR_NAN.sub(lambda found: found[1] or b"null", line) if b"NaN" in line else line for line in lines]
+    with suppress(pl.exceptions.PolarsError):
+        return pl.read_ndjson(b"\n".join(lines), infer_schema_length=None), []
+    values, _, broken = parse_verbatim(lines)
+    return values, broken
 
 
 def parse_verbatim(lines: Sequence[bytes]) -> tuple[pl.DataFrame, JsonText, list[int]]:

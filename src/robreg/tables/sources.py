@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +18,8 @@ from robreg.errors import DataError, UsageError
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
 from robreg.tables.delimited import read_delimited
 from robreg.tables.folders import walk
+from robreg.tables.lakes import Partition, partitions, refuse_logged_tables, with_partition
+from robreg.tables.packing import unpacked
 from robreg.tables.typed_files import read_arrow, read_json_lines, read_parquet
 from robreg.tables.workbooks import read_sheet
 from robreg.wording import listing
@@ -37,13 +39,15 @@ SIGNATURES = {
     b"{": "jsonl",
 }
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
+SPARK_JSON = re.compile(r"part-\d.*\.json")  # any other .json is more likely a model or settings
 END_BYTES = 2**12
 
 
 def format_of(path: Path) -> tuple[str | None, str | None]:
     """The format and the compression that a file's name implies."""
     compression = COMPRESSIONS.get(path.suffix.lower())
-    return FORMATS.get((path.with_suffix("") if compression else path).suffix.lower()), compression
+    plain = path.with_suffix("") if compression else path
+    return "jsonl" if SPARK_JSON.fullmatch(plain.name) else FORMATS.get(plain.suffix.lower()), compression
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class Piece:
     row_groups: range | None = None
     notes: tuple[str, ...] = ()
     kind: str | None = None  # its format, whatever its name implies
+    partition: Partition = field(default_factory=dict)
 
     @property
     def size(self) -> float:
@@ -66,9 +71,12 @@ class Piece:
 
     def chunks(self, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:
         """At least one, so that an empty table still has its columns."""
+        only_partition = purpose.columns and purpose.columns <= set(map(folded, self.partition))
+        needed = replace(purpose, columns=None) if only_partition else purpose  # the rows must still be counted
         try:
             with ExitStack() as stack:
-                for number, chunk in enumerate(self._read(stack, reading, purpose)):
+                for number, chunk in enumerate(self._read(stack, reading, needed)):
+                    chunk = with_partition(chunk, self.partition)
                     chunk = chunk if number else replace(chunk, notes=[*self.notes, *chunk.notes])
                     if purpose.columns is not None:
                         wanted = [series for series in chunk.frame if folded(series.name) in purpose.columns]
@@ -89,10 +97,8 @@ class Piece:
         kind = self.kind or kind
         stream: Any = stack.enter_context(self.path.open("rb")) if self.path else sys.stdin.buffer
         stack.enter_context(_unchanged(stream, self.name))
-        if compression:
-            import pyarrow as pa
-
-            stream = io.BufferedReader(pa.CompressedInputStream(stream, compression))
+        if compression or kind != "xlsx":
+            stream = unpacked(stream, self.name, compression)
         if kind is None:
             start = stream.peek(8)
             if re.match(rb"\[\s*\{", start):
@@ -152,6 +158,12 @@ def pieces_of(data: Any) -> list[Piece]:
     if 0 < len(empty := [piece.name for piece in pieces if not piece.size]) < len(pieces):
         notes.append(f"Skipped as empty: {listing(empty)}.")
         pieces = [piece for piece in pieces if piece.size]
+    if len(pieces) > 1:
+        refuse_logged_tables({piece.path.parent for piece in pieces if piece.path})
+    found = partitions([piece.path for piece in pieces], [Path(item).absolute() for item in data])
+    pieces = [replace(piece, partition=partition) for piece, partition in zip(pieces, found, strict=True)]
+    if found[0]:
+        notes.append(f"Read as columns, from the names of folders: {listing(list(found[0]))}. -x picks the features.")
     return [replace(pieces[0], notes=tuple(notes)), *pieces[1:]]
 
 
@@ -178,6 +190,7 @@ def _pieces_at(item: str | os.PathLike[str], notes: list[str]) -> list[Piece]:
     if not path.is_dir():
         return [Piece(str(path), path.absolute())]
     contents = walk(path)
+    refuse_logged_tables(contents.folders)
     for link in contents.dangling:
         if format_of(link)[0] or not link.suffix[1:].isalpha():  # it may stand for a table, or a folder of them
             raise DataError(f"{link} is a link that leads nowhere. Mend it, or remove it.")
