@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-from robreg.cli.process import INTERRUPTED, prepare_interrupts, prepare_streams
+from robreg.cli.process import INTERRUPTED, is_closed_pipe, prepare_interrupts, prepare_streams
 from robreg.errors import DataError, FitError, RobregError
 
 
@@ -16,11 +16,12 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would only spin: see stores/threads.py
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own holds on to 50 MB
     debug = "--debug" in sys.argv
+    sys.argv[1:] = [argument for argument in sys.argv[1:] if argument != "--debug"]
     try:
         try:
             from robreg.cli.app import app
 
-            app(args=[argument for argument in sys.argv[1:] if argument != "--debug"], prog_name="robreg")
+            app(prog_name="robreg")  # on Windows, typer expands *.csv only if it reads sys.argv itself
         finally:
             sys.stdout.flush()
             gc.freeze()  # nor is there a point in collecting on the way out
@@ -31,9 +32,9 @@ def main() -> None:
         if stop.code in (1, INTERRUPTED):
             _leave(0 if stop.code == 1 else INTERRUPTED)
         raise
-    except BrokenPipeError:
-        _leave(0)
     except Exception as error:
+        if is_closed_pipe(error):
+            _leave(0)
         if debug:
             raise
         _leave(_reported(error))
