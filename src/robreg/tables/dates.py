@@ -1,13 +1,23 @@
 """Dates and times, as days since 1970-01-01 UTC."""
 
+from collections.abc import Collection
+
 import polars as pl
 
+from robreg.tables.date_forms import with_separators
+
 CLOCK = r"(?:[T ,]+(?<h>\d{1,2}):(?<m>\d{2})(?::(?<s>\d{2}(?:\.\d+)?))?\s*(?<half>[AaPp][Mm])?"
-ZONE = r"\s*(?:Z|UTC|(?<sign>[+-])(?<zh>\d{2}):?(?<zm>\d{2})?)?)?"
+OFFSET = r"(?<sign>[+-])(?<zh>\d{2}|\d\b):?(?<zm>\d{2})?(?: [A-Z]{3,5}|\[[\w/+-]+\])?"  # a zone's name may follow
+ZONE = rf"\s*(?:Z|UTC|GMT)?(?:{OFFSET})?)?"
 YEAR_FIRST = r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{4}-(?:0[1-9]|1[0-2])"
 YEAR_LAST = r"(\d{1,2})[-/.](\d{1,2})[-/.](?:\d{4}|\d{2})"
 NAMED = r"\d{1,2}\.?[- ][A-Za-z]{3,9}\.?[- ](?:\d{4}|\d{2})|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}"
 DATE = rf"^(?<day>{YEAR_FIRST}|{YEAR_LAST}|{NAMED}){CLOCK}{ZONE}$"
+SHORT_YEAR = r"^\d{1,2}\.?[-/. ](?:\d{1,2}|[A-Za-z]{3,9})\.?[-/. ](\d{2})(?:$|[T ,])"
+CENTURY = 100
+POSIX_FIRST_YEAR = 1969  # of the hundred that two digits stand for, where no fit has settled it
+LATEST_MIDDLE_YEAR = 2035  # of a column of two-digit years; a constant, so that no fit depends on the day it is run
+USUAL_LAST_YEAR = 2025  # settles a tie, as when all hundred years occur
 SECONDS_PER_DAY = 86400
 MICROSECONDS_PER_DAY = 1e6 * SECONDS_PER_DAY
 
@@ -18,15 +28,38 @@ def day_and_month(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     return first, second
 
 
-def to_days(values: pl.Series, order: str) -> pl.Series:
-    """Null where a text is no date. `order` is dmy or mdy."""
+def short_years(text: pl.Series) -> frozenset[int]:
+    """The years that are written with two digits."""
+    return frozenset(text.str.extract(SHORT_YEAR).cast(pl.Int32, strict=False).drop_nulls().unique())
+
+
+def full_years(years: Collection[int], first_year: int) -> list[int]:
+    """Two-digit years as those of the hundred from `first_year` on, in order."""
+    return sorted(first_year + (year - first_year) % CENTURY for year in years)
+
+
+def likeliest_first_year(years: Collection[int]) -> int:
+    """Of the hundred years that keep these two-digit years closest together, with equal room on both sides."""
+    starts = range(LATEST_MIDDLE_YEAR - 2 * CENTURY, LATEST_MIDDLE_YEAR + 1)
+    runs = {(run[0], run[-1]) for run in (full_years(years, start) for start in starts)}
+    recent = [run for run in runs if LATEST_MIDDLE_YEAR - CENTURY < sum(run) / 2 <= LATEST_MIDDLE_YEAR]
+    first, last = min(recent, key=lambda run: (run[1] - run[0], abs(run[1] - USUAL_LAST_YEAR), run))
+    return first - (CENTURY - 1 - (last - first)) // 2
+
+
+def to_days(values: pl.Series, order: str, first_year: int = POSIX_FIRST_YEAR) -> pl.Series:
+    """Null where a text is no date. `order` is dmy or mdy; a two-digit year is among the hundred from `first_year`."""
     if values.dtype != pl.String:
         if values.dtype == pl.Date:
             return values.to_physical().cast(pl.Float64)
         microseconds = values.dt.total_microseconds() if values.dtype == pl.Duration else values.dt.epoch("us")
         return microseconds / MICROSECONDS_PER_DAY
-    parts = values.str.strip_chars().str.extract_groups(DATE).struct.unnest()
+    parts = with_separators(values.str.strip_chars()).str.extract_groups(DATE).struct.unnest()
     day = pl.col("day").str.replace_all(r"[-/., ]+", "-").str.replace(r"^(\d{4}-\d{2})$", "${1}-01")
+    year = first_year + (day.str.slice(-2).cast(pl.Int32, strict=False) - first_year) % CENTURY
+    in_full = pl.when(day.str.contains(r"\d{4}")).then(day).otherwise(day.str.head(-2) + year.cast(pl.String))
+    parts = parts.with_columns(day=in_full)
+    day = pl.col("day")
     leading = "%d-%m" if order == "dmy" else "%m-%d"
 
     def read(*formats: str) -> pl.Expr:
@@ -38,9 +71,7 @@ def to_days(values: pl.Series, order: str) -> pl.Series:
     date = (
         pl.when(day.str.contains(r"^\d{4}"))
         .then(read("%Y-%m-%d"))
-        .when(day.str.contains(r"\d{4}$"))
-        .then(read(f"{leading}-%Y", "%d-%B-%Y", "%B-%d-%Y"))
-        .otherwise(read(f"{leading}-%y", "%d-%B-%y"))
+        .otherwise(read(f"{leading}-%Y", "%d-%B-%Y", "%B-%d-%Y"))
     )
     afternoon = pl.col("half").str.to_lowercase() == "pm"
     hour = pl.when(afternoon.is_null()).then(number("h")).otherwise(number("h") % 12 + 12 * afternoon)
