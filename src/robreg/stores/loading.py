@@ -17,9 +17,10 @@ from robreg.stores.machine import container_memory, free_memory
 from robreg.stores.store import Store
 from robreg.stores.threads import single_threaded_blas
 from robreg.tables.chunk import Chunk, Purpose, Reading, match_name
+from robreg.tables.dates import POSIX_FIRST_YEAR, full_years, likeliest_first_year
 from robreg.tables.rows import MISSING, Column, Rows, ragged_rows, refuse, typed
 from robreg.tables.sources import Piece, pieces_of, split_row_groups
-from robreg.tables.survey import Evidence, Findings, Survey, examine
+from robreg.tables.survey import Evidence, Findings, Survey, examine, kind_of
 from robreg.wording import suggestion
 
 CHUNK_ROWS = 2**16
@@ -89,8 +90,39 @@ class Table:
             raise UsageError(f"There is no column '{name}'. {suggestion(name, self.header)}")
         return found
 
+    def quantity(self, name: str) -> Column:
+        """A column of numbers or dates, with what a model must keep to read later rows in the same way."""
+        evidence = self.evidence[name]
+        if kind_of(evidence) != "time":
+            return Column(name, "number")
+        if not evidence.short_years:
+            return Column(name, "time")
+        return Column(name, "time", first_year=likeliest_first_year(evidence.short_years))
+
+    def date_notes(self, columns: Sequence[Column]) -> Iterator[str]:
+        """On the guesses made in reading these columns."""
+        for column in (column for column in columns if column.kind == "time"):
+            evidence = self.evidence[column.name]
+            if column.first_year:
+                years = full_years(evidence.short_years, column.first_year)
+                yield f"The two-digit years in {column.name} are read as {years[0]} to {years[-1]}."
+            elif evidence.rows["number"] or evidence.rows["period"]:
+                yield f"{column.name} is read as dates, in days. cat() in a formula reads it as categories."
+
+    def _refuse_unsettled_century(self, column: Column) -> None:
+        if column.kind != "time" or column.first_year:
+            return
+        years = self.survey.pooled([column.name])[column.name].short_years
+        if years and full_years(years, likeliest_first_year(years)) != full_years(years, POSIX_FIRST_YEAR):
+            raise DataError(
+                f"The dates in column '{column.name}' have two-digit years whose century is in doubt. "
+                "Write the years with four digits."
+            )
+
     def rows(self, columns: Sequence[Column]) -> Store[Rows]:
         """A missing value makes its row unusable; any other fault is an error."""
+        for column in columns:
+            self._refuse_unsettled_century(column)
         # `convert` may travel to a worker, so it must not refer to the table and its store.
         survey = self.survey
         first_rows = self.first_rows

@@ -21,7 +21,7 @@ FIRST_MONTHS = {"(?:Q0?1|1Q|[HS]1)": "01", "(?:Q0?2|2Q)": "04", "(?:Q0?3|3Q|[HS]
 REWRITES = {
     rf"{YEAR}{MONTH}{ZEROS}": "$year-$month-01",
     rf"{YEAR}{MONTH}{DAY}{ZEROS}": "$year-$month-$day",
-    rf"{YEAR}{MONTH}{DAY}[T ]?{HOUR}(?:{ZEROS}|Z)": "$year-$month-$day $hour:00",
+    rf"{YEAR}{MONTH}{DAY}[T ]{HOUR}Z?": "$year-$month-$day $hour:00",  # ten bare digits may be Unix time
     rf"{YEAR}{MONTH}{DAY}[T _]?{HOUR}:?{MINUTE}:?(?<second>[0-5]\d){REST}": (
         "$year-$month-$day $hour:$minute:$second$rest"
     ),

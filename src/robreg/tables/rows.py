@@ -7,13 +7,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec import UNSET, UnsetType
 
 from robreg import limits
 from robreg.arrays import Array
 from robreg.errors import DataError
 from robreg.record import Record
 from robreg.tables.chunk import Chunk
-from robreg.tables.dates import to_days
+from robreg.tables.dates import POSIX_FIRST_YEAR, to_days
 from robreg.tables.labels import Labels
 from robreg.tables.numbers import FLAGGED, dissect, plain_number, to_numbers, without_flags
 from robreg.tables.survey import Survey
@@ -28,6 +29,7 @@ class Column(Record, frozen=True):
     name: str
     kind: Literal["number", "time", "text", "key"]
     optional: bool = False  # whether a row is of use with this cell missing
+    first_year: int | UnsetType = UNSET  # of the hundred that its two-digit years stand for, if the fit saw any
 
 
 @dataclass(frozen=True)
@@ -148,7 +150,7 @@ def typed(chunk: Chunk, columns: Sequence[Column], survey: Survey, first_row: in
 def _numbers(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) -> tuple[Array, list[Fault]]:
     numbers, faults = _as_floats(chunk, series, column, survey)
     values = numbers.to_numpy()
-    if missing_codes := [code for code in map(plain_number, survey.reading.na) if code is not None]:
+    if missing_codes := _missing_codes(survey):
         values = np.where(np.isin(values, missing_codes), np.nan, values)
     with np.errstate(all="ignore"):
         if np.dot(values, values) <= limits.MAGNITUDE**2:  # one quick pass finds NaN too
@@ -164,6 +166,10 @@ def _numbers(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) ->
     return np.where(huge, np.nan, values), faults
 
 
+def _missing_codes(survey: Survey) -> list[float]:
+    return [code for code in map(plain_number, survey.reading.na) if code is not None]
+
+
 def _as_floats(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) -> tuple[pl.Series, list[Fault]]:
     """Dates become days. Text that cannot be read becomes null, with a fault."""
     dtype = series.dtype
@@ -171,13 +177,15 @@ def _as_floats(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) 
         return to_days(series, ""), []
     if dtype == pl.Null or (column.kind == "number" and (dtype.is_numeric() or dtype == pl.Boolean)):
         return (series if dtype == pl.Float64 else series.cast(pl.Float64)), []
+    if column.kind == "time" and dtype.is_numeric():
+        series = series.set(series.cast(pl.Float64).is_in(_missing_codes(survey)), None)
     text = series.cast(pl.String)
     if survey.reading.strip_flags:
         text = without_flags(text)
     units = survey.units(chunk.source, series.name)
     if column.kind == "time":
         distinct = text.unique().drop_nulls()
-        days = to_days(distinct, survey.date_order(chunk.source, series.name))
+        days = to_days(distinct, survey.date_order(chunk.source, series.name), column.first_year or POSIX_FIRST_YEAR)
         numbers = text.replace_strict(distinct, days, default=None, return_dtype=pl.Float64)
     else:
         numbers = to_numbers(text, survey.decimal(chunk.source, series.name), units)

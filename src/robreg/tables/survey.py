@@ -10,6 +10,9 @@ grouping points             a number such as 1.234,5
 dmy, mdy                    a date only in this order
 01/02                       a date in either order, and so ambiguous
 NA, N/A, n/a, #N/A          just this text
+20221001, 202210            a whole number that spells a date, or a month
+named as time               a number under a name such as `date`
+period                      a date such as Jan 2010, 2010-Q1 or 20140624T000000
 repeated                    unfit for an identifier: seen before, or a fraction
 separated by ;              not a count: the file's separator
 """
@@ -25,7 +28,8 @@ import polars as pl
 from robreg import limits
 from robreg.errors import DataError
 from robreg.tables.chunk import Chunk, Reading, match_name
-from robreg.tables.dates import DATE, day_and_month
+from robreg.tables.date_forms import ANY_FORM
+from robreg.tables.dates import DATE, day_and_month, short_years
 from robreg.tables.labels import NA_MARKS, are_codes
 from robreg.tables.numbers import FLAGGED, dissect, without_flags
 
@@ -33,6 +37,11 @@ Kind = Literal["number", "time", "text", "empty", "other"]
 
 INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|index|key|no|nr|uuid|row|rownames|#)\.?|id[\W_].*)|.*[a-z](Id|ID)")
+TIME_NAME = re.compile(r"(?i:date|datum|fecha|yyyymm|ymd|(?<![a-z])(time|timestamp|day|dt|month|period|ym)(?![a-z]))")
+FIRST_MONTH = 1600_01
+FIRST_DAY = 1600_01_01
+LAST_DAY = 2199_12_31
+LEAST_UNNAMED_DATES = 8  # under any other name; at most 4% of the numbers of eight digits spell a date by chance
 WITH_UNIT = r"^-?[0-9]+(?:[.,][0-9]+\s*|\s+)[^\s0-9]{1,8}$|^-?[0-9]+(?:[kmc]?[gml]|lbs?|ms|[kKM]|°[CF]?)$"
 AMBIGUOUS = ("1.234", "1,234", "01/02")  # the traits of which a message may need an example
 MONTHS = 12
@@ -47,13 +56,20 @@ class Evidence:
     examples: dict[str, str] = field(default_factory=dict)  # where a trait was first seen, and the value
     distinct: dict[str, frozenset[str]] = field(default_factory=dict)  # of numbers and of text, up to a limit
     units: Counter[str] = field(default_factory=Counter)  # currencies, % and none, by rows
+    short_years: frozenset[int] = frozenset()  # those written with two digits
 
     def __add__(self, other: "Evidence") -> "Evidence":
         distinct = other.distinct | self.distinct
         for trait, values in other.distinct.items():
             if len(distinct[trait]) <= limits.LEVELS:
                 distinct[trait] |= values
-        return Evidence(self.rows + other.rows, other.examples | self.examples, distinct, self.units + other.units)
+        return Evidence(
+            rows=self.rows + other.rows,
+            examples=other.examples | self.examples,
+            distinct=distinct,
+            units=self.units + other.units,
+            short_years=self.short_years | other.short_years,
+        )
 
 
 Findings = dict[tuple[str, str], Evidence]  # by source and column
@@ -89,7 +105,36 @@ def _numeric_evidence(chunk: Chunk, series: pl.Series, present: int) -> Evidence
     if ID_NAME.fullmatch(series.name):
         fractions = int((series % 1 != 0).sum())
         traits["repeated"] = present - series.drop_nulls().n_unique() + fractions
+    if _may_spell_dates(series):
+        counts = series.drop_nulls().alias("text").value_counts()
+        traits += _date_numbers(series.name, counts["text"].cast(pl.String), counts["count"])
     return Evidence(traits)
+
+
+def _may_spell_dates(numbers: pl.Series) -> bool:
+    """Spares nearly every column a look at all its values."""
+    if numbers.is_empty():
+        return False
+    if TIME_NAME.search(numbers.name):
+        return bool(((numbers.cast(pl.Float64) >= FIRST_MONTH) & (numbers % 1 == 0)).any())
+    first = numbers[0]
+    if first is None or first != first:
+        first = numbers.max()
+    return first is not None and bool(FIRST_DAY <= first <= LAST_DAY)
+
+
+def _date_numbers(name: str, numbers: pl.Series, counts: pl.Series) -> Counter[str]:
+    """The traits by which numbers are told to be dates. `numbers` is their distinct texts."""
+    named = bool(TIME_NAME.search(name))
+    if ID_NAME.fullmatch(name) and not named:
+        return Counter()
+    spells_date = numbers.str.contains(ANY_FORM)
+    is_month = numbers.str.contains(r"^\d{6}(?:\.0+)?$")
+    traits = Counter({"20221001": int(counts.filter(spells_date & ~is_month).sum())})
+    if named:
+        traits["202210"] = int(counts.filter(spells_date & is_month).sum())
+        traits["named as time"] = int(counts.sum())
+    return +traits
 
 
 def _text_evidence(chunk: Chunk, series: pl.Series, counts: pl.DataFrame, reading: Reading) -> Evidence:
@@ -105,6 +150,10 @@ def _text_evidence(chunk: Chunk, series: pl.Series, counts: pl.DataFrame, readin
         traits = _traits(text, parts, missing)
         units = pl.DataFrame([parts["unit"], counts["count"]]).filter(traits["number"])
         evidence.units = Counter(dict(units.group_by("unit").sum().sort("unit").rows()))
+        numbers = traits["number"]
+        if numbers.any():
+            evidence.rows += _date_numbers(series.name, text.filter(numbers), counts["count"].filter(numbers))
+        evidence.short_years = short_years(text.filter(traits["time"]))
     if missing.any():
         traits |= {mark: text == mark for mark in NA_MARKS}
     for trait, mask in traits.items():
@@ -128,10 +177,12 @@ def _traits(text: pl.Series, parts: pl.DataFrame, missing: pl.Series) -> dict[st
     reads_with_both = reads_with_point & reads_with_comma
     has_point = parts["digits"].str.contains(".", literal=True)
     has_comma = parts["digits"].str.contains(",", literal=True)
-    is_date = text.str.contains(DATE)
+    is_period = text.str.contains(ANY_FORM) & ~text.str.contains(r"^[\d.]+$")
+    is_date = text.str.contains(DATE) | is_period
     traits = {
         "number": is_number,
         "time": is_date & ~is_number,
+        "period": is_period,
         "text": ~(missing | is_number | is_date),
         "with unit": text.str.contains(f"{WITH_UNIT}|{FLAGGED}"),
         "point": reads_with_point & ~reads_with_comma,
@@ -230,6 +281,8 @@ def kind_of(evidence: Evidence) -> Kind:
         return "other"
     if rows["time"] and rows["time"] >= max(rows["number"], rows["text"]):
         return "time"
+    if numbers_are_dates(evidence):
+        return "time"
     if rows["number"] and (rows["number"] >= rows["text"] or distinct_numbers > distinct_texts or not distinct_numbers):
         return "number"
     if 2 * rows["with unit"] > rows["text"] and distinct_texts > MOST_LEVELS_WITH_UNIT:
@@ -242,6 +295,16 @@ def missing_labels(evidence: Evidence) -> tuple[str, ...]:
     if are_codes(evidence.distinct.get("text", frozenset()).difference(NA_MARKS)):
         return tuple(mark for mark in NA_MARKS if mark != "NA")
     return NA_MARKS
+
+
+def numbers_are_dates(evidence: Evidence) -> bool:
+    """Under a name such as `date` most must be, and the rest are then refused. Under any other, all must be."""
+    rows = evidence.rows
+    if rows["number"] < max(rows["text"], 1):
+        return False
+    if rows["named as time"]:
+        return 2 * rows["20221001"] > rows["number"] or rows["202210"] == rows["number"]
+    return rows["20221001"] == rows["number"] >= LEAST_UNNAMED_DATES
 
 
 def is_identifier(name: str, evidence: Evidence) -> bool:
