@@ -91,7 +91,7 @@ def test_a_fit_and_a_lone_new_row_read_as_true_dates(tmp_path, dates, form, name
     table = trend(dates, pl.Series([date.strftime(form) for date in dates]).cast(dtype), name)
     table.write_csv(tmp_path / "t.csv")
     assert predicted(robreg.fit(table, method="ols"), clean) == pytest.approx(expected)
-    model = robreg.fit([tmp_path / "t.csv"] * 2, method="ols", memory_limit="1MB")
+    model = robreg.fit([tmp_path / "t.csv"] * 2, method="ols", memory_limit="1MB", strip_flags=True)
     assert predicted(model, table.tail(1)) == pytest.approx(expected[-1:])
 
 

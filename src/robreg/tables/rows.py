@@ -180,7 +180,7 @@ def _as_floats(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) 
     if column.kind == "time" and dtype.is_numeric():
         series = series.set(series.cast(pl.Float64).is_in(_missing_codes(survey)), None)
     text = series.cast(pl.String)
-    if survey.reading.strip_flags:
+    if survey.reading.strip_flags and column.kind == "number":
         text = without_flags(text)
     units = survey.units(chunk.source, series.name)
     if column.kind == "time":

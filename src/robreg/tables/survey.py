@@ -141,7 +141,7 @@ def _text_evidence(chunk: Chunk, series: pl.Series, counts: pl.DataFrame, readin
     """`counts` has each distinct `text` of the series, and its `count`."""
     text = counts["text"].str.strip_chars()
     if reading.strip_flags:
-        text = without_flags(text)
+        text = text.zip_with(text.str.contains(ANY_FORM), without_flags(text))  # the Jan of 2010 Jan is no flag
     missing = text.str.to_lowercase().is_in([*reading.missing_marks, "-"])
     evidence = Evidence()
     traits = {"text": ~missing}
