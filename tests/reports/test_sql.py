@@ -190,3 +190,10 @@ def test_refusals():
         robreg.table([model, model], "sql", table="people")
     with pytest.raises(robreg.UsageError, match="kernel"):
         robreg.table(robreg.fit(people(0, 60), formula="y ~ a", kernel="rbf"), "sql", table="people")
+
+
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+@pytest.mark.parametrize("levels", [["male", "female"], ["EU", "APAC"]])
+def test_marks_of_missing_text(levels, missing):
+    rows = pl.DataFrame({"g": [*levels, *levels, "N/A"] * 8, "y": np.sin(np.arange(40))})
+    assert_agrees(robreg.fit(rows, method="ols", missing=missing), pl.DataFrame({"g": [*levels, "NA", "#N/A"]}))

@@ -66,3 +66,14 @@ def test_na_is_a_level_only_among_codes(others, na, dtype):
     (evidence,) = examine(Chunk.of(series.to_frame(), "table"), Reading()).values()
     assert evidence.rows["NA"] == 1
     assert Labels.read(series, marks=missing_labels(evidence)).text.to_list() == [na, None, None, *others.split()]
+
+
+@pytest.mark.filterwarnings("ignore:No prediction")
+@pytest.mark.parametrize(("others", "is_level"), [(["male", "female", "other"], False), (["EU", "APAC", "SA"], True)])
+def test_a_saved_model_reads_na_as_its_fit_did(tmp_path, others, is_level):
+    model = robreg.fit(saved(tmp_path, ["NA", *others] * (N // 4)), method="ols")
+    assert model.to_dict()["n"] == (N if is_level else N - N // 4)
+    assert f"NA is read as {'a level' if is_level else 'missing'} in x" in str(model.to_dict())
+    model.save(tmp_path / "model.json")
+    predicted = robreg.load(tmp_path / "model.json").predict(pl.DataFrame({"x": ["NA", others[0]]}))
+    assert predicted == pytest.approx([Y[::4].mean() if is_level else np.nan, Y[1::4].mean()], nan_ok=True)

@@ -213,7 +213,7 @@ def test_missing_marks_are_counted(write):
     marks = ["", "NA", "N/A", "NaN", "null", "#N/A", ".", "?", " n/a "]
     result = fit(write(text() + "".join(f"2024-01-01,EU,{mark},1\n" for mark in marks)), method="ols")
     assert (result["n"], result["rows_dropped"]) == (N, len(marks))
-    assert "income (9)" in result["notes"][0]
+    assert any("income (9)" in note for note in result["notes"])
 
 
 def test_identifiers_and_reserved_columns_are_no_features():

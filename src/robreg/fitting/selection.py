@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from robreg.errors import DataError, UsageError
 from robreg.features.catalogue import Call
 from robreg.features.featuremap import refuse_if_too_wide
@@ -15,8 +17,9 @@ from robreg.model.encoder import Roles
 from robreg.options import Names, Options, split_names
 from robreg.stores.loading import Table
 from robreg.tables.chunk import Purpose, folded
+from robreg.tables.labels import NA_MARKS
 from robreg.tables.rows import Column
-from robreg.tables.survey import is_identifier, kind_of
+from robreg.tables.survey import is_identifier, kind_of, missing_labels
 from robreg.wording import listing
 
 MOST_ABSORBED = 3
@@ -118,6 +121,8 @@ def select(table: Table, options: Options) -> Selection:
     inputs = list(dict.fromkeys([*_inputs(table, formula), *(Column(name, "text") for name in (*absorbed, *by))]))
     if options.missing == "impute":
         inputs = [Column(column.name, column.kind, optional=column.name not in by) for column in inputs]
+    inputs = [_with_marks(table, column) for column in inputs]
+    notes += _notes_on_marks(table, inputs)
     if formula.target.column in {*(column.name for column in inputs), weights, counts}:
         raise UsageError(f"{formula.target.column} is the target, so it cannot also be a feature, a weight or a group.")
     _check_target(table, formula.target.column)
@@ -130,6 +135,20 @@ def select(table: Table, options: Options) -> Selection:
     if percent:
         notes.append(f"Percentages in {listing(percent)} are read as fractions: 5% is 0.05.")
     return Selection(formula, roles, by, inputs, list(dict.fromkeys(notes)), _time(table, time), _is_dated(table))
+
+
+def _with_marks(table: Table, column: Column) -> Column:
+    marks = missing_labels(table.evidence[column.name]) if column.kind == "text" else ()
+    return structs.replace(column, missing_marks=marks)
+
+
+def _notes_on_marks(table: Table, inputs: list[Column]) -> Iterator[str]:
+    for mark in NA_MARKS:
+        marked = [column for column in inputs if column.kind == "text" and table.evidence[column.name].rows[mark]]
+        if gaps := [column.name for column in marked if mark in column.missing_marks]:
+            yield f"{mark} is read as missing in {listing(gaps)}. With --missing impute, such rows have a level."
+        if codes := [column.name for column in marked if mark not in column.missing_marks]:
+            yield f"{mark} is read as a level in {listing(codes)}, among codes like it. --na {mark} makes it missing."
 
 
 def _time(table: Table, name: str | None) -> Column | None:

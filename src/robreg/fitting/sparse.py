@@ -5,7 +5,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.stores.loading import Table
 from robreg.tables.rows import Column, Rows
-from robreg.tables.survey import kind_of
+from robreg.tables.survey import kind_of, missing_labels
 
 LEAST_COMPLETE = 0.5  # the share of the labelled rows that the default features must leave
 
@@ -30,4 +30,6 @@ def sparse_columns(table: Table, target: str, names: list[str]) -> list[str]:
 
 def _column(table: Table, name: str) -> Column:
     kind = kind_of(table.evidence[name])
-    return Column(name, kind if kind == "number" or kind == "time" else "key")
+    if kind == "number" or kind == "time":
+        return Column(name, kind)
+    return Column(name, "key", missing_marks=missing_labels(table.evidence[name]))

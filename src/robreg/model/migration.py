@@ -34,7 +34,7 @@ def _with_transforms(node: Any) -> Any:
 
 def _model(old: Json) -> Json:
     unchanged = {key: old[key] for key in ("by", "failures", "notes")}
-    unchanged["inputs"] = [column | {"optional": False} for column in old["inputs"]]
+    unchanged["inputs"] = [column | {"optional": False, "missing_marks": []} for column in old["inputs"]]
     unchanged["roles"] = old["roles"] | NEW_ROLES
     return unchanged | {"options": None, "fits": [*map(_fit, old["fits"])], "members": [*map(_model, old["members"])]}
 

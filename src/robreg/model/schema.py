@@ -32,6 +32,7 @@ class Column(Part):
     name: str
     kind: Literal["number", "time", "text"]
     optional: bool
+    missing_marks: list[Literal["NA", "N/A", "n/a", "#N/A"]]
 
 
 class Roles(Part):

@@ -14,14 +14,14 @@ from robreg.model.encoder import Encoder
 from robreg.model.fitted import Fitted
 from robreg.model.predictor import Predictor, member_name
 from robreg.reports.sql_syntax import ALIAS, by_level, guarded, identifier, label, number, total
-from robreg.reports.sql_terms import term
+from robreg.reports.sql_terms import Marks, term
 from robreg.reports.sql_variables import days, numeric, unless_gap, variable
 from robreg.tables.rows import Column
 
 # The fields that the query accounts for. A model that uses any other is refused.
 TRANSLATED: dict[type, set[str]] = {
     Predictor: {"options", "roles", "inputs", "by", "fits", "failures", "members", "notes"},
-    Column: {"name", "kind", "optional"},
+    Column: {"name", "kind", "optional", "missing_marks"},
     Encoder: {"roles", "features", "centre", "y_centre", "mean_weight", "recoding"},
     FeatureMap: {"intercept", "terms", "absorbed"},
     Levels: {"x", "levels", "counts"},
@@ -53,7 +53,8 @@ def _prediction(model: Predictor) -> str:
             ]
         elif not column.optional:
             conditions.append(f"{label(column.name)} <> ''")
-    return guarded(conditions, _by_group(model.by, model.fits, columns))
+    marks = {column.name: column.missing_marks for column in model.inputs}
+    return guarded(conditions, _by_group(model.by, model.fits, columns, marks))
 
 
 def _refuse_untranslated(model: Predictor) -> None:
@@ -74,17 +75,17 @@ def _refuse_untranslated(model: Predictor) -> None:
                     raise UsageError(f"This model's '{name}' cannot be written as SQL. Score it with `robreg predict`.")
 
 
-def _by_group(by: Sequence[str], fits: Sequence[Fitted], columns: Mapping[str, str]) -> str:
+def _by_group(by: Sequence[str], fits: Sequence[Fitted], columns: Mapping[str, str], marks: Marks) -> str:
     """`fits` agree in any columns of their groups before `by`."""
     if not by:
-        return _function(fits[0], columns)
+        return _function(fits[0], columns, marks)
     by_label = defaultdict(list)
     for fit in fits:
         by_label[fit.group[-len(by)]].append(fit)
-    return by_level(by[0], {level: _by_group(by[1:], some, columns) for level, some in by_label.items()})
+    return by_level(by[0], {level: _by_group(by[1:], some, columns, marks) for level, some in by_label.items()})
 
 
-def _function(fit: Fitted, columns: Mapping[str, str]) -> str:
+def _function(fit: Fitted, columns: Mapping[str, str], marks: Marks) -> str:
     encoder = fit.encoder
     features = encoder.features
     medians = {name: number(fill.median) for name, fill in encoder.recoding.numbers.items()}
@@ -97,7 +98,7 @@ def _function(fit: Fitted, columns: Mapping[str, str]) -> str:
     absorbed = [[Factor(category, skip=0)] for category in features.absorbed]
     widths = [*map(len, features.term_names), *(len(category.levels) for category in features.absorbed)]
     for factors, width in zip([*features.terms, *absorbed], widths, strict=True):
-        parts.append(term(factors, values, encoder.recoding, fit.slopes[start : start + width]))
+        parts.append(term(factors, values, encoder.recoding, marks, fit.slopes[start : start + width]))
         start += width
     conditions = (condition for quantity in quantities.values() for condition in quantity.conditions)
     return guarded(conditions, total(parts, "\n  + "))

@@ -15,19 +15,22 @@ from robreg.reports.sql_syntax import by_interval, by_level, number, polynomial,
 from robreg.reports.sql_variables import unless_gap
 
 Rest = Callable[[Array], str]  # the later factors, given their slopes
+Marks = Mapping[str, Sequence[str]]  # by column, the labels that mean missing
 
 
-def term(factors: Sequence[Factor], values: Mapping[Variable, str], recoding: Recoding, slopes: Array) -> str:
+def term(
+    factors: Sequence[Factor], values: Mapping[Variable, str], recoding: Recoding, marks: Marks, slopes: Array
+) -> str:
     """`values` has the SQL of each numeric variable."""
     if not factors:
         return number(slopes.item())
     factor, *later = factors
-    rest = partial(term, later, values, recoding)
+    rest = partial(term, later, values, recoding, marks)
     width = int(np.prod([len(each.names()) for each in later]))
     slopes = np.vstack([np.zeros((factor.skip, width)), slopes.reshape(len(factor.names()), width)])
     match basis := factor.basis:
         case Levels():
-            return _levels(basis, recoding, slopes, rest)
+            return _levels(basis, recoding, marks, slopes, rest)
         case Gap():
             return f"{rest(slopes[0])} * {unless_gap(basis.x.column, '0', at_gap='1')}"
         case Plain():
@@ -47,13 +50,13 @@ def term(factors: Sequence[Factor], values: Mapping[Variable, str], recoding: Re
             return _combination(_random_waves(basis, values), slopes, rest)
 
 
-def _levels(basis: Levels, recoding: Recoding, slopes: Array, rest: Rest) -> str:
-    """A rare level has the value of the pool, and the empty label that of the level that fills a gap."""
+def _levels(basis: Levels, recoding: Recoding, marks: Marks, slopes: Array, rest: Rest) -> str:
+    """A rare level has the value of the pool, and a missing label that of the level that fills a gap."""
     name = basis.x.column
     values = dict(zip(basis.levels, map(rest, slopes), strict=True))
     values |= dict.fromkeys(recoding.pooled.get(name, []), values.get(POOLED_LEVEL, "NULL"))
     if name in recoding.texts:
-        values[""] = values.get(recoding.texts[name], "NULL")
+        values |= dict.fromkeys(["", *marks[name]], values.get(recoding.texts[name], "NULL"))
     return by_level(name, values)
 
 

@@ -29,7 +29,11 @@ class Column(Record, frozen=True):
     name: str
     kind: Literal["number", "time", "text", "key"]
     optional: bool = False  # whether a row is of use with this cell missing
+<<<<<<< ours
     first_year: int | UnsetType = UNSET  # of the hundred that its two-digit years stand for, if the fit saw any
+=======
+    missing_marks: tuple[str, ...] = ()  # the labels, such as NA, that mean missing
+>>>>>>> theirs
 
 
 @dataclass(frozen=True)
@@ -135,7 +139,7 @@ def typed(chunk: Chunk, columns: Sequence[Column], survey: Survey, first_row: in
             rows.numbers[column.name], found = _numbers(chunk, series, column, survey)
             faults += [fault for fault in found if not (column.optional and fault.cause == MISSING)]
             continue
-        labels = Labels.read(series, survey.reading.na)
+        labels = Labels.read(series, survey.reading.na, column.missing_marks)
         if column.kind == "key":
             rows.keys[column.name] = labels.keys()
         else:
