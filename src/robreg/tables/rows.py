@@ -29,11 +29,8 @@ class Column(Record, frozen=True):
     name: str
     kind: Literal["number", "time", "text", "key"]
     optional: bool = False  # whether a row is of use with this cell missing
-<<<<<<< ours
     first_year: int | UnsetType = UNSET  # of the hundred that its two-digit years stand for, if the fit saw any
-=======
     missing_marks: tuple[str, ...] = ()  # the labels, such as NA, that mean missing
->>>>>>> theirs
 
 
 @dataclass(frozen=True)
