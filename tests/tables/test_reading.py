@@ -170,7 +170,6 @@ REFUSED = {
     "dash": (inserted("2024-01-01,EU,-,6"), "line 21.*--dash-zero.*--na -"),
     "no such day": (inserted("2024-02-30,EU,5,6"), "line 21, column 'day'.*not a date"),
     "open quote": (inserted('2024-01-01,"EU,5,6'), "line 21: a quoted cell"),
-    "units row": (inserted("date,name,EUR,kg", 1), "line 2"),
     "mixed currencies": ("x,y\n$1,2\n€2,3\n$4,4\n", "line 3, column 'x': '€2' is in another unit"),
     "unquoted decimal commas": ("id,y\n1,12,5\n2,40,7\n", "line 2: 3 cells"),
     "a JSON array": ('[{"x": 1, "y": 2}]', "JSON array"),

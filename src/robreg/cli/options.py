@@ -38,6 +38,12 @@ class _Reading:
     encoding: Annotated[str | None, Option("--encoding", "NAME", "Such as cp1252 or utf-16. Default: UTF-8.")] = None
     skip_rows: Annotated[int | None, Option("--skip-rows", "N", "Lines above the header. Default: detected.")] = None
     header: Annotated[bool, Option("--no-header", help="Name the columns column1, column2, ...")] = True
+    header_rows: Annotated[
+        int | None, Option("--header-rows", "N", "Of a text file: the names, and units under them. Default: detected.")
+    ] = None
+    footer_rows: Annotated[
+        int | None, Option("--footer-rows", "N", "Lines of notes that end a text file. Default: detected.")
+    ] = None
     sheet: Annotated[str | None, Option("--sheet", "NAME", "Of a workbook. Default: the first.")] = None
     na: Annotated[Names, Option("--na", "VALUE", "One more value that means missing. Repeatable.")] = None
     dash_zero: Annotated[bool, Option("--dash-zero", help="A lone - means zero, as in accounts.")] = False

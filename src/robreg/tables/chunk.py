@@ -15,6 +15,7 @@ from robreg.arrays import Array
 from robreg.errors import DataError, UsageError
 from robreg.keywords import keywords
 
+MOST_HEADER_ROWS = 50
 MISSING_MARKS = ("", "na", "n/a", "nan", "null", "#n/a", ".", "..", ":", "?")
 
 
@@ -27,6 +28,8 @@ class Reading:
     encoding: str = "utf-8"
     skip_rows: int | None = None
     header: bool = True
+    header_rows: int | None = None
+    footer_rows: int | None = None
     sheet: str | None = None
     na: Sequence[str] = ()
     dash_zero: bool = False
@@ -46,6 +49,10 @@ class Reading:
             raise UsageError("--date-order takes dmy or mdy.")
         if (self.skip_rows or 0) < 0:
             raise UsageError("--skip-rows cannot be negative.")
+        if self.header_rows is not None and not (self.header and 1 <= self.header_rows <= MOST_HEADER_ROWS):
+            raise UsageError(f"--header-rows takes 1 to {MOST_HEADER_ROWS}, and does not go with --no-header.")
+        if (self.footer_rows or 0) < 0:
+            raise UsageError("--footer-rows cannot be negative.")
         if self.dash_zero and "-" in self.na:
             raise UsageError("--dash-zero and --na - contradict each other.")
         try:

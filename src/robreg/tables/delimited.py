@@ -2,10 +2,10 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
 from typing import IO, TypeVar
 
 import numpy as np
@@ -14,7 +14,8 @@ import polars as pl
 from robreg import limits
 from robreg.errors import DataError
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
-from robreg.tables.layout import HEAD_ROWS, Layout, cells_of, find_layout, without_empty_rows, without_totals
+from robreg.tables.layout import Layout, find_layout, first_rows, without_empty_rows, without_totals
+from robreg.tables.margins import MOST_FOOTER_LINES, footer_lines
 from robreg.tables.numbers import is_plain, plain_numbers
 from robreg.tables.quoting import is_well_quoted, records
 from robreg.wording import counted
@@ -74,11 +75,18 @@ def read_delimited(stream: IO[bytes], source: str, reading: Reading, purpose: Pu
     *above, head = head.split("\n", layout.lines) if head.count("\n") >= layout.lines else (head, "")
     data = data[len("\n".join([*above, ""]).encode()) :]
     plain = [] if purpose.verbatim else _plain_columns(head, layout, reading, purpose)
-    parsed = ((block, _parse_quickly(block, layout, plain)) for block in chain([data], blocks))
+    body = _without_footer(chain([data], blocks), layout, reading)
+    parsed = ((block, footer, _parse_quickly(block, layout, plain)) for block, footer in body)
     line = layout.lines
+    notes = list(layout.notes)
     held = None  # the latest chunk, since the last may end in a row of totals
-    for block, frame in _ahead(parsed):
+    for block, footer, frame in _ahead(parsed):
         chunk, count = _chunk_of(block, frame, source, line, layout, plain, purpose.verbatim)
+        if footer and reading.footer_rows is None:
+            place = f"{source}, line {line + count + 1}"
+            notes.append(f"{place} starts closing notes, which are left out; --footer-rows 0 reads them as data.")
+        chunk = replace(chunk, notes=notes)
+        notes = []
         line += count
         if purpose.verbatim:
             yield chunk
@@ -86,8 +94,38 @@ def read_delimited(stream: IO[bytes], source: str, reading: Reading, purpose: Pu
             if held:
                 yield held
             held = chunk
+        else:
+            held = replace(held, notes=[*held.notes, *chunk.notes])
     if held:
         yield without_totals(held)
+
+
+def _without_footer(blocks: Iterable[bytes], layout: Layout, reading: Reading) -> Iterator[tuple[bytes, bytes]]:
+    """Each block, and the footer that was cut from it. Only the last can have one."""
+    waiting = b""  # a block that ends in a footer, unless another follows
+    start = 0
+    for block in blocks:
+        if start:
+            yield waiting[:start], b""
+        waiting = waiting[start:] + block
+        start = _footer_start(waiting, layout, reading)
+        if start == len(waiting):
+            yield waiting, b""
+            waiting = b""
+            start = 0
+    if waiting:
+        yield waiting[:start], waiting[start:]
+
+
+def _footer_start(block: bytes, layout: Layout, reading: Reading) -> int:
+    most = MOST_FOOTER_LINES if reading.footer_rows is None else reading.footer_rows
+    starts = [len(block)]  # of the last lines, backwards
+    while starts[-1] and len(starts) <= most:
+        starts.append(block.rfind(b"\n", 0, starts[-1] - 1) + 1)
+    if reading.footer_rows is not None:
+        return starts[-1]
+    lines = [block[start:end].decode(errors="replace") for start, end in pairwise(reversed(starts))]
+    return starts[footer_lines(lines, layout.separator, len(layout.names), layout.numeric)]
 
 
 def _ahead(items: Iterator[T]) -> Iterator[T]:
@@ -115,8 +153,7 @@ def _text(data: bytes, source: str, line: int) -> str:
 
 def _plain_columns(head: str, layout: Layout, reading: Reading, purpose: Purpose) -> list[str]:
     """Those that polars can parse as numbers while it reads, with no risk of taking 1.234 for what it is not."""
-    rows = [row for row, _ in zip(cells_of(head, layout.separator), range(HEAD_ROWS), strict=False)]
-    rows = [row for row in rows if len(row) >= len(layout.names)]
+    rows = [row for row in first_rows(head, layout.separator) if len(row) >= len(layout.names)]
     commas = any(re.search(r"\d,\d", cell) for row in rows for cell in row if "," in cell)
     if reading.decimal == "," or (commas and reading.decimal is None):
         return []
@@ -157,6 +194,10 @@ def _parse_quickly(data: bytes, layout: Layout, plain: list[str]) -> pl.DataFram
         frame = pl.read_csv(data, has_header=False, separator=layout.separator, schema=schema)
     except pl.exceptions.PolarsError:
         return _parse_quickly(data, layout, []) if plain else None
+    if layout.separator == "\t" and b'"' in data and data.count(b"\n") >= frame.height + data.endswith(b"\n"):
+        texts = (series for series in frame if series.dtype == pl.String)
+        if any(series.str.contains("\t", literal=True).any() for series in texts):  # quotes may have swallowed rows
+            return None
     last = frame.to_series(-1)
     if last.null_count() and frame.width > 1:
         inside = sum(s.str.count_matches(layout.separator, literal=True).sum() for s in frame if s.dtype == pl.String)

@@ -26,7 +26,8 @@ class Dialect:
             head = chunk.frame.head(TELLING_ROWS)
             marked = [s for s in head if s.dtype == pl.String and s.str.contains(r"[0-9][.,][0-9]").any()]
             decimal = _decimal_shown(examine(replace(chunk, frame=head), reading, marked), chunk)
-        return cls(chunk.separator, decimal or ".")
+        is_aligned = chunk.separator == " " and not reading.separator  # spaces cannot show an empty cell
+        return cls("," if is_aligned else chunk.separator, decimal or ".")
 
     def respelt(self, cells: pl.Series, numbers: pl.Series) -> pl.Series:
         """Cells of another dialect, of which `numbers` are the values, with this one's decimal mark."""

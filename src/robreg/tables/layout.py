@@ -1,29 +1,24 @@
 """Where the table is in a sheet of cells: its separator, its header row, and a closing row of totals."""
 
-import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import TYPE_CHECKING
+from itertools import accumulate, islice, takewhile
 
 import numpy as np
 import polars as pl
 
-from robreg import limits
 from robreg.errors import DataError
 from robreg.tables.chunk import MISSING_MARKS, Chunk, Reading, column_names
-
-if TYPE_CHECKING:
-    from _csv import Reader
+from robreg.tables.margins import Row, is_data, is_number, is_plain_number, number_columns, rows_under_header
+from robreg.tables.quoting import Record, records
+from robreg.wording import counted
 
 SEPARATORS = "\t;|,"  # the comma comes last, because numbers and prose hold commas too
 HEAD_ROWS = 100
 MOST_PREAMBLE_ROWS = 30
-LONGEST_NUMBER = 100  # characters of a cell that are looked at
-NUMBER_LIKE = re.compile(r"\W{0,3}\d[\d\s.,:/'eE+\-T]*\W{0,3}")
+SPACED_NUMBER = re.compile(r"\W*\d+( \d{3})*([.,]\d+)?\W*")  # such as 1 234,50 €
 TOTAL = re.compile(r"(grand\s+)?(totals?|sum|summe|gesamt)\s*:?", re.IGNORECASE)
 
 
@@ -32,11 +27,16 @@ class Layout:
     separator: str
     names: list[str]
     lines: int  # before the first row of data
+    numeric: Sequence[int]  # the columns that hold numbers
+    notes: Sequence[str]
 
 
-def cells_of(text: str, separator: str) -> "Reader":
-    csv.field_size_limit(limits.LINE_BYTES)
-    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+def _first_records(text: str, separator: str) -> list[Record]:
+    return list(islice(records(text, separator), HEAD_ROWS))
+
+
+def first_rows(text: str, separator: str) -> list[list[str]]:
+    return [[cell.lstrip(" ") for cell in record.cells] for record in _first_records(text, separator)]
 
 
 def find_layout(head: str, source: str, reading: Reading) -> Layout:
@@ -45,25 +45,100 @@ def find_layout(head: str, source: str, reading: Reading) -> Layout:
     declared = re.match(r'"?sep=(.)"?\r?\n', head)  # Excel's way to name the separator
     if declared and reading.skip_rows is None:
         skipped = 1
-    head = "".join(head.split("\n", skipped)[skipped:])
+    lines = head.split("\n")[skipped:]
+    comments = _leading_comments(lines) if reading.skip_rows is None else 0
+    table = "\n".join(lines[comments:])
+    separator = reading.separator or (declared[1] if declared else _separator(table))
+    notes = []
+    if separator == " " and not reading.separator:
+        notes.append(f"The columns of {source} are taken to be parted by spaces; --separator names another mark.")
+    if comments and (names_line := _commented_header(lines[comments - 1], table, separator, reading)):
+        comments -= 1
+        table = f"{names_line}\n{table}"
+    if comments:
+        notes.append(f"Skipped {counted(comments, 'line')} of # comments in {source}; --skip-rows says how many.")
 
-    def rows(separator: str) -> list[tuple[list[str], int]]:
-        """Each with the line on which it ends."""
-        reader = cells_of(head, separator)
-        return [(row, reader.line_num) for row in islice(reader, HEAD_ROWS)]
+    rows = first_rows(table, separator)
+    lines_above = [*accumulate((record.lines for record in _first_records(table, separator)), initial=0)]
+    start, names = find_header(rows, source, reading)
+    if reading.header and (under := rows_under_header(rows[start:], reading)):
+        start = min(start + under, len(rows))
+        if under > 1 and (index := rows[start - 1])[0] and not any(index[1:]):  # where pandas names its index
+            names = column_names([index[0], *names[1:]], source)
+        if reading.header_rows is None:
+            notes.append(
+                f"Skipped {counted(under, 'row')} of units or labels under the header of {source}; "
+                "--header-rows 1 reads them as data."
+            )
+    body = [row for row in rows[start:] if any(row)]
+    if _has_row_names(body, names, separator, is_quoted=table.startswith('"')):
+        names = ["", *names]
+        notes.append(
+            f"The header of {source} is one cell short, so the first column is taken for row names, as R writes "
+            "them. If it is not, complete the header, or pass --no-header with --skip-rows."
+        )
+    return Layout(separator, names, skipped + comments + lines_above[start], number_columns(body), notes)
+
+
+def _leading_comments(lines: Sequence[str]) -> int:
+    """The number of lines up to the last that starts with #. If all do, they are data, such as colours."""
+    above = list(takewhile(lambda line: line.startswith(("#", '"#')) or not line.strip(), lines))
+    if len(above) == len(lines):
+        return 0
+    return max((i + 1 for i, line in enumerate(above) if line.strip()), default=0)
+
+
+def _commented_header(line: str, table: str, separator: str, reading: Reading) -> str | None:
+    """The last line that starts with #, if it is the table's own first row, as in `#,name` or NumPy's `# x y`."""
+    if separator == " ":
+        line = line.removeprefix("# ")
+    cells = first_rows(line + "\n", separator)[0]
+    first, *below = [row for row in first_rows(table, separator) if any(row)] or [[]]
+    if len(cells) != len(first) and (first[-1:] != [""] or len(cells) != len(first) - 1):
+        return None
+    if not reading.header:
+        return line if is_data(cells, [first, *below]) else None
+    numeric = [first[j] for j in number_columns(below) if j < len(first)]
+    has_own_header = any(cell.strip().lower() not in reading.missing_marks for cell in numeric)
+    return None if has_own_header and not any(map(is_number, numeric)) else line
+
+
+def _separator(text: str) -> str:
+    """The mark that gives the most rows the same number of cells. Spaces count only where no other does."""
 
     def regularity(separator: str) -> int:
-        """How many rows it gives the same number of cells."""
-        widths = Counter(len(row) for row, _ in rows(separator) if len(row) > 1)
-        return max(widths.values(), default=0) if separator in head else 0
+        found = _first_records(text, separator) if separator in text else []
+        widths = Counter(len(record.cells) for record in found if len(record.cells) > 1 and not record.unclosed)
+        return max(widths.values(), default=0)
 
-    separator = reading.separator or (declared[1] if declared else max(SEPARATORS, key=regularity))
-    if separator not in head and not reading.separator:
-        separator = ","
-    found = rows(separator)
-    start, names = find_header([row for row, _ in found], source, reading)
-    line_ends = [0, *(line for _, line in found)]
-    return Layout(separator, names, skipped + line_ends[start])
+    best = max(SEPARATORS, key=regularity)
+    lines = [line for line in text.split("\n", HEAD_ROWS)[:HEAD_ROWS] if line.strip()]
+    if 2 * regularity(best) < len(lines) < 2 * regularity(" ") and _is_aligned(lines):
+        return " "
+    return best if best in text else ","
+
+
+def _is_aligned(lines: Sequence[str]) -> bool:
+    """Whether spaces part columns of numbers, and not the words of a single column, such as `31 Jan 2024`."""
+    rows = first_rows("\n".join(lines), " ")
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    full = [row for row in rows if len(row) == width]
+    has_header = len(rows[0]) == width or any(len(row) >= max(2, width - 1) for row in rows if len(row) != width)
+    has_header = has_header or not any(map(is_number, full[0]))
+    has_numbers = 2 * sum(any(map(is_plain_number, row)) for row in full) >= len(full)
+    return has_header and has_numbers and not all(SPACED_NUMBER.fullmatch(line.strip()) for line in lines[1:])
+
+
+def _has_row_names(body: Sequence[Row], names: Sequence[str], separator: str, is_quoted: bool) -> bool:
+    """Whether each row starts with a name of its own, for which the header has no cell."""
+    if "" in names or not any(row[-1].strip() for row in body) or any(len(row) != len(names) + 1 for row in body):
+        return False
+    labels = [row[0] for row in body]
+    if len(set(labels)) < len(labels) or any(is_number(label) and not label.isdecimal() for label in labels):
+        return False
+    if separator == ",":  # the extra cell may be the half of a number with a decimal comma
+        return is_quoted and any("." in cell and is_plain_number(cell) for row in body for cell in row)
+    return separator != " " or is_quoted or all(map(str.isdecimal, labels))
 
 
 def find_header(rows: Sequence[Sequence[str]], source: str, reading: Reading) -> tuple[int, list[str]]:
@@ -76,12 +151,14 @@ def find_header(rows: Sequence[Sequence[str]], source: str, reading: Reading) ->
         return first, [f"column{j + 1}" for j in range(len(rows[first]))]
     header = first if reading.skip_rows is not None else _header_row(rows, filled, first)
     cells = list(rows[header])
-    if reading.skip_rows is None and all(map(_is_number, filter(None, cells))) and not _is_range(cells):
+    below = [row for row, count in zip(rows[header + 1 :], filled[header + 1 :], strict=True) if count]
+    only_numbers = all(map(is_number, filter(None, cells))) and not _is_range(cells)
+    if reading.skip_rows is None and (only_numbers or is_data(cells, below)):
+        cause = "holds only numbers" if only_numbers else "is like the rows below it"
         raise DataError(
-            f"{source} has no header: its first row holds only numbers. "
+            f"{source} has no header: its first row {cause}. "
             f"Pass --no-header, or --skip-rows {header} if those are the columns' names."
         )
-    below = [row for row, count in zip(rows[header + 1 :], filled[header + 1 :], strict=True) if count]
     while len(cells) > 1 and not cells[-1].strip() and all(len(row) < len(cells) for row in below):
         cells.pop()
     return header + 1, column_names(cells, source)
@@ -91,7 +168,7 @@ def _header_row(rows: Sequence[Sequence[str]], filled: list[int], first: int) ->
     """Titles, export details and group names may come first. The header is the fullest row above the data."""
     widths = sorted(count for count in filled if count)
     usual_width = widths[len(widths) // 2]
-    has_number = [any(map(_is_number, row)) for row in rows]
+    has_number = [any(map(is_number, row)) for row in rows]
 
     def follows_preamble(i: int) -> bool:
         """Whether this is a full row of names, between a blank row and data, with only narrower rows above."""
@@ -105,6 +182,8 @@ def _header_row(rows: Sequence[Sequence[str]], filled: list[int], first: int) ->
         is_title = filled[i] <= 1 and usual_width != 1 and bool(rows[i] and rows[i][0])
         return 2 * filled[i] >= usual_width and not is_title
 
+    if _is_logger_line(rows[first:]):
+        first += 1
     for i in range(first + 2, min(len(rows) - 1, MOST_PREAMBLE_ROWS)):
         if follows_preamble(i):
             return i
@@ -116,8 +195,14 @@ def _header_row(rows: Sequence[Sequence[str]], filled: list[int], first: int) ->
     return max(candidates, key=lambda i: min(filled[i], usual_width))
 
 
-def _is_number(cell: str) -> bool:
-    return bool(NUMBER_LIKE.fullmatch(cell.strip()[:LONGEST_NUMBER]))
+def _is_logger_line(rows: Sequence[Row]) -> bool:
+    """Whether the first row, though it holds numbers, is wider than a whole table that starts right under it."""
+    if len(rows) < 3:
+        return False
+    details, names, *below = rows
+    are_names = len(names) > 1 and all(names) and not any(map(is_number, names))
+    is_wider = len(details) > len(names) and all(len(row) <= len(names) for row in below)
+    return are_names and is_wider and any(map(is_number, details)) and bool(number_columns(below))
 
 
 def _is_range(cells: Sequence[str]) -> bool:

@@ -36,13 +36,15 @@ def records(text: str, separator: str) -> Iterator[Record]:
     padding = "" if aligned else " *+"
     quoted = rf'{padding}"(?P<quoted>(?:[^"]++|"")*+)"{padding}'
     bare = rf"(?P<bare>[^{mark}\r\n]*+)"
-    cell = re.compile(rf"{' *+' if aligned else ''}(?:{quoted}|{bare})(?:(?P<more>{mark})|{LINE_END})")
+    indent = " *+" if aligned else ""
+    cell = re.compile(rf"{indent}(?:{quoted}|{bare})(?:{indent}(?:{LINE_END})|(?P<more>{mark}))")
     position = 0
     while position < len(text):
         if not aligned and (line := LINE_WITHOUT_QUOTES.match(text, position)):
             position = line.end()
             yield Record(line[1].split(separator))
             continue
+        start = position
         cells = []
         lines = 1
         unclosed = False
@@ -57,4 +59,16 @@ def records(text: str, separator: str) -> Iterator[Record]:
             if not more:
                 position = match.end()
                 break
-        yield Record(cells, lines, unclosed)
+        if separator != "\t":
+            yield Record(cells, lines, unclosed)
+        elif lines > 1 and _swallows_rows(text[start:position], cells):
+            position = text.index("\n", start) + 1
+            yield from records(text[start:position], separator)
+        else:
+            yield Record(cells, lines)  # TSV need not be quoted, so a lone quote is text
+
+
+def _swallows_rows(written: str, cells: list[str]) -> bool:
+    """Whether a record of TSV runs from a stray quote in one whole row to a stray quote in another."""
+    first, *_, last = written.removesuffix("\n").split("\n")
+    return first.count("\t") == last.count("\t") and any("\t" in cell and "\n" in cell for cell in cells)
