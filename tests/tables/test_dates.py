@@ -108,3 +108,17 @@ def test_a_stray_number_among_dates_is_named():
         robreg.fit(table, method="ols")
     expected = predicted(robreg.fit(trend(DAYS, DAYS)[1:], method="ols"), table[1:])
     assert predicted(robreg.fit(table, method="ols", na="99999999"), table[1:]) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("start", "options"), [(1951, {}), (1951, {"missing": "impute", "time": "date"}), (1851, {"first_year": 1850})]
+)
+def test_a_saved_model_keeps_the_century_of_its_fit(tmp_path, start, options):
+    dates = [dt.date(year, 12, 31) for year in range(start, start + 60)]
+    clean = trend(dates, dates)
+    table = trend(dates, [f"{date:%m/%d/%y}" for date in dates])
+    robreg.fit(table, method="ols", **options).save(tmp_path / "m.json")
+    expected = predicted(robreg.fit(clean, method="ols"), clean)
+    model = robreg.load(tmp_path / "m.json")
+    assert predicted(model, table.head(1)) == pytest.approx(expected[:1])
+    assert predicted(model, clean) == pytest.approx(expected)

@@ -49,6 +49,7 @@ class _Reading:
     dash_zero: Annotated[bool, Option("--dash-zero", help="A lone - means zero, as in accounts.")] = False
     strip_flags: Annotated[bool, Option("--strip-flags", help="Read 125 b as 125, and : c as missing.")] = False
     date_order: Annotated[str | None, Option("--date-order", "dmy|mdy", "For dates like 01/02/2024.")] = None
+    first_year: Annotated[int | None, Option("--first-year", "YEAR", "The earliest that two digits stand for.")] = None
 
 
 class _Resources:

@@ -120,7 +120,7 @@ def select(table: Table, options: Options) -> Selection:
 
     inputs = list(dict.fromkeys([*_inputs(table, formula), *(Column(name, "text") for name in (*absorbed, *by))]))
     if options.missing == "impute":
-        inputs = [Column(column.name, column.kind, optional=column.name not in by) for column in inputs]
+        inputs = [structs.replace(column, optional=column.name not in by) for column in inputs]
     inputs = [_with_marks(table, column) for column in inputs]
     notes += _notes_on_marks(table, inputs)
     if formula.target.column in {*(column.name for column in inputs), weights, counts}:
@@ -132,6 +132,7 @@ def select(table: Table, options: Options) -> Selection:
     percent = [
         c.name for c in (*inputs, *role_columns(roles)) if c.kind == "number" and table.evidence[c.name].units["%"]
     ]
+    notes += table.date_notes(inputs)
     if percent:
         notes.append(f"Percentages in {listing(percent)} are read as fractions: 5% is 0.05.")
     return Selection(formula, roles, by, inputs, list(dict.fromkeys(notes)), _time(table, time), _is_dated(table))
@@ -157,7 +158,7 @@ def _time(table: Table, name: str | None) -> Column | None:
     kind = kind_of(table.evidence[name])
     if kind not in ("number", "time"):
         raise DataError(f"--time needs dates or numbers, and {name} holds neither.")
-    return Column(name, "time" if kind == "time" else "number")
+    return table.quantity(name)
 
 
 def _is_dated(table: Table) -> bool:
@@ -212,4 +213,4 @@ def _inputs(table: Table, formula: Formula) -> Iterator[Column]:
             elif kind == "text":
                 raise DataError(f"{call.label} needs numbers, but {x.column} holds text.")
             else:
-                yield Column(x.column, "time" if kind == "time" else "number")
+                yield table.quantity(x.column)

@@ -31,5 +31,5 @@ def sparse_columns(table: Table, target: str, names: list[str]) -> list[str]:
 def _column(table: Table, name: str) -> Column:
     kind = kind_of(table.evidence[name])
     if kind == "number" or kind == "time":
-        return Column(name, kind)
+        return table.quantity(name)
     return Column(name, "key", missing_marks=missing_labels(table.evidence[name]))

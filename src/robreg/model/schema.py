@@ -6,7 +6,7 @@ to a class elsewhere cannot alter the format unnoticed. A change here needs a ne
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 FORMAT = "robreg-model"
 VERSION = 2
@@ -33,6 +33,7 @@ class Column(Part):
     kind: Literal["number", "time", "text"]
     optional: bool
     missing_marks: list[Literal["NA", "N/A", "n/a", "#N/A"]]
+    first_year: Annotated[int, Meta(ge=1000, le=9900)] | UnsetType = UNSET  # only for dates with two-digit years
 
 
 class Roles(Part):

@@ -97,7 +97,8 @@ class Table:
             return Column(name, "number")
         if not evidence.short_years:
             return Column(name, "time")
-        return Column(name, "time", first_year=likeliest_first_year(evidence.short_years))
+        first_year = self.survey.reading.first_year or likeliest_first_year(evidence.short_years)
+        return Column(name, "time", first_year=first_year)
 
     def date_notes(self, columns: Sequence[Column]) -> Iterator[str]:
         """On the guesses made in reading these columns."""
@@ -105,18 +106,21 @@ class Table:
             evidence = self.evidence[column.name]
             if column.first_year:
                 years = full_years(evidence.short_years, column.first_year)
-                yield f"The two-digit years in {column.name} are read as {years[0]} to {years[-1]}."
+                yield (
+                    f"The two-digit years in {column.name} are read as {years[0]} to {years[-1]}. "
+                    "--first-year sets the earliest that they may stand for."
+                )
             elif evidence.rows["number"] or evidence.rows["period"]:
                 yield f"{column.name} is read as dates, in days. cat() in a formula reads it as categories."
 
     def _refuse_unsettled_century(self, column: Column) -> None:
-        if column.kind != "time" or column.first_year:
+        if column.kind != "time" or column.first_year or self.survey.reading.first_year:
             return
         years = self.survey.pooled([column.name])[column.name].short_years
         if years and full_years(years, likeliest_first_year(years)) != full_years(years, POSIX_FIRST_YEAR):
             raise DataError(
                 f"The dates in column '{column.name}' have two-digit years whose century is in doubt. "
-                "Write the years with four digits."
+                "Give the earliest year that they may stand for with --first-year."
             )
 
     def rows(self, columns: Sequence[Column]) -> Store[Rows]:

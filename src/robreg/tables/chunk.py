@@ -35,6 +35,7 @@ class Reading:
     dash_zero: bool = False
     strip_flags: bool = False
     date_order: str | None = None
+    first_year: int | None = None
 
     def __post_init__(self) -> None:
         if self.separator in ("tab", "\\t"):
@@ -47,6 +48,8 @@ class Reading:
             raise UsageError("--decimal takes '.' or ','.")
         if self.date_order not in (None, "dmy", "mdy"):
             raise UsageError("--date-order takes dmy or mdy.")
+        if self.first_year is not None and not 1000 <= self.first_year <= 9900:
+            raise UsageError("--first-year takes a year of four digits, such as 1930.")
         if (self.skip_rows or 0) < 0:
             raise UsageError("--skip-rows cannot be negative.")
         if self.header_rows is not None and not (self.header and 1 <= self.header_rows <= MOST_HEADER_ROWS):

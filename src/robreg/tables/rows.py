@@ -186,7 +186,8 @@ def _as_floats(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) 
     units = survey.units(chunk.source, series.name)
     if column.kind == "time":
         distinct = text.unique().drop_nulls()
-        days = to_days(distinct, survey.date_order(chunk.source, series.name), column.first_year or POSIX_FIRST_YEAR)
+        first_year = survey.reading.first_year or column.first_year or POSIX_FIRST_YEAR
+        days = to_days(distinct, survey.date_order(chunk.source, series.name), first_year)
         numbers = text.replace_strict(distinct, days, default=None, return_dtype=pl.Float64)
     else:
         numbers = to_numbers(text, survey.decimal(chunk.source, series.name), units)
