@@ -44,7 +44,7 @@ class _Reading:
     footer_rows: Annotated[
         int | None, Option("--footer-rows", "N", "Lines of notes that end a text file. Default: detected.")
     ] = None
-    sheet: Annotated[str | None, Option("--sheet", "NAME", "Of a workbook. Default: the first.")] = None
+    sheet: Annotated[str | None, Option("--sheet", "NAME", "Of a workbook. Default: the first visible one.")] = None
     na: Annotated[Names, Option("--na", "VALUE", "One more value that means missing. Repeatable.")] = None
     dash_zero: Annotated[bool, Option("--dash-zero", help="A lone - means zero, as in accounts.")] = False
     strip_flags: Annotated[bool, Option("--strip-flags", help="Read 125 b as 125, and : c as missing.")] = False
