@@ -18,6 +18,8 @@ FORMS = {
     "aligned": ("".join("{:>8}{:>8}{:>8}  \r\n".format(*row.split(",")) for row in TABLE.split()), "--separator"),
     "numpy": ("# made today\n# " + TABLE.replace(",", " "), "--skip-rows"),
     "comments": ("# Mast 7, north, hourly\n" * 150 + TABLE, "--skip-rows"),
+    "comments among rows": (TABLE.replace("\n", "\n# gauge reset\n", 9), "comments"),
+    "title and rule": ("Run 5 of the mill\n\na  b  y\n--- --- ---\n" + BODY.replace(",", "  "), "--header-rows"),
     "units": ("a,b,y\nkN,%,\n" + BODY, "--header-rows"),
     "logger": ("TOA5,hill,CR1000,1234,v2\na,b,y\nV,°C,m/s\n,Avg,Avg\n" + BODY, "--header-rows"),
     "R with tabs": (NAMED.replace(",", "\t"), "row names"),
@@ -75,6 +77,20 @@ def test_what_is_in_doubt_is_refused(write, content, options, message):
 def test_clean_files_that_look_odd_are_read_as_they_are(write, content):
     (chunk,) = chunks(write(content))
     assert (chunk.header, chunk.frame.height, chunk.notes) == (content.split("\n")[0].split(","), 2, [])
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("#year wind\n#yr m/s\n2020 1.5\n2021 2.5\n", ["#year", "wind"]),
+        ("# by us, in May, checked\nland,2019,2020\nA,1.5,2\nB,2.5,3\n", ["land", "2019", "2020"]),
+        ("# by us, today\ng,h\na,b\nc,d\n", ["g", "h"]),
+        ("Run of the mill\n\nx y\n1 2\n2 5\n", ["x", "y"]),
+    ],
+)
+def test_names_are_told_from_comments(write, content, names):
+    (chunk,) = chunks(write(content))
+    assert (chunk.header, chunk.frame.height) == (names, 2)
 
 
 def test_stray_quotes_in_tsv_are_text(write):

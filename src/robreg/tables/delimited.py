@@ -25,6 +25,7 @@ T = TypeVar("T")
 HEAD_BYTES = 2**16
 LEAST_HEAD_LINES = 5
 LONGEST_QUOTED_BYTES = 2**20
+COMMENT = re.compile(r"#+ [^\W\d]")
 LONE_CR = re.compile(rb"\r(?!\n)")
 
 
@@ -85,7 +86,7 @@ def read_delimited(stream: IO[bytes], source: str, reading: Reading, purpose: Pu
         if footer and reading.footer_rows is None:
             place = f"{source}, line {line + count + 1}"
             notes.append(f"{place} starts closing notes, which are left out; --footer-rows 0 reads them as data.")
-        chunk = replace(chunk, notes=notes)
+        chunk = replace(chunk, notes=[*notes, *chunk.notes])
         notes = []
         line += count
         if purpose.verbatim:
@@ -211,9 +212,12 @@ def _parse_carefully(text: str, source: str, line: int, layout: Layout, verbatim
     rows: list[list[str]] = []
     places = []
     ragged = {}
+    notes = []
     count = 0
     for cells, lines, unclosed in records(text, layout.separator):
-        if len(cells) > 1 or cells[0].strip() or width == 1:
+        if layout.allows_comments and len(cells) != width and COMMENT.match(cells[0]):
+            notes = [f"Skipped # comments among the rows of {source}; with --skip-rows they are read as data."]
+        elif len(cells) > 1 or cells[0].strip() or width == 1:
             if "".join(cells[width:]).strip() or (len(cells) < width and "".join(cells).strip()):
                 ragged[len(rows)] = f"{counted(len(cells), 'cell')} where the header has {width}"
                 cells[width - 1 :] = [layout.separator.join(cells[width - 1 :])] if len(cells) >= width else []
@@ -224,4 +228,5 @@ def _parse_carefully(text: str, source: str, line: int, layout: Layout, verbatim
         count += lines
     frame = pl.DataFrame(rows, schema=dict.fromkeys(layout.names, pl.String), orient="row")
     kept = pl.all() if verbatim else pl.all().str.strip_chars_start(" ")
-    return Chunk(frame.select(kept.replace("", None)), source, np.array(places, int), ragged=ragged), count
+    frame = frame.select(kept.replace("", None))
+    return Chunk(frame, source, np.array(places, int), ragged=ragged, notes=notes), count

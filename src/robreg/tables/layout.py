@@ -18,6 +18,7 @@ from robreg.wording import counted
 SEPARATORS = "\t;|,"  # the comma comes last, because numbers and prose hold commas too
 HEAD_ROWS = 100
 MOST_PREAMBLE_ROWS = 30
+FOOTER_COLUMNS = 20  # closing notes reach no further
 SPACED_NUMBER = re.compile(r"\W*\d+( \d{3})*([.,]\d+)?\W*")  # such as 1 234,50 €
 TOTAL = re.compile(r"(grand\s+)?(totals?|sum|summe|gesamt)\s*:?", re.IGNORECASE)
 
@@ -27,8 +28,9 @@ class Layout:
     separator: str
     names: list[str]
     lines: int  # before the first row of data
-    numeric: Sequence[int]  # the columns that hold numbers
+    numeric: Sequence[int]  # those of the first columns that hold numbers
     notes: Sequence[str]
+    allows_comments: bool  # among the rows
 
 
 def _first_records(text: str, separator: str) -> list[Record]:
@@ -55,6 +57,9 @@ def find_layout(head: str, source: str, reading: Reading) -> Layout:
     if comments and (names_line := _commented_header(lines[comments - 1], table, separator, reading)):
         comments -= 1
         table = f"{names_line}\n{table}"
+        while comments and reading.header and _are_stacked(lines[comments - 1], lines[comments], separator):
+            comments -= 1
+            table = f"{lines[comments]}\n{table}"
     if comments:
         notes.append(f"Skipped {counted(comments, 'line')} of # comments in {source}; --skip-rows says how many.")
 
@@ -77,7 +82,14 @@ def find_layout(head: str, source: str, reading: Reading) -> Layout:
             f"The header of {source} is one cell short, so the first column is taken for row names, as R writes "
             "them. If it is not, complete the header, or pass --no-header with --skip-rows."
         )
-    return Layout(separator, names, skipped + comments + lines_above[start], number_columns(body), notes)
+    return Layout(
+        separator,
+        names,
+        lines=skipped + comments + lines_above[start],
+        numeric=number_columns([row[:FOOTER_COLUMNS] for row in body]),
+        notes=notes,
+        allows_comments=reading.skip_rows is None,
+    )
 
 
 def _leading_comments(lines: Sequence[str]) -> int:
@@ -99,8 +111,17 @@ def _commented_header(line: str, table: str, separator: str, reading: Reading) -
     if not reading.header:
         return line if is_data(cells, [first, *below]) else None
     numeric = [first[j] for j in number_columns(below) if j < len(first)]
-    has_own_header = any(cell.strip().lower() not in reading.missing_marks for cell in numeric)
-    return None if has_own_header and not any(map(is_number, numeric)) else line
+    written = [cell for cell in numeric if cell.strip().lower() not in reading.missing_marks]
+    if written and not any(map(is_number, written)):  # the table has a header of its own
+        return None
+    is_prose = line.startswith("# ") and all(cell.startswith(" ") for cell in line.split(separator)[1:])
+    return None if is_prose and not is_data(first, below) and not all(map(is_number, first)) else line
+
+
+def _are_stacked(upper: str, lower: str, separator: str) -> bool:
+    """Whether two lines are rows of one header, such as `#year wind` above `#yr m/s`."""
+    first, second, *_ = first_rows(f"{upper}\n{lower}\n", separator)
+    return len(first) == len(second) and all(re.match(r"#\w+$", row[0]) for row in (first, second))
 
 
 def _separator(text: str) -> str:
@@ -182,7 +203,7 @@ def _header_row(rows: Sequence[Sequence[str]], filled: list[int], first: int) ->
         is_title = filled[i] <= 1 and usual_width != 1 and bool(rows[i] and rows[i][0])
         return 2 * filled[i] >= usual_width and not is_title
 
-    if _is_logger_line(rows[first:]):
+    if _is_logger_line([row for row in rows if any(row)]):
         first += 1
     for i in range(first + 2, min(len(rows) - 1, MOST_PREAMBLE_ROWS)):
         if follows_preamble(i):
@@ -192,7 +213,8 @@ def _header_row(rows: Sequence[Sequence[str]], filled: list[int], first: int) ->
     candidates = [i for i in range(first, first_data) if could_be_header(i)]
     if not candidates:
         return min(first_data, len(rows) - 1)
-    return max(candidates, key=lambda i: min(filled[i], usual_width))
+    longest = max(map(len, rows[first_data:]), default=0)  # a title that spaces split may have more cells
+    return max(candidates, key=lambda i: (min(filled[i], usual_width), filled[i] <= longest))
 
 
 def _is_logger_line(rows: Sequence[Row]) -> bool:

@@ -15,6 +15,7 @@ PLAIN_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 WORD = re.compile(r"(?!-?inf(inity)?$)\W*([^\W\d]|[%°])", re.IGNORECASE)
 PROSE = re.compile(r"[^\W\d]{2}\S* +\S")
 CAPTION = re.compile(r"((data )?sources?|(foot)?notes?|quelle|fuente|fonte|bron) ?:|[#*]+(\s|$)|©", re.IGNORECASE)
+RULE = re.compile(r"-{3,}|={3,}")
 YEAR = re.compile(r"(1[89]|20)\d\d")
 MOST_ROWS_UNDER_HEADER = 4
 MOST_FOOTER_LINES = 30
@@ -111,7 +112,7 @@ def rows_under_header(rows: Sequence[Row], reading: Reading) -> int:
 
 def _has_words(cells: Row, reading: Reading) -> bool:
     marks = reading.missing_marks
-    return any(WORD.match(cell) and cell.strip().lower() not in marks for cell in cells)
+    return any((WORD.match(cell) or RULE.match(cell)) and cell.strip().lower() not in marks for cell in cells)
 
 
 def footer_lines(lines: Sequence[str], separator: str, width: int, numeric: Collection[int]) -> int:
