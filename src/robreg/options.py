@@ -50,6 +50,8 @@ class Option:
         """A choice comes back in its usual spelling."""
         if value is None:
             return None
+        if self.metavar in ("COL", "COLS") and isinstance(value, Real):  # a frame's columns may be numbered
+            return str(value)
         if self.choices:
             value = str(value).lower().replace("_", "-")
             if value not in self.choices:

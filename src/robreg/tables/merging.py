@@ -77,11 +77,24 @@ def _fits(series: pl.Series, dtype: pl.DataType) -> bool:
     return series.cast(dtype, strict=False).cast(series.dtype, strict=False).equals(series)
 
 
+def holds_bytes(dtype: pl.DataType | type[pl.DataType]) -> bool:
+    """At any depth."""
+    if isinstance(dtype, pl.Struct):
+        return any(holds_bytes(field.dtype) for field in dtype.fields)
+    if isinstance(dtype, pl.Map):
+        return holds_bytes(dtype.value)
+    return holds_bytes(dtype.inner) if isinstance(dtype, pl.List | pl.Array) else dtype == pl.Binary
+
+
+def _spelt(value: object) -> str:
+    return value.hex() if isinstance(value, bytes) else str(value)
+
+
 def as_text(series: pl.Series) -> pl.Series:
     """Lists and records become JSON, and bytes hexadecimal."""
     if series.dtype.is_nested():
         return pl.Series(
-            series.name, [v if v is None else json.dumps(v, default=str) for v in series.to_list()], pl.String
+            series.name, [v if v is None else json.dumps(v, default=_spelt) for v in series.to_list()], pl.String
         )
     if series.dtype == pl.Binary:
         return series.bin.encode("hex")

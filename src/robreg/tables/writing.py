@@ -14,7 +14,7 @@ import polars as pl
 
 from robreg.errors import DataError, UsageError
 from robreg.tables.dialect import Dialect
-from robreg.tables.merging import as_text
+from robreg.tables.merging import as_text, holds_bytes
 from robreg.tables.sources import format_of
 from robreg.wording import printable
 
@@ -131,7 +131,7 @@ def _encoded(rows: pl.DataFrame | Delimited, kind: str, header: bool) -> memoryv
     frame, dialect = rows if isinstance(rows, Delimited) else Delimited(rows, Dialect())
     buffer = io.BytesIO()
     if kind == "jsonl":
-        frame.with_columns(as_text(series) for series in frame if series.dtype == pl.Binary).write_ndjson(buffer)
+        frame.with_columns(as_text(series) for series in frame if holds_bytes(series.dtype)).write_ndjson(buffer)
     else:
         awkward = (s for s in frame if s.dtype.is_nested() or s.dtype in (pl.Duration, pl.Binary))
         frame = frame.with_columns(*map(as_text, awkward))
