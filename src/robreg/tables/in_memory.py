@@ -42,6 +42,8 @@ def _as_series(name: str, values: Any) -> pl.Series:
     if getattr(values, "ndim", 1) != 1 or np.isscalar(values):
         raise ValueError(f"'{name}' is not a column of values")
     dtype = getattr(values, "dtype", None)
+    if hasattr(dtype, "categories") and "mixed" in values.dtype.categories.inferred_type:  # Arrow takes one type
+        values = getattr(values, "cat", values).rename_categories(str)
     if not isinstance(dtype, np.dtype):
         if hasattr(dtype, "na_value"):  # one of pandas' own types
             return _from_arrow({name: values})[0].to_series()

@@ -20,6 +20,7 @@ from robreg.tables.delimited import read_delimited
 from robreg.tables.folders import walk
 from robreg.tables.lakes import Partition, partitions, refuse_logged_tables, with_partition
 from robreg.tables.packing import unpacked
+from robreg.tables.in_memory import as_frame
 from robreg.tables.typed_files import read_arrow, read_json_lines, read_parquet
 from robreg.tables.workbooks import read_sheet
 from robreg.wording import listing
@@ -58,6 +59,7 @@ class Piece:
     path: Path | None = None  # with no frame either, standard input
     frame: pl.DataFrame | None = None
     row_groups: range | None = None
+    index: tuple[str, ...] = ()  # the columns of `frame` that were a pandas index
     notes: tuple[str, ...] = ()
     kind: str | None = None  # its format, whatever its name implies
     partition: Partition = field(default_factory=dict)
@@ -117,7 +119,7 @@ class Piece:
         if kind == "xlsx":
             return read_sheet(stream, self.name, reading, purpose)
         if kind == "arrow":
-            return read_arrow(stream, self.name)
+            return read_arrow(stream, self.name, purpose)
         return read_parquet(stream, self.name, purpose, self.row_groups)
 
 
@@ -150,7 +152,8 @@ def pieces_of(data: Any) -> list[Piece]:
     if isinstance(data, str | os.PathLike):
         data = [data]
     if not isinstance(data, list | tuple):
-        return [Piece("the table", frame=_as_frame(data))]
+        frame, index = as_frame(data)
+        return [Piece("the table", frame=frame, index=tuple(index))]
     if not data or not all(isinstance(item, str | os.PathLike) for item in data):
         raise UsageError("The data must be a path, a list of paths, a table, or a dict of arrays.")
     notes: list[str] = []
@@ -205,24 +208,3 @@ def _pieces_at(item: str | os.PathLike[str], notes: list[str]) -> list[Piece]:
     if skipped := sorted({*contents.files, *contents.dangling} - set(files)):
         notes.append(f"Skipped, since their names are not those of tables: {listing(skipped)}. Name them to read them.")
     return [Piece(str(file), file.absolute()) for file in files]
-
-
-def _as_frame(data: Any) -> pl.DataFrame:
-    try:
-        if isinstance(data, pl.DataFrame | pl.LazyFrame):
-            return data.collect() if isinstance(data, pl.LazyFrame) else data
-        if isinstance(data, Mapping) or hasattr(data, "iloc"):  # pandas gives its columns as a dict does
-            return pl.DataFrame([_as_series(str(name), values) for name, values in data.items()])
-        if hasattr(data, "__arrow_c_stream__"):
-            return pl.DataFrame(data)
-    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
-        raise DataError(f"Cannot read the table: {str(error).splitlines()[0]}") from error
-    raise UsageError("The data must be a path, a polars, pyarrow or pandas table, or a dict of arrays.")
-
-
-def _as_series(name: str, values: Any) -> pl.Series:
-    if getattr(values, "ndim", 1) != 1 or np.isscalar(values):
-        raise ValueError(f"'{name}' is not a column of values")
-    if getattr(values, "dtype", None) == np.dtype(object):
-        values = [None if str(v) in ("None", "nan", "<NA>", "NaT") and not isinstance(v, str) else v for v in values]
-    return pl.Series(name, values, strict=False)
