@@ -46,7 +46,7 @@ def read(data, verbatim=False):
 
 
 def terms(data, **options):
-    return list(robreg.fit(data, method="ols", **options).coefficients)[1:]
+    return [row["term"] for row in robreg.fit(data, method="ols", **options).to_dict()["coefficients"][1:]]
 
 
 @pytest.mark.parametrize("holder", HOLDERS)

@@ -5,7 +5,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,9 +18,9 @@ from robreg.errors import DataError, UsageError
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
 from robreg.tables.delimited import read_delimited
 from robreg.tables.folders import walk
+from robreg.tables.in_memory import as_frame
 from robreg.tables.lakes import Partition, partitions, refuse_logged_tables, with_partition
 from robreg.tables.packing import unpacked
-from robreg.tables.in_memory import as_frame
 from robreg.tables.typed_files import read_arrow, read_json_lines, read_parquet
 from robreg.tables.workbooks import read_sheet
 from robreg.wording import listing
