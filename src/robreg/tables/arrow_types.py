@@ -36,7 +36,7 @@ def converter(schema: pa.Schema, verbatim: bool = False) -> Callable[[pa.RecordB
 
     def column(field: pa.Field, values: Any) -> pl.Series:
         values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-        if pa.types.is_dictionary(field.type):
+        if pa.types.is_dictionary(field.type) and not (verbatim and _is_plain(pa.field("", field.type.value_type))):
             return _categories(field, values, verbatim)
         series = _series(field, values, verbatim)
         return _as_labels(series) if field.name in categories and not verbatim else series
@@ -115,7 +115,7 @@ def _period_starts(ordinals: pl.Series, frequency: str) -> pl.Series:
     unit, _, end = frequency.lstrip("0123456789").partition("-")
     if unit in MONTHS_IN:
         early = len(MONTHS) - 1 - MONTHS.index(end or "DEC")
-        months = ordinals * MONTHS_IN[unit] - early
+        months = pl.lit(ordinals) * MONTHS_IN[unit] - early
         return pl.select(pl.date(1970 + months // 12, months % 12 + 1, 1).alias(ordinals.name)).to_series()
     if unit == "W":
         return (7 * ordinals + WEEK_ZERO + WEEKDAYS.index(end or "SUN")).cast(pl.Date)

@@ -77,7 +77,7 @@ def _fits(series: pl.Series, dtype: pl.DataType) -> bool:
     return series.cast(dtype, strict=False).cast(series.dtype, strict=False).equals(series)
 
 
-def holds_bytes(dtype: pl.DataType | type[pl.DataType]) -> bool:
+def holds_bytes(dtype: object) -> bool:
     """At any depth."""
     if isinstance(dtype, pl.Struct):
         return any(holds_bytes(field.dtype) for field in dtype.fields)
