@@ -36,7 +36,7 @@ def converter(schema: pa.Schema, verbatim: bool = False) -> Callable[[pa.RecordB
 
     def column(field: pa.Field, values: Any) -> pl.Series:
         values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-        if pa.types.is_dictionary(field.type) and not (verbatim and _is_plain(pa.field("", field.type.value_type))):
+        if pa.types.is_dictionary(field.type) and not (verbatim and _is_plain(_level_field(field))):
             return _categories(field, values, verbatim)
         series = _series(field, values, verbatim)
         return _as_labels(series) if field.name in categories and not verbatim else series
@@ -84,12 +84,18 @@ def _series(field: pa.Field, values: pa.Array, verbatim: bool) -> pl.Series:
 
 def _categories(field: pa.Field, values: pa.DictionaryArray, verbatim: bool) -> pl.Series:
     """Ordered ones become an Enum, which keeps their order."""
-    levels = _series(pa.field(field.name, field.type.value_type), values.dictionary, verbatim)
+    levels = _series(_level_field(field), values.dictionary, verbatim)
     if levels.dtype == pl.String or (levels.dtype.is_numeric() and not verbatim):
         text = levels.cast(pl.String)
         is_ordered = field.type.ordered and not verbatim
         levels = text.cast(pl.Enum(text.drop_nulls().unique(maintain_order=True)) if is_ordered else pl.Categorical)
     return levels.gather(pl.Series(values.indices))
+
+
+def _level_field(field: pa.Field) -> pa.Field:
+    """The metadata of categories names the extension of their levels."""
+    extension = {key: value for key, value in (field.metadata or {}).items() if key.startswith(b"ARROW:extension")}
+    return pa.field(field.name, field.type.value_type, metadata=extension)
 
 
 def _as_labels(series: pl.Series) -> pl.Series:
