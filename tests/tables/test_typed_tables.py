@@ -127,3 +127,42 @@ def test_numbered_columns_are_named_by_number():
     frame = pd.DataFrame(line().to_numpy())
     assert terms(frame, target=1) == ["0"]
     assert terms(frame, target=0, features=1) == ["1"]
+
+
+def graded():
+    grades = pd.Categorical(np.resize(["mid", "high", "low"], N), ["unused", "low", "mid", "high"], ordered=True)
+    return line().assign(grade=grades)
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_ordered_categories_keep_their_order(holder, tmp_path):
+    assert terms(held(graded(), holder, tmp_path)) == ["x", "grade=mid", "grade=high"]
+
+
+def test_the_order_outlasts_imputing_streaming_and_other_files(tmp_path):
+    frame = graded()
+    frame.loc[:5, "grade"] = None
+    line().assign(grade="extra").to_csv(tmp_path / "a.csv", index=False)
+    paths = [tmp_path / "a.csv", held(frame, "parquet", tmp_path)]
+    found = terms(paths, missing="impute", memory_limit="1MB")
+    assert found == ["x", "grade=mid", "grade=high", "grade=extra", "grade=(missing)"]
+
+
+def test_each_group_keeps_the_order():
+    model = robreg.fit(graded().assign(shop=np.repeat(["a", "b"], N // 2)), method="ols", by="shop")
+    written = json.dumps(model.to_dict())
+    assert "grade=high" in written
+    assert "grade=low" not in written
+
+
+def test_the_bins_of_pandas_are_levels_in_order():
+    frame = line().assign(age=pd.cut(np.resize([50, 7, 15], N), [5, 10, 20, 100]))
+    assert terms(frame) == ["x", "age=(10, 20]", "age=(20, 100]"]
+
+
+@pytest.mark.parametrize("holder", HOLDERS[1:])
+def test_a_stored_index_is_used_only_when_named(holder, tmp_path):
+    data = held(line().set_index(pd.Index(np.sqrt(np.arange(N)), name="depth")), holder, tmp_path)
+    assert robreg.fit(data, method="ols").to_dict()["target"] == "cost"
+    assert terms(data) == ["x"]
+    assert terms(data, features="x,depth") == ["x", "depth"]

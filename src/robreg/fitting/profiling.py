@@ -119,6 +119,7 @@ def profile_of(data: DataSummary, roles: Roles, seed: int, flagged: tuple[str, .
                 f"{name} varies by less than the limit of {1 / limits.MAGNITUDE:g}. Give it in smaller units."
             )
     sample = Rows.join(data.sample)
+    levels |= {name: _as_declared(levels[name], order) for name, order in sample.orders.items() if name in levels}
     level_rows = {
         name: dict(zip(tally.counts["label"].cast(pl.String).to_list(), tally.counts["rows"].to_list(), strict=True))
         for name, tally in (data.levels | data.absorbed).items()
@@ -167,6 +168,12 @@ def _in_order(labels: pl.Series) -> list[str]:
         return labels.to_frame().sort(numbers, maintain_order=True).to_series().cast(pl.String).to_list()
     levels = labels.to_list()
     return sorted(levels, key=natural_order) if all(natural_order(level)[0] < np.inf for level in levels) else levels
+
+
+def _as_declared(levels: list[str], order: list[str]) -> list[str]:
+    """Those that the order lacks come last."""
+    rank = {level: k for k, level in enumerate(order)}
+    return sorted(levels, key=lambda level: rank.get(level, len(order)))
 
 
 def _check_listed(name: str, count: int) -> None:

@@ -99,6 +99,7 @@ class Chunk:
     unit: str = "row"
     separator: str | None = None
     header: Sequence[str] = ()  # all the source's columns, some of which `frame` may lack
+    index: Sequence[str] = ()  # the columns that were a pandas index
     sparse: bool = False  # an absent column is empty, as in JSON
     ragged: dict[int, str] = field(default_factory=dict)  # rows with too few or too many cells, by position
     notes: Sequence[str] = ()

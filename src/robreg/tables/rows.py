@@ -40,6 +40,7 @@ class Rows:
     labels: dict[str, Labels]
     usable: Array  # false where a cell is missing or cannot be read
     keys: dict[str, Array] = field(default_factory=dict)  # a number for each label; −1 where missing
+    orders: dict[str, list[str]] = field(default_factory=dict)  # the levels of categories that declare an order
 
     def __len__(self) -> int:
         return len(self.row)
@@ -53,7 +54,7 @@ class Rows:
         numbers = {name: values[index] for name, values in self.numbers.items()}
         labels = {name: column.take(index) for name, column in self.labels.items()}
         keys = {name: values[index] for name, values in self.keys.items()}
-        return Rows(self.row[index], numbers, labels, self.usable[index], keys)
+        return Rows(self.row[index], numbers, labels, self.usable[index], keys, self.orders)
 
     def complete(self) -> "Rows":
         return self if self.usable.all() else self.take(self.usable)
@@ -70,7 +71,9 @@ class Rows:
         labels = {name: Labels.join([part.labels[name] for part in parts]) for name in parts[0].labels}
         keys = {name: np.concatenate([part.keys[name] for part in parts]) for name in parts[0].keys}
         row = np.concatenate([part.row for part in parts])
-        return cls(row, numbers, labels, np.concatenate([part.usable for part in parts]), keys)
+        declared = (order for part in parts for order in part.orders.items())
+        orders = dict(sorted(declared, key=lambda order: len(order[1])))  # where files differ, the fullest stays
+        return cls(row, numbers, labels, np.concatenate([part.usable for part in parts]), keys, orders)
 
     def groups(self, by: Sequence[str]) -> Iterator[tuple[tuple[str, ...], Array]]:
         """Each combination of these columns' labels, and the positions of its rows. Missing labels are in none."""
@@ -141,6 +144,8 @@ def typed(chunk: Chunk, columns: Sequence[Column], survey: Survey, first_row: in
             rows.keys[column.name] = labels.keys()
         else:
             rows.labels[column.name] = labels
+            if isinstance(series.dtype, pl.Enum):
+                rows.orders[column.name] = Labels.read(series.dtype.categories).text.drop_nulls().to_list()
         if labels.values.null_count() and not column.optional:
             faults.append(Fault(column.name, MISSING, np.flatnonzero(labels.missing())))
     for fault in faults:

@@ -94,7 +94,7 @@ class Piece:
 
     def _read(self, stack: ExitStack, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:
         if self.frame is not None:
-            return iter([Chunk.of(self.frame, self.name)])
+            return iter([replace(Chunk.of(self.frame, self.name), index=self.index)])
         kind, compression = format_of(self.path) if self.path else (None, None)
         kind = self.kind or kind
         stream: Any = stack.enter_context(self.path.open("rb")) if self.path else sys.stdin.buffer

@@ -14,6 +14,7 @@ NA, N/A, n/a, #N/A          just this text
 named as time               a number under a name such as `date`
 period                      a date such as Jan 2010, 2010-Q1 or 20140624T000000
 repeated                    unfit for an identifier: seen before, or a fraction
+index                       part of a stored pandas index
 separated by ;              not a count: the file's separator
 """
 
@@ -76,7 +77,10 @@ Findings = dict[tuple[str, str], Evidence]  # by source and column
 
 
 def examine(chunk: Chunk, reading: Reading, columns: Iterable[pl.Series] | None = None) -> Findings:
-    return {(chunk.source, s.name): _evidence(chunk, s, reading) for s in (chunk.frame if columns is None else columns)}
+    found = {s.name: _evidence(chunk, s, reading) for s in (chunk.frame if columns is None else columns)}
+    for name in found.keys() & set(chunk.index):
+        found[name].rows["index"] = len(chunk.places)
+    return {(chunk.source, name): evidence for name, evidence in found.items()}
 
 
 def _evidence(chunk: Chunk, series: pl.Series, reading: Reading) -> Evidence:
@@ -310,7 +314,7 @@ def numbers_are_dates(evidence: Evidence) -> bool:
 def is_identifier(name: str, evidence: Evidence) -> bool:
     rows = evidence.rows
     kind = kind_of(evidence)
-    if INDEX_NAME.fullmatch(name):
+    if INDEX_NAME.fullmatch(name) or rows["index"]:
         return True
     if kind != "text":
         return kind == "number" and bool(ID_NAME.fullmatch(name)) and not rows["repeated"]

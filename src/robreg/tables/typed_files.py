@@ -20,11 +20,12 @@ PARQUET_BUFFER_BYTES = 2**18
 def read_parquet(stream: IO[bytes], source: str, purpose: Purpose, groups: range | None) -> Iterator[Chunk]:
     import pyarrow.parquet as pq
 
-    from robreg.tables.arrow_types import converter
+    from robreg.tables.arrow_types import converter, stored_index
 
     # In nanoseconds, Spark's timestamps would overflow after the year 2262.
     file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=PARQUET_BUFFER_BYTES, coerce_int96_timestamp_unit="us")
     convert = converter(file.schema_arrow, purpose.verbatim)
+    index = stored_index(file.schema_arrow)
     header = Chunk.of(pl.DataFrame(schema=dict.fromkeys(file.schema_arrow.names, pl.Null)), source)
     names = [name for name in file.schema_arrow.names if purpose.columns is None or folded(name) in purpose.columns]
     first = 1 + sum(file.metadata.row_group(i).num_rows for i in range(groups.start if groups else 0))
@@ -33,22 +34,23 @@ def read_parquet(stream: IO[bytes], source: str, purpose: Purpose, groups: range
         yield header
         return
     for batch in file.iter_batches(rows, row_groups=groups and list(groups), columns=names):
-        yield replace(Chunk.of(convert(batch), source, first), header=header.header)
+        yield replace(Chunk.of(convert(batch), source, first), header=header.header, index=index)
         first += len(batch)
 
 
 def read_arrow(stream: IO[bytes], source: str, purpose: Purpose) -> Iterator[Chunk]:
     import pyarrow as pa
 
-    from robreg.tables.arrow_types import converter
+    from robreg.tables.arrow_types import converter, stored_index
 
     is_file = stream.read(6) == b"ARROW1"
     stream.seek(0)
     reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
     convert = converter(reader.schema, purpose.verbatim)
+    index = stored_index(reader.schema)
     first = 1
     for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
-        yield Chunk.of(convert(batch), source, first)
+        yield replace(Chunk.of(convert(batch), source, first), index=index)
         first += len(batch)
     if first == 1:
         yield Chunk.of(pl.DataFrame(schema=dict.fromkeys(reader.schema.names, pl.Null)), source)
