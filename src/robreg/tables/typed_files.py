@@ -1,6 +1,5 @@
 """The formats whose columns have types of their own: Parquet, Arrow and JSON Lines."""
 
-import json
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,7 +11,7 @@ import polars as pl
 from robreg.errors import DataError
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
 from robreg.tables.delimited import line_blocks
-from robreg.tables.json_text import parse_verbatim
+from robreg.tables.json_text import parse_values, parse_verbatim
 
 PARQUET_BUFFER_BYTES = 2**18
 
@@ -71,31 +70,13 @@ def read_json_lines(stream: IO[bytes], source: str, reading: Reading, purpose: P
             frame, written, broken = parse_verbatim(lines)
             written = replace(written, cells=Chunk.of(_one_spelling(written.cells), source).frame)
         else:
-            frame, broken = _parse_json(lines)
+            frame, broken = parse_values(lines)
         ragged = dict.fromkeys(broken, "this is not a JSON object")
         chunk = Chunk.of(_one_spelling(frame), source)
         yield replace(chunk, places=places, unit="line", sparse=True, ragged=ragged, json=written)
         empty = False
     if empty:
         raise DataError(f"{source} is empty.")
-
-
-def _parse_json(lines: list[bytes]) -> tuple[pl.DataFrame, list[int]]:
-    """The values, and the positions of the lines that hold no object."""
-    try:
-        return pl.read_ndjson(b"\n".join(lines), infer_schema_length=None), []
-    except pl.exceptions.PolarsError:
-        sound = list(map(_is_object, lines))
-        mended = (text if is_sound else b"{}" for text, is_sound in zip(lines, sound, strict=True))
-        frame = pl.read_ndjson(b"\n".join(mended), infer_schema_length=None)
-        return frame, [k for k, is_sound in enumerate(sound) if not is_sound]
-
-
-def _is_object(line: bytes) -> bool:
-    try:
-        return isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
-        return False
 
 
 def _one_spelling(frame: pl.DataFrame) -> pl.DataFrame:
