@@ -1,5 +1,10 @@
 """The failures that a user can act on, each with the command line's exit code."""
 
+import errno
+import os
+import stat
+import sys
+
 
 class RobregError(Exception):
     """A failure whose message says what is wrong and what to do about it."""
@@ -23,3 +28,10 @@ class FitError(RobregError):
     """The fit failed or did not converge."""
 
     exit_code = 4
+
+
+def is_closed_pipe(error: Exception) -> bool:
+    """Whether the reader of the output has left. Windows reports that as an invalid argument, with no file's name."""
+    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
+        return error.filename is None and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+    return isinstance(error, BrokenPipeError)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from robreg.cli.process import is_closed_pipe
+from robreg.errors import is_closed_pipe
 
 
 @pytest.mark.parametrize("platform", ["win32", "linux"])

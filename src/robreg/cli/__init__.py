@@ -4,8 +4,8 @@ import gc
 import os
 import sys
 
-from robreg.cli.process import INTERRUPTED, is_closed_pipe, prepare_interrupts, prepare_streams
-from robreg.errors import DataError, FitError, RobregError
+from robreg.cli.process import INTERRUPTED, prepare_interrupts, prepare_streams
+from robreg.errors import DataError, FitError, RobregError, is_closed_pipe
 
 
 def main() -> None:

@@ -1,10 +1,8 @@
 """The standard streams and Ctrl-C. This is set up before anything slow is imported."""
 
-import errno
 import io
 import os
 import signal
-import stat
 import sys
 from types import FrameType
 
@@ -36,13 +34,6 @@ def prepare_streams() -> None:
     if not sys.stderr.isatty():
         remarks = _Remarks(sys.stderr.fileno(), "w", closefd=False)
         sys.stderr = io.TextIOWrapper(remarks, sys.stderr.encoding, "backslashreplace", write_through=True)
-
-
-def is_closed_pipe(error: Exception) -> bool:
-    """Whether the reader of the output has left. Windows reports that as an invalid argument, with no file's name."""
-    if sys.platform == "win32" and isinstance(error, OSError) and error.errno == errno.EINVAL:
-        return error.filename is None and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
-    return isinstance(error, BrokenPipeError)
 
 
 def prepare_interrupts() -> None:

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 
 import polars as pl
 
-from robreg.errors import DataError, UsageError
+from robreg.errors import DataError, UsageError, is_closed_pipe
 from robreg.tables.dialect import Dialect
 from robreg.tables.merging import as_text, holds_bytes
 from robreg.tables.sources import format_of
@@ -56,9 +56,9 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         else:
             with _temporary(Path(os.path.realpath(path))) as file:
                 yield file
-    except BrokenPipeError:
-        raise
     except OSError as error:
+        if is_closed_pipe(error):
+            raise
         raise DataError(
             f"Cannot write {'to stdout' if str(path) == '-' else path}: {error.strerror or error}."
         ) from error
