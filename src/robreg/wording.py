@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
+SMALLEST_P_VALUE = 0.001  # below it, the digits rest on the far tail of an approximation
+
 
 def printable(text: str) -> str:
     """With control characters spelt out, so that a terminal shows them and does not obey them."""
@@ -46,3 +48,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     known = {choice.casefold(): choice for choice in choices}
     near = get_close_matches(word.casefold()[:200], known, n=1)
     return f"Did you mean '{known[near[0]]}'?" if near else f"Choose from: {listing(known.values(), 12)}."
+
+
+def p_value(p: float | None) -> str:
+    return f"<{SMALLEST_P_VALUE}" if p is not None and p < SMALLEST_P_VALUE else number(p, 2)

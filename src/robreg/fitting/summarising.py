@@ -62,7 +62,7 @@ def summarise(
     causes = reasons_for_setting_aside(prepared, estimate, diagnostics)
     caveats = list(_warnings(training, prepared, options, estimate, diagnostics, causes))
     notes = [*_notes(data), *prepared.notes]
-    if diagnostics.covariance.name.startswith("Newey") and not options.time:
+    if diagnostics.kind == "serial":
         notes.append(SERIAL_ERRORS)
     reasons = [_reason(doubt, prepared.terms) for doubt in doubts]
     bounds = _bounds(prepared, options, estimate, diagnostics)

@@ -62,21 +62,17 @@ def guessed_target(table: Table, candidates: list[str]) -> str:
 
 def is_row_counter(table: Table, name: str) -> bool:
     """It counts 1, 2, 3, … under a name that means so. A `dose` or a `month` that does is a feature."""
-    words = WORD.findall(name)
-    if not words or not COUNTER.fullmatch(words[-1].lower()) or kind_of(table.evidence[name]) != "number":
+    words = _words(name)
+    if not words or not COUNTER.fullmatch(words[-1]) or kind_of(table.evidence[name]) != "number":
         return False
     steps = _steps(table, name)
     restarts = steps.ones - 1  # as in each of several files
     counts_on = steps.total >= LEAST_STEPS and steps.by_one >= steps.total - restarts
-    return (
-        counts_on
-        and 0 < steps.ones <= len(table.first_rows)
-        and not any(map(DATE_PART.fullmatch, map(str.lower, words)))
-    )
+    return counts_on and 0 < steps.ones <= len(table.first_rows) and not any(map(DATE_PART.fullmatch, words))
 
 
 def _is_measurement(table: Table, name: str) -> bool:
-    words = [word.lower() for word in WORD.findall(name)]
+    words = _words(name)
     last_word = words[-1] if words and "per" not in words else ""
     if is_identifier(name, table.evidence[name]) or DATE_PART.fullmatch(last_word) or LABEL.fullmatch(last_word):
         return False
@@ -86,6 +82,10 @@ def _is_measurement(table: Table, name: str) -> bool:
     if CLOCK.fullmatch(folded(name)):
         return steps.not_down < COUNTING_SHARE * steps.total
     return not steps.ones or steps.by_one < COUNTING_SHARE * steps.total
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in WORD.findall(name)]
 
 
 def _steps(table: Table, name: str) -> Steps:

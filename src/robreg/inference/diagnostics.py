@@ -97,6 +97,7 @@ class Sums(NamedTuple):
 @dataclass(frozen=True)
 class Diagnostics:
     sums: Sums
+    kind: Kind  # of the covariance, which may not be the one asked for
     covariance: Covariance
     dimension: float  # the effective one
     leverage_root: Array  # a row's leverage is ‖x·leverage_root‖²
@@ -188,6 +189,7 @@ def diagnose(
         found = replace(found, degrees=min(found.degrees, _degrees_under_skew(sample_scores, sample.counts, n)))
     return Diagnostics(
         sums=sums,
+        kind=kind,
         covariance=found,
         dimension=dimension,
         leverage_root=root,

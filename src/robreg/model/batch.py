@@ -11,6 +11,7 @@ import polars as pl
 from robreg.arrays import Array
 from robreg.errors import DataError
 from robreg.features.bases import LOCAL, Levels
+from robreg.features.variable import Variable
 from robreg.model.causes import Causes
 from robreg.model.drift import Monitor
 from robreg.model.fitted import Fitted
@@ -190,11 +191,7 @@ def _unknowns(model: Predictor, rows: Rows, positions: Array) -> list[Fault]:
             if isinstance(basis, Levels):
                 blame(basis.x.column, NEW_LEVEL, index[basis.positions(part) < 0])
         for x in fit.encoder.features.variables():
-            blame(
-                x.column if len(x.columns) == 1 else None,
-                f"outside the domain of {x.name}",
-                index[np.isnan(x.values(part))],
-            )
+            blame(_only_column(x), f"outside the domain of {x.name}", index[np.isnan(x.values(part))])
     for grouped in (model, *model.members):
         for group, index in rows.groups(grouped.by) if grouped.by else ():
             if group not in grouped.by_group:
@@ -228,7 +225,12 @@ def _out_of_range(model: Predictor, rows: Rows, predicted: Array) -> Iterator[Fa
                 span = "" if model.by else f", {low:.6g} to {high:.6g}"
                 effect = ", so the term keeps its value at the end" if x in local else ""
                 yield Fault(
-                    x.column if len(x.columns) == 1 else None,
+                    _only_column(x),
                     f"{where} the training range of {x.name}{span}{effect}",
                     beyond,
                 )
+
+
+def _only_column(x: Variable) -> str | None:
+    """An expression of several columns has no one cell to show."""
+    return x.column if len(x.columns) == 1 else None

@@ -12,11 +12,10 @@ from robreg.reports.bounds import of_bounds
 from robreg.reports.brief import in_brief
 from robreg.reports.groups import of_groups
 from robreg.reports.parts import Facts, Grid, Heading, Part
-from robreg.wording import counted, listing, number, percent
+from robreg.wording import counted, listing, number, p_value, percent
 
 MIN_DIGITS = 4
 MAX_DIGITS = 9
-SMALLEST_P_VALUE = 0.001
 LISTED_ROWS = 6
 
 
@@ -70,13 +69,12 @@ def _beside_least_squares(grid: Grid, summary: Summary) -> Grid:
 
 def _line(coefficient: Coefficient) -> list[str]:
     digits = _digits(coefficient)
-    p = coefficient.p_value
     return [
         coefficient.term,
         *estimate_and_error(coefficient),
         number(coefficient.ci_low, digits),
         number(coefficient.ci_high, digits),
-        f"<{SMALLEST_P_VALUE}" if p is not None and p < SMALLEST_P_VALUE else number(p, 2),
+        p_value(coefficient.p_value),
     ]
 
 

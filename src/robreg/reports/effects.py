@@ -5,10 +5,9 @@ from typing import Any
 
 from robreg.evaluation.effects import Entry
 from robreg.reports.parts import Grid, Heading, Part
-from robreg.wording import counted, number
+from robreg.wording import counted, number, p_value
 
 EFFECTS_IN_WORDS = 3
-SMALLEST_P_VALUE = 0.001
 MEANING = "For a number, the mean slope for each unit (a day, for a date), without jumps; for a level, the difference."
 
 
@@ -32,11 +31,10 @@ def label(entry: Entry) -> str:
 
 
 def _line(effect: Entry) -> list[str]:
-    p = effect["p_value"]
     return [
         label(effect),
         *(number(effect[key]) for key in ("estimate", "std_error", "ci_low", "ci_high")),
-        f"<{SMALLEST_P_VALUE}" if p is not None and p < SMALLEST_P_VALUE else number(p, 2),
+        p_value(effect["p_value"]),
     ]
 
 

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from robreg.reports.parts import Grid, Heading, Part
-from robreg.wording import number
-
-LEAST_P = 0.001  # below it, a p-value's digits rest on the far tail of an approximation
+from robreg.wording import number, p_value
 
 
 def of_tests(found: Mapping[str, Any]) -> list[Part]:
@@ -18,7 +16,7 @@ def of_tests(found: Mapping[str, Any]) -> list[Part]:
             number(test["std_error"]),
             number(test["statistic"]),
             f"{test['df']}, {test['df_residual']:.0f}",
-            f"<{LEAST_P}" if test["p_value"] < LEAST_P else number(test["p_value"], 2),
+            p_value(test["p_value"]),
         ]
 
     tests = found["tests"]
