@@ -300,9 +300,7 @@ def _plain(value: Any) -> Any:
     return [str(item) for item in value] if isinstance(value, Iterable) else str(value)
 
 
-def sorted_out(
-    given: Mapping[str, Any], allowed: Sequence[str] | None = None
-) -> tuple[Options, "Reading", "Resources"]:
+def sorted_out(given: Mapping[str, Any], allowed: Sequence[str] | None = None) -> tuple[Options, Reading, Resources]:
     """Keywords as users give them, by whom they are for. `allowed` narrows those of the fit."""
     from robreg.stores.loading import Resources
     from robreg.tables.chunk import Reading

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import TypeVar
-
-T = TypeVar("T")
 
 listener: ContextVar[Callable[[str, int, int | None], None] | None] = ContextVar("listener", default=None)
 
 
-def watch(items: Iterable[T], activity: str, total: int | None = None) -> Iterator[T]:
+def watch[T](items: Iterable[T], activity: str, total: int | None = None) -> Iterator[T]:
     """Passes `items` through, reporting (activity, done, total) after each."""
     report = listener.get()
     for done, item in enumerate(items, 1):

@@ -66,7 +66,7 @@ def fit(
         print(f"\n{picture}", file=sys.stderr if as_json or stdout_taken else sys.stdout)
 
 
-def _with_bounds(model: "Model", table: "Table", options: Options) -> "Model | None":
+def _with_bounds(model: Model, table: Table, options: Options) -> Model | None:
     """For the page's last section. A fit of its own, so that --report changes nothing printed or saved."""
     from robreg.fitting.fit import fit_table
 
@@ -78,7 +78,7 @@ def _with_bounds(model: "Model", table: "Table", options: Options) -> "Model | N
         return None
 
 
-def _least_squares(table: "Table", options: Options) -> "Model | None":
+def _least_squares(table: Table, options: Options) -> Model | None:
     """For the page to compare with: the same formula under ols, if that is another single fit and can be made."""
     from robreg.fitting.fit import fit_table
 

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Sequence
 from inspect import Parameter, Signature, get_annotations, signature
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 import typer
 
 from robreg.options import Names, Option, Options
-
-F = TypeVar("F", bound=Callable[..., None])
 
 
 def option(*names: str, help: str, metavar: str = " ", panel: str | None = None, **more: Any) -> Any:
@@ -85,7 +83,9 @@ def _parameter(group: type, name: str, panel: str | None) -> Parameter:
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def _taking(group: type, names: Sequence[str] = (), panel: str | None = None) -> Callable[[F], F]:
+def _taking[F: Callable[..., None]](
+    group: type, names: Sequence[str] = (), panel: str | None = None
+) -> Callable[[F], F]:
     """Gives a command the options that `group` declares, or the named ones. They arrive in its ** keywords."""
     added = [_parameter(group, name, panel) for name in names or get_annotations(group)]
 
@@ -101,7 +101,7 @@ def _taking(group: type, names: Sequence[str] = (), panel: str | None = None) ->
     return decorate
 
 
-def fit_options(*names: str) -> Callable[[F], F]:
+def fit_options[F: Callable[..., None]](*names: str) -> Callable[[F], F]:
     """All of them, unless some are named."""
     return _taking(Options, names)
 

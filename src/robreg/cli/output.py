@@ -24,7 +24,7 @@ def say(kind: str, text: str) -> None:
 
 def emit(
     document: Callable[[], Any],
-    parts: Callable[[], Iterable["Part"]],
+    parts: Callable[[], Iterable[Part]],
     as_json: bool,
     quiet: bool,
     notes: Iterable[str] = (),
@@ -52,7 +52,7 @@ def remark(quiet: bool, notes: Iterable[str], warnings: Iterable[str]) -> None:
         say("warning", warning)
 
 
-def emit_model(model: "Model", as_json: bool, quiet: bool, stdout_taken: bool = False) -> None:
+def emit_model(model: Model, as_json: bool, quiet: bool, stdout_taken: bool = False) -> None:
     """If a file went to stdout, only the remarks follow it."""
     from robreg.reports.content import of_model
     from robreg.reports.remarks import remarks
@@ -64,7 +64,7 @@ def emit_model(model: "Model", as_json: bool, quiet: bool, stdout_taken: bool = 
         emit(model.to_dict, lambda: of_model(model), as_json, quiet, notes, warnings)
 
 
-def emit_models(models: Mapping[str, "Model"], table_format: str | None, as_json: bool, quiet: bool) -> None:
+def emit_models(models: Mapping[str, Model], table_format: str | None, as_json: bool, quiet: bool) -> None:
     """Side by side. Each warning names its model."""
     from robreg.reports.comparison import side_by_side, table
     from robreg.reports.remarks import remarks

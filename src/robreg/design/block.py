@@ -35,14 +35,14 @@ class Block(NamedTuple):
     crossing: Array  # the key of its second cluster, or of its time
 
     @classmethod
-    def of(cls, x: Array, y: Array, counts: Array | None = None) -> "Block":
+    def of(cls, x: Array, y: Array, counts: Array | None = None) -> Block:
         ones = np.ones(len(y))
         row = np.arange(1, len(y) + 1)
         counts = ones if counts is None else counts
         return cls(FeatureMatrix(x), y, counts, row, sqrt_weight=ones, cluster=row, crossing=row)
 
     @classmethod
-    def join(cls, blocks: Sequence["Block"]) -> "Block":
+    def join(cls, blocks: Sequence[Block]) -> Block:
         if len(blocks) == 1:
             return blocks[0]
         matrices, *columns = zip(*blocks, strict=True)
@@ -68,16 +68,16 @@ class Block(NamedTuple):
         features: Array = self.x.dense() / self.sqrt_weight[:, None]
         return features
 
-    def take(self, rows: Array) -> "Block":
+    def take(self, rows: Array) -> Block:
         """The rows with these positions, or where this mask is true."""
         positions = np.flatnonzero(rows) if rows.dtype == bool else rows
         return Block(self.x.take(positions), *(column.take(positions) for column in self[1:]))
 
-    def weighted(self, factor: Array) -> "Block":
+    def weighted(self, factor: Array) -> Block:
         """With its counts multiplied by a factor, or by a mask of the rows to keep."""
         return self._replace(counts=self.counts * factor)
 
-    def sorted(self) -> "Block":
+    def sorted(self) -> Block:
         """In an order that depends on the rows' values alone."""
         order = np.argsort(self.y)
         if (np.diff(self.y[order]) == 0).any():
@@ -86,7 +86,7 @@ class Block(NamedTuple):
             order = np.lexsort([mixture, *leading, self.y])
         return self.take(order)
 
-    def distinct(self) -> "Block":
+    def distinct(self) -> Block:
         """With each run of identical rows as one row that counts for them all."""
         repeats = self.x.repeats(np.flatnonzero(self.y[1:] == self.y[:-1]) + 1)
         if not len(repeats):

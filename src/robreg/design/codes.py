@@ -17,7 +17,7 @@ class Codes(NamedTuple):
     span: range
 
     @classmethod
-    def join(cls, parts: Sequence["Codes"]) -> "Codes":
+    def join(cls, parts: Sequence[Codes]) -> Codes:
         codes, values, spans = zip(*parts, strict=True)
         return cls(np.concatenate(codes), np.concatenate(values), spans[0])
 
@@ -25,7 +25,7 @@ class Codes(NamedTuple):
     def columns(self) -> slice:
         return slice(self.span.start, self.span.stop)
 
-    def take(self, positions: Array) -> "Codes":
+    def take(self, positions: Array) -> Codes:
         return Codes(self.codes.take(positions), self.values.take(positions), self.span)
 
     def times(self, theta: Array) -> Array:
@@ -38,13 +38,13 @@ class Codes(NamedTuple):
             return np.bincount(self.codes, w * self.values, len(self.span))
         return np.array([self.totals(each) for each in w]).reshape(len(w), len(self.span))
 
-    def crossed(self, other: "Codes", w: Array) -> Array:
+    def crossed(self, other: Codes, w: Array) -> Array:
         """Σ w·value·other's value for each pair of columns."""
         shape = len(self.span), len(other.span)
         cells = np.bincount(self.codes * shape[1] + other.codes, w * self.values * other.values, shape[0] * shape[1])
         return cells.reshape(shape)
 
-    def selected(self, kept: Array) -> "Codes":
+    def selected(self, kept: Array) -> Codes:
         """Among the columns `kept`, which are in order."""
         start, stop = np.searchsorted(kept, [self.span.start, self.span.stop])
         new_codes = np.full(len(self.span), -1)
@@ -74,5 +74,5 @@ class PatchedGram(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **more: Any) -> Any:
         if ufunc is np.add and all(isinstance(each, PatchedGram) for each in inputs):
-            return PatchedGram(self.width, self.places, [*map(np.add, *(each.patches for each in inputs))])
+            return PatchedGram(self.width, self.places, [*map(np.add, *(each.patches for each in inputs), strict=True)])
         return getattr(ufunc, method)(*map(np.asarray, inputs), **more)

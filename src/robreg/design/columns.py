@@ -27,13 +27,13 @@ class Columns:
     has_many_levels: bool = False  # so that rows × columns² is too much work
     absorbed: Absorbed | None = None
 
-    def selected(self, kept: list[int] | Array) -> "Columns":
+    def selected(self, kept: list[int] | Array) -> Columns:
         def positions(columns: tuple[int, ...]) -> tuple[int, ...]:
             return tuple(np.flatnonzero(np.isin(kept, columns)).tolist())
 
         return replace(self, indicators=positions(self.indicators), measurements=positions(self.measurements))
 
-    def rotated(self, rotation: Array) -> "Columns":
+    def rotated(self, rotation: Array) -> Columns:
         back = np.linalg.inv(rotation)
         return replace(self, unrotation=back if self.unrotation is None else back @ self.unrotation)
 

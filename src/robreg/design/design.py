@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +13,6 @@ from robreg.design.sampling import NEARLY_ALL, SAMPLE_ROWS, large_sample, levera
 from robreg.numerics.linalg import whitener
 from robreg.stores.local import LocalStore
 from robreg.stores.store import Store
-
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -31,10 +28,10 @@ class Design:
     columns: Columns = field(default_factory=Columns)
     known_n: float | None = None
     known_products: CrossProducts | None = None
-    parent: tuple["Design", Callable[[Block], Block]] | None = None  # a view's samples are its parent's, changed
+    parent: tuple[Design, Callable[[Block], Block]] | None = None  # a view's samples are its parent's, changed
     samples: dict[int, Block] = field(default_factory=dict)  # those drawn so far, by size
 
-    def reduce(self, summarise: Callable[[Block], R]) -> R:
+    def reduce[R](self, summarise: Callable[[Block], R]) -> R:
         """Applies `summarise` to every block, and merges the small results."""
         return self.blocks.reduce(summarise)
 
@@ -52,19 +49,19 @@ class Design:
 
     # Other designs. None of these looks at a row.
 
-    def view(self, change: Callable[[Block], Block]) -> "Design":
+    def view(self, change: Callable[[Block], Block]) -> Design:
         """The same rows, changed on the fly."""
         return replace(self.with_blocks(self.blocks.view(change), self.rows), parent=(self, change))
 
-    def with_blocks(self, blocks: Store[Block], rows: int) -> "Design":
+    def with_blocks(self, blocks: Store[Block], rows: int) -> Design:
         """A design with these columns, of other blocks."""
         return Design(blocks, rows, self.p, self.intercept, self.zero_tolerance, self.seed, self.columns)
 
-    def with_block(self, block: Block) -> "Design":
+    def with_block(self, block: Block) -> Design:
         """A design with these columns, of rows in memory."""
         return self.with_blocks(LocalStore([block]), len(block.y))
 
-    def with_cross_products(self, products: CrossProducts) -> "Design":
+    def with_cross_products(self, products: CrossProducts) -> Design:
         """With its cross products from a pass that had other work too, which saves theirs."""
         return replace(self, known_n=products.n, known_products=products)
 

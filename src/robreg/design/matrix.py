@@ -24,7 +24,7 @@ class FeatureMatrix:
         self._values = np.asfortranarray(values)
         self.absorbed = absorbed  # their spans count from 0
 
-    def joined(self, others: Sequence["FeatureMatrix"]) -> "FeatureMatrix":
+    def joined(self, others: Sequence[FeatureMatrix]) -> FeatureMatrix:
         """With their rows below its own."""
         parts = (self, *others)
         absorbed = tuple(map(Codes.join, zip(*(part.absorbed for part in parts), strict=True)))
@@ -73,20 +73,20 @@ class FeatureMatrix:
         """Each row's xᵀMx, with M = root·rootᵀ; by default its squared length."""
         return linalg.squared_row_norms(self._values if root is None else linalg.transformed(self._values, root))
 
-    def take(self, positions: Array) -> "FeatureMatrix":
+    def take(self, positions: Array) -> FeatureMatrix:
         absorbed = tuple(category.take(positions) for category in self.absorbed) if self.absorbed else ()
         return FeatureMatrix(self._values.T.take(positions, axis=1).T, absorbed)
 
-    def scaled(self, factor: Array) -> "FeatureMatrix":
+    def scaled(self, factor: Array) -> FeatureMatrix:
         """With each row multiplied by its factor."""
         absorbed = tuple(category._replace(values=category.values * factor) for category in self.absorbed)
         return FeatureMatrix(self._values * factor[:, None], absorbed)
 
-    def selected(self, columns: Sequence[int] | Array) -> "FeatureMatrix":
+    def selected(self, columns: Sequence[int] | Array) -> FeatureMatrix:
         """`columns` must be in order."""
         return FeatureMatrix(self._values.T[np.asarray(columns, int)].T, self.absorbed)
 
-    def transformed(self, matrix: Array) -> "FeatureMatrix":
+    def transformed(self, matrix: Array) -> FeatureMatrix:
         """X·matrix."""
         return FeatureMatrix(self._times(matrix.T).T, self.absorbed)
 

@@ -23,11 +23,11 @@ class Subspace:
     wide_sizes: Array | None = None  # those before the rotation
 
     @classmethod
-    def of_columns(cls, chosen: Array, sizes: Array) -> "Subspace":
+    def of_columns(cls, chosen: Array, sizes: Array) -> Subspace:
         return cls(np.flatnonzero(chosen).tolist(), sizes[chosen])
 
     @classmethod
-    def of_rows(cls, rows: Block, sizes: Array, carried: Sequence[Array] = ()) -> "Subspace":
+    def of_rows(cls, rows: Block, sizes: Array, carried: Sequence[Array] = ()) -> Subspace:
         """Under an l2 penalty the fit is a combination of the standardised rows, whatever the loss. The subspace
         holds each θ of `carried` too."""
         free = int(sizes[0] == 0)  # the intercept

@@ -40,7 +40,7 @@ class LambdaPath(Struct, forbid_unknown_fields=True):
     lambdas: list[float]
     losses: list[float]
 
-    def scaled(self, factor: float) -> "LambdaPath":
+    def scaled(self, factor: float) -> LambdaPath:
         return LambdaPath([factor * lam for lam in self.lambdas], [factor * loss for loss in self.losses])
 
 

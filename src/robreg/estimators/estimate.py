@@ -41,10 +41,10 @@ class Influence:
     check: Callable[[Array], Withheld] | None = None  # from the matrix that takes θ to the reported coefficients
 
     @classmethod
-    def of_squares(cls, gram: Array) -> "Influence":
+    def of_squares(cls, gram: Array) -> Influence:
         return cls(gram, lambda _, r: r)
 
-    def at(self, theta: Array) -> "Influence":
+    def at(self, theta: Array) -> Influence:
         """With its scores taken at this unregularised fit, whichever is reported."""
         scores = self.scores
         return replace(self, scores=lambda block, _: scores(block, block.residuals(theta)), unregularised=theta)
@@ -64,7 +64,7 @@ class Estimate:
     subspace: Subspace | None = None  # of a wide design; all else here is in its coordinates
 
     @classmethod
-    def of_loss(cls, design: Design, loss: Loss, theta: Array, scale: float, regulariser: Regulariser) -> "Estimate":
+    def of_loss(cls, design: Design, loss: Loss, theta: Array, scale: float, regulariser: Regulariser) -> Estimate:
         """The estimate of an M-estimator that has converged."""
         scale = max(scale, design.zero_tolerance)
 
@@ -81,17 +81,17 @@ class Estimate:
         estimate = cls(theta, design, gram, influence, regulariser, OutlierRule(scale, loss), scale)
         return estimate.as_exact() if scale <= design.zero_tolerance else estimate
 
-    def with_details(self, **details: Any) -> "Estimate":
+    def with_details(self, **details: Any) -> Estimate:
         """With more fields for the summary. Those that are None are left out."""
         given = {name: value for name, value in details.items() if value is not None}
         return replace(self, details=self.details | given)
 
-    def checked_by(self, check: Callable[[Array], Withheld]) -> "Estimate":
+    def checked_by(self, check: Callable[[Array], Withheld]) -> Estimate:
         return replace(self, influence=replace(self.influence, check=check))
 
-    def with_influence_of(self, unpenalised: "Estimate") -> "Estimate":
+    def with_influence_of(self, unpenalised: Estimate) -> Estimate:
         return replace(self, influence=unpenalised.influence.at(unpenalised.theta))
 
-    def as_exact(self) -> "Estimate":
+    def as_exact(self) -> Estimate:
         """The outcome when most rows lie on the fit: they have full weight, and the others none."""
         return replace(self, exact=True, scale=0.0, rule=OutlierRule(ON_THE_FIT * self.rows.zero_tolerance, Trim()))

@@ -32,7 +32,7 @@ class Window(Record, frozen=True):
     high: float | None
 
     def values(self, block: Block) -> Array:
-        columns = np.flatnonzero(self.theta[: block.x.width])
+        columns = np.flatnonzero(self.theta[: block.x.width]).tolist()
         if len(columns) > 1 or len(self.theta) > block.x.width:
             values = block.x.times(self.theta)
         else:  # most windows are on one column
@@ -107,7 +107,7 @@ class OutlierRule(Record, frozen=True):
         outlying: Array = weight < OUTLIER_WEIGHT if self.loss else np.abs(r) > OUTLIER_SCALES * self.scale
         return outlying
 
-    def mapped(self, change: Callable[[Array], Array]) -> "OutlierRule":
+    def mapped(self, change: Callable[[Array], Array]) -> OutlierRule:
         """The same rule in other coordinates, to which `change` takes each θ."""
         windows = tuple(structs.replace(window, theta=change(window.theta)) for window in self.windows)
         noise = self.noise

@@ -21,7 +21,7 @@ class Profiled(NamedTuple):
     free_fits: Array  # the free columns' fits of each penalised column, and last of y
 
     @classmethod
-    def of(cls, q: Array, xy: Array, sizes: Array) -> "Profiled":
+    def of(cls, q: Array, xy: Array, sizes: Array) -> Profiled:
         held, free = np.flatnonzero(sizes), np.flatnonzero(sizes == 0)
         cross = q[free[:, None], held] / sizes[held]
         free_fits = solve(q[free[:, None], free], np.c_[cross, xy[free]])

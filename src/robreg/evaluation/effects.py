@@ -80,7 +80,7 @@ class _Variables:
     coefficients: dict[Setting, int]  # columns of φ
 
     @classmethod
-    def of(cls, model: Model, fit: Fitted) -> "_Variables":
+    def of(cls, model: Model, fit: Fitted) -> _Variables:
         features = fit.encoder.features
         bases = [factor.basis for term in features.terms for factor in term]
         categories = {basis.x.column: basis.levels for basis in bases if isinstance(basis, Levels)}

@@ -36,7 +36,7 @@ class ForwardFolds:
     starts: Array
 
     @classmethod
-    def cut(cls, store: Store[Rows], height: int, time: str, most: int) -> "ForwardFolds":
+    def cut(cls, store: Store[Rows], height: int, time: str, most: int) -> ForwardFolds:
         """Periods of about equal rows. Rows of one time stay together, so few times give fewer than `most` folds."""
         rate = SAMPLED_TIMES / height
         sample = store.reduce(lambda rows: [rows.numbers[time][draws.draws(rows.row, 0, 4) < rate]])

@@ -17,7 +17,7 @@ class LeverageSums(NamedTuple):
     rows: list[Array]
 
     @classmethod
-    def of(cls, block: Block, height: int) -> "LeverageSums":
+    def of(cls, block: Block, height: int) -> LeverageSums:
         """`height` is the number of rows in the whole table."""
         if min(height, block.x.width) > limits.GRAM_COLUMNS:
             return cls(None, [])

@@ -111,7 +111,7 @@ class Powers(_Univariate, frozen=True, tag="poly"):
     def learn(cls, profile: Profile, x: Variable, degree: float) -> Self:
         return cls(x, int(degree))
 
-    def centred(self, profile: Profile) -> "Powers":
+    def centred(self, profile: Profile) -> Powers:
         """With round binary numbers, so that whole numbers stay exact."""
         low, middle, high = profile.quantiles(self.x, [0.1, 0.5, 0.9])
         unit = float(2 ** np.round(np.log2((high - low) / 2 or 1)))

@@ -72,7 +72,7 @@ class Call:
     @classmethod
     def checked(
         cls, basis: str, variables: Sequence[Variable], numbers: Sequence[float], named: dict[str, float]
-    ) -> "Call":
+    ) -> Call:
         entry = BASES[basis]
         given = entry.defaults | dict(zip(entry.defaults, numbers, strict=False)) | named
         values = {key: value for key, value in given.items() if value is not None}

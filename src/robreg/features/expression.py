@@ -72,7 +72,7 @@ class Name:
 @dataclass(frozen=True)
 class Transformed:
     transform: str
-    operand: "Expression"
+    operand: Expression
 
     def __str__(self) -> str:
         return f"{self.transform}({self.operand})"
@@ -80,7 +80,7 @@ class Transformed:
 
 @dataclass(frozen=True)
 class Negated:
-    operand: "Expression"
+    operand: Expression
 
     def __str__(self) -> str:
         return f"-{_written(self.operand, Precedence.POWER)}"
@@ -89,8 +89,8 @@ class Negated:
 @dataclass(frozen=True)
 class Binary:
     operator: str
-    left: "Expression"
-    right: "Expression"
+    left: Expression
+    right: Expression
 
     def __str__(self) -> str:
         precedence = _precedence(self)

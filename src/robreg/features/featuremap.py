@@ -52,7 +52,7 @@ class FeatureMap(Record, frozen=True, dict=True):
     absorbed: list[Levels] = field(default_factory=list)  # their levels have effects, but are no columns
 
     @classmethod
-    def learn(cls, formula: Formula, profile: Profile, centre_powers: bool) -> "FeatureMap":
+    def learn(cls, formula: Formula, profile: Profile, centre_powers: bool) -> FeatureMap:
         """`centre_powers` is for fits that a change of basis leaves as they are: those with no penalty."""
         spanned = {frozenset(term) for term in formula.terms}
         if formula.intercept:

@@ -44,7 +44,7 @@ class Constraints:
     sup: _Wish | None  # the bound on the size of every fitted value
 
     @classmethod
-    def parse(cls, texts: Sequence[str], prepared: Prepared) -> "Constraints":
+    def parse(cls, texts: Sequence[str], prepared: Prepared) -> Constraints:
         terms = prepared.terms
         wishes = [wish for text in texts for wish in _wishes(text.strip(), terms, prepared.design.intercept)]
         low = np.full(len(terms), -np.inf)

@@ -72,7 +72,7 @@ def badly_fitting_group(training: Training, prepared: Prepared, estimate: Estima
         return
     traits = [*_ends(prepared, training, known, far), *_levels(training, known, far)]
     company, trait, advice = min(traits, default=(np.inf, "", ""))
-    if company <= min(MOST_COMPANY * far.sum(), MOST_TRAIT_SHARE * len(far)):
+    if company <= min(MOST_COMPANY * int(far.sum()), MOST_TRAIT_SHARE * len(far)):
         yield f"The rows that fit worst are kept, since they are no accident: nearly all have {trait}. Try {advice}."
 
 

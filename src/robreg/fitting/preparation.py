@@ -49,7 +49,7 @@ class Training:
     @classmethod
     def of(
         cls, store: Store[Rows], height: int, selection: Selection, options: Options, unlabelled: Store[Rows] | None
-    ) -> "Training":
+    ) -> Training:
         """`height` is about the number of rows."""
         roles = selection.roles
         recoding = learn_recoding(store, selection, options)

@@ -153,7 +153,7 @@ def _extent(x: Variable, rows: Rows) -> Extent:
         cells = ", ".join(f"{rows.numbers[name][first]:g}" for name in x.columns)
         raise DataError(
             f"Row {rows.row[first]}, column '{', '.join(x.columns)}': {x.name} is undefined or too large at "
-            f"{cells} ({counted(undefined.sum(), 'such row')})."
+            f"{cells} ({counted(int(undefined.sum()), 'such row')})."
         )
     return Extent.of(values)
 

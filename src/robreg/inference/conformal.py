@@ -27,7 +27,7 @@ class Calibration(Record, frozen=True):
     upper: Array
 
     @classmethod
-    def learn(cls, design: Design, sample: Block, theta: Array, leverage_root: Array) -> "Calibration":
+    def learn(cls, design: Design, sample: Block, theta: Array, leverage_root: Array) -> Calibration:
         """Under inverse-variance weights, the intervals are for typical rows."""
         zero_tolerance = design.zero_tolerance
         absorbed = design.columns.absorbed

@@ -26,7 +26,7 @@ class Succession(NamedTuple):
     falls: int
 
     @classmethod
-    def of(cls, r: Array, y: Array, scale: float) -> "Succession":
+    def of(cls, r: Array, y: Array, scale: float) -> Succession:
         clipped = np.clip(r, -CLIPPED_SCALES * scale, CLIPPED_SCALES * scale)
         this, following = clipped[:-1], clipped[1:]
         steps = np.diff(y)

@@ -36,7 +36,7 @@ class RowSet(NamedTuple):
     worst: Top
 
     @classmethod
-    def of(cls, block: Block, r: Array, chosen: Array, response: Array) -> "RowSet":
+    def of(cls, block: Block, r: Array, chosen: Array, response: Array) -> RowSet:
         at = np.flatnonzero(chosen)
         at = at[block.counts[at] > 0]
         counts = block.counts[at]
@@ -66,7 +66,7 @@ class Variation(NamedTuple):
     unexplained: float
 
     @classmethod
-    def of(cls, block: Block, y: Array, r: Array) -> "Variation":
+    def of(cls, block: Block, y: Array, r: Array) -> Variation:
         weights = block.counts * np.square(block.sqrt_weight)
         weighted = weights * y
         return cls(float(weights.sum()), float(weighted.sum()), float(weighted @ y), float(block.counts * r @ r))

@@ -29,22 +29,22 @@ class Logarithm:
     shift: float = 0.0
 
     def inverse(self, values: Array) -> Array:
-        return np.exp(self.unit * values) - self.shift
+        return np.asarray(np.exp(self.unit * values) - self.shift)
 
     def mean(self, fitted: Array, smearing: float) -> Array:
-        return smearing * np.exp(self.unit * fitted) - self.shift
+        return np.asarray(smearing * np.exp(self.unit * fitted) - self.shift)
 
     def corrections(self, fitted: Array, r: Array) -> Array:
         """The smearing that would make each row's mean its response."""
-        return np.exp(self.unit * r)
+        return np.asarray(np.exp(self.unit * r))
 
     def weights(self, below_largest: Array) -> Array:
-        return np.exp(self.unit * below_largest)
+        return np.asarray(np.exp(self.unit * below_largest))
 
 
 class SquareRoot:
     def inverse(self, values: Array) -> Array:
-        return np.square(np.maximum(values, 0))
+        return np.asarray(np.square(np.maximum(values, 0)))
 
     def mean(self, fitted: Array, smearing: float) -> Array:
         return np.maximum(self.inverse(fitted) + smearing, 0)

@@ -29,7 +29,7 @@ class Histogram(Record, frozen=True):
             raise ValueError("a histogram is incomplete")
 
     @classmethod
-    def of(cls, values: Array) -> "Histogram":
+    def of(cls, values: Array) -> Histogram:
         """The edges are those of the cells, in a coarse grid, that hold the quantiles."""
         ordered = np.sort(values)
         quantiles = ordered[(QUANTILES * (len(ordered) - 1)).round().astype(int)]
@@ -50,7 +50,7 @@ class Baseline(Record, frozen=True):
     levels: dict[str, dict[str, float]]  # the shares of each column's commonest
 
     @classmethod
-    def learn(cls, features: FeatureMap, sample: Rows, missing: Mapping[str, float]) -> "Baseline | None":
+    def learn(cls, features: FeatureMap, sample: Rows, missing: Mapping[str, float]) -> Baseline | None:
         if len(sample) < LEAST_ROWS:
             return None
         variables = (x for term in features.terms for factor in term for x in factor.basis.variables)

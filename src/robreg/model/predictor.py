@@ -26,7 +26,7 @@ class Predictor(Record, frozen=True, kw_only=True, dict=True):
     by: list[str]
     fits: list[Fitted]
     failures: list[Failure]
-    members: list["Predictor"]  # an aggregate's features are their predictions
+    members: list[Predictor]  # an aggregate's features are their predictions
     notes: list[str]  # of a model with groups; otherwise they are the fit's
 
     @property

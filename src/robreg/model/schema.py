@@ -272,7 +272,7 @@ class Model(Part):
     by: list[str]
     fits: Annotated[list[Fit], Meta(min_length=1)]
     failures: list[Failure]
-    members: list["Model"]
+    members: list[Model]
     notes: list[str]
 
 

@@ -26,7 +26,7 @@ class ScoredTable:
     dialects: dict[str, Dialect] = field(default_factory=dict)  # by source; the first is the output's
 
     @classmethod
-    def of(cls, pieces: Sequence[Piece], reading: Reading, inputs: Sequence[Column], kind: str) -> "ScoredTable":
+    def of(cls, pieces: Sequence[Piece], reading: Reading, inputs: Sequence[Column], kind: str) -> ScoredTable:
         formats = {format_of(piece.path)[0] if piece.path else None for piece in pieces}
         line_for_line = kind == "jsonl" and formats == {kind}
         schema = {} if line_for_line else common_schema(pieces, reading)

@@ -24,7 +24,7 @@ class SymmetricMatrix:
         return {"deviations": deviations.tolist(), "float_bytes": width, "correlations": correlations}
 
     @classmethod
-    def unpacked(cls, deviations: list[float], float_bytes: int, correlations: str) -> "SymmetricMatrix":
+    def unpacked(cls, deviations: list[float], float_bytes: int, correlations: str) -> SymmetricMatrix:
         below = np.frombuffer(b64decode(correlations), f"<f{float_bytes}")
         size = len(deviations)
         if len(below) != size * (size - 1) // 2 or not np.isfinite(below).all():

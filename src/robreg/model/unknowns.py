@@ -30,7 +30,7 @@ class _Unknown:
     shares: Array
     effects: Array | None = None  # what each value adds to a prediction, if that is the same in every row
 
-    def take(self, index: Array) -> "_Unknown":
+    def take(self, index: Array) -> _Unknown:
         return replace(self, where=self.where[index])
 
     def set_to(self, rows: Rows, k: int) -> Rows:

@@ -46,7 +46,7 @@ class _Point(NamedTuple):
         )
         return float(FRACTION_TO_BOUNDARY / max(fastest_decrease, FRACTION_TO_BOUNDARY))
 
-    def moved(self, direction: _Direction, length: float) -> "_Point":
+    def moved(self, direction: _Direction, length: float) -> _Point:
         return _Point(
             theta=self.theta + length * direction.theta,
             a=self.a + length * direction.a,

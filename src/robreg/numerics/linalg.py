@@ -195,10 +195,10 @@ class QRFactor:
     r: Array
 
     @classmethod
-    def of(cls, x: Array) -> "QRFactor":
+    def of(cls, x: Array) -> QRFactor:
         return cls(np.asarray(np.linalg.qr(x, mode="r")))
 
-    def __add__(self, other: "QRFactor") -> "QRFactor":
+    def __add__(self, other: QRFactor) -> QRFactor:
         return QRFactor.of(np.vstack([self.r, other.r]))
 
 

@@ -120,7 +120,8 @@ class Region:
         normals = normals / column_norms
         lengths = np.linalg.norm(normals, axis=1) + TINY
         move = np.linalg.lstsq(normals / lengths[:, None], gaps / lengths, rcond=DEPENDENT_NORMALS)[0]
-        return np.where(vanishing, 0, theta - move / column_norms)
+        moved: Array = np.where(vanishing, 0, theta - move / column_norms)
+        return moved
 
     def _solve(self, hessian: Array, gradient: Array, cost: Array, origin: Array, unit: Array) -> Array | None:
         """argmin zᵀ·hessian·z/2 + gradientᵀz + Σ cost·|θ| with θ = origin + unit·z in the region; None if unbounded."""

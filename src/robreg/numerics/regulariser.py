@@ -20,13 +20,13 @@ class Regulariser:
     region: Region = field(default_factory=Region)
 
     @classmethod
-    def none(cls, p: int) -> "Regulariser":
+    def none(cls, p: int) -> Regulariser:
         return cls(np.zeros(p))
 
     def __bool__(self) -> bool:
         return bool(self.lam or self.region)
 
-    def at(self, lam: float) -> "Regulariser":
+    def at(self, lam: float) -> Regulariser:
         return replace(self, lam=lam)
 
     @property

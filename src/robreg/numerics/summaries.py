@@ -1,25 +1,23 @@
 """Small results of a block that merge into the result of all blocks."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from robreg.arrays import Array
 
-R = TypeVar("R")
-
 PENDING_CELLS = 4 * 10**6  # of totals, which may wait to be added up
 
 
-def merge(a: R, b: R) -> R:
+def merge[R](a: R, b: R) -> R:
     """a + b, taken item by item in tuples and key by key in dicts. None is an empty result."""
     left: Any = a
     right: Any = b
     if left is None or right is None:
         return b if left is None else a
     if isinstance(left, tuple):
-        items = map(merge, left, right)
+        items = map(merge, left, right, strict=True)
         left = getattr(left, "_make", tuple)(items)
     elif isinstance(left, dict):
         left = left | {key: merge(left.get(key), value) for key, value in right.items()}
@@ -37,10 +35,10 @@ class Extent:
     high: float = -np.inf
 
     @classmethod
-    def of(cls, values: Array) -> "Extent":
+    def of(cls, values: Array) -> Extent:
         return cls(float(values.min()), float(values.max())) if len(values) else cls()
 
-    def __add__(self, other: "Extent") -> "Extent":
+    def __add__(self, other: Extent) -> Extent:
         return Extent(min(self.low, other.low), max(self.high, other.high))
 
 
@@ -53,11 +51,11 @@ class Moments:
     squares: float
 
     @classmethod
-    def of(cls, values: Array, w: Array) -> "Moments":
+    def of(cls, values: Array, w: Array) -> Moments:
         mean = float(w @ values / (w.sum() or 1))
         return cls(float(w.sum()), mean, float(w @ np.square(values - mean)))
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         n = self.n + other.n
         gap = other.mean - self.mean
         share = other.n / (n or 1)
@@ -73,7 +71,7 @@ class Top:
     records: Array
 
     @classmethod
-    def of(cls, most: int, keys: Array, *columns: Array) -> "Top":
+    def of(cls, most: int, keys: Array, *columns: Array) -> Top:
         if len(keys) > most:
             near = np.flatnonzero(keys >= np.partition(keys, -most)[-most])
             keys = keys[near]
@@ -81,7 +79,7 @@ class Top:
         order = np.argsort(-keys, kind="stable")[:most]
         return cls(most, keys[order], np.array([column[order] for column in columns]))
 
-    def __add__(self, other: "Top") -> "Top":
+    def __add__(self, other: Top) -> Top:
         if not len(other.keys) or (len(self.keys) == self.most and other.keys[0] < self.keys[-1]):
             return self
         return Top.of(self.most, np.concatenate([self.keys, other.keys]), *np.hstack([self.records, other.records]))
@@ -94,17 +92,17 @@ class Totals:
     pieces: tuple[tuple[Array, Array], ...]
 
     @classmethod
-    def of(cls, labels: Array, rows: Array) -> "Totals":
+    def of(cls, labels: Array, rows: Array) -> Totals:
         distinct, index = np.unique(labels, return_inverse=True)
         sums = np.array([np.bincount(index, column, len(distinct)) for column in rows.T]).T
         return cls(((distinct, sums),))
 
-    def __add__(self, other: "Totals") -> "Totals":
+    def __add__(self, other: Totals) -> Totals:
         joined = Totals(self.pieces + other.pieces)
         first, *later = (sums.size for _, sums in joined.pieces)
         return joined.compact() if sum(later) > max(first, PENDING_CELLS) else joined
 
-    def compact(self) -> "Totals":
+    def compact(self) -> Totals:
         labels, rows = zip(*self.pieces, strict=True)
         return Totals.of(np.concatenate(labels), np.concatenate([each.T for each in rows], axis=1).T)
 

@@ -33,7 +33,9 @@ def in_brief(fit: Fitted) -> Brief:
             levels = listed & (columns >= place.start) & (columns < place.stop)
             if levels.sum() > MOST_LEVELS:
                 low, high = estimates[levels].min(), estimates[levels].max()
-                remarks.append(f"{counted(levels.sum(), 'level')} of {label}, from {number(low)} to {number(high)}")
+                remarks.append(
+                    f"{counted(int(levels.sum()), 'level')} of {label}, from {number(low)} to {number(high)}"
+                )
                 listed &= ~levels
 
     if (excess := listed.sum() - MOST_LINES) > 0:

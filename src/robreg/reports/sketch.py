@@ -98,7 +98,8 @@ def _canvas(width: int) -> plotille.Canvas:
 def _scaled(values: Array, limits: tuple[float, float]) -> Array:
     """So that the frame runs from 0 to 1."""
     low, high = limits
-    return (values - low) / (high - low)
+    scaled: Array = (values - low) / (high - low)
+    return scaled
 
 
 def _draw_line(canvas: plotille.Canvas, across: Array, up: Array) -> None:

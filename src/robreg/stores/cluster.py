@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from functools import reduce
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 from robreg.errors import FitError, RobregError, UsageError
 from robreg.numerics.summaries import merge
@@ -17,21 +17,18 @@ from robreg.stores.machine import processes
 from robreg.stores.store import Store
 from robreg.stores.threads import single_threaded_blas
 
-T = TypeVar("T")
-U = TypeVar("U")
-
 PATIENCE = 5  # seconds to wait for a scheduler, and twice that for a worker
 SILENCE = 30  # seconds after which a scheduler that gives no answer counts as lost
 LOGGERS = ("distributed", "tornado", "asyncio")
 
 
-class ClusterStore(Store[T]):
+class ClusterStore[T](Store[T]):
     def __init__(self, client: Any, partitions: list[Any]) -> None:
         self.client = client
         self.partitions = partitions
 
     @classmethod
-    def load(cls, client: Any, loaders: Iterable[Callable[[], Iterable[T]]]) -> "ClusterStore[T]":
+    def load(cls, client: Any, loaders: Iterable[Callable[[], Iterable[T]]]) -> ClusterStore[T]:
         """Each loader runs on a worker, and makes one partition."""
         return cls(client, [client.submit(lambda load=load: list(load()), pure=False) for load in loaders])
 
@@ -42,7 +39,7 @@ class ClusterStore(Store[T]):
 
         return list(self.client.map(run, self.partitions, pure=False))
 
-    def reduce(self, summarise: Callable[[T], U]) -> U:
+    def reduce[U](self, summarise: Callable[[T], U]) -> U:
         results = self._each(lambda parts: reduce(merge, map(summarise, parts)))
         merged: U = reduce(merge, watch(map(self._awaited, results), "pass", len(results)))
         return merged
@@ -60,7 +57,7 @@ class ClusterStore(Store[T]):
             elif time.monotonic() - last_seen > 2 * PATIENCE:
                 raise FitError("The Dask cluster has no workers left. Their logs say why; it may be lack of memory.")
 
-    def derive(self, split: Callable[[T], Iterable[U]]) -> Store[U]:
+    def derive[U](self, split: Callable[[T], Iterable[U]]) -> Store[U]:
         return ClusterStore(self.client, self._each(lambda parts: [piece for part in parts for piece in split(part)]))
 
 

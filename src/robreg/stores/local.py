@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from robreg.numerics.summaries import merge
 from robreg.progress import watch
 from robreg.stores.store import Store
 from robreg.stores.threads import CORES, ordered_map
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 BYTES_PER_LOADED_PART = 2**25  # of the budget, for each further part that is read back at the same time
 
@@ -76,7 +73,7 @@ class _SpillBuffer:
         return pickle.loads(pieces[0], buffers=pieces[1:])
 
 
-class LocalStore(Store[T]):
+class LocalStore[T](Store[T]):
     """Each part must have `nbytes`. At most `budget` bytes of them stay in memory."""
 
     def __init__(self, parts: Iterable[T], budget: float = np.inf) -> None:
@@ -84,7 +81,7 @@ class LocalStore(Store[T]):
         self._buffer = _SpillBuffer(budget)
         self._parts = [self._buffer.put(part) for part in parts]
 
-    def _map(self, function: Callable[[T], U]) -> Iterator[U]:
+    def _map[U](self, function: Callable[[T], U]) -> Iterator[U]:
         get = self._buffer.get
         if len(self._parts) == 1:
             return iter([function(get(self._parts[0]))])
@@ -94,10 +91,10 @@ class LocalStore(Store[T]):
             ahead = min(CORES, 2 + int(self.budget // BYTES_PER_LOADED_PART)) + 1
         return watch(ordered_map(lambda part: function(get(part)), self._parts, ahead), "pass", len(self._parts))
 
-    def reduce(self, summarise: Callable[[T], U]) -> U:
+    def reduce[U](self, summarise: Callable[[T], U]) -> U:
         return reduce(merge, self._map(summarise))
 
-    def derive(self, split: Callable[[T], Iterable[U]]) -> Store[U]:
+    def derive[U](self, split: Callable[[T], Iterable[U]]) -> Store[U]:
         derived: LocalStore[U] = LocalStore([], self.budget)
         for parts in self._map(lambda part: [derived._buffer.put(piece) for piece in split(part)]):
             derived._parts += parts

@@ -6,14 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 from robreg.stores.machine import cores
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 CORES = cores()
 _controller = cache(ThreadpoolController)
@@ -31,7 +28,7 @@ def single_threaded_blas() -> AbstractContextManager[Any]:
     return limit
 
 
-def ordered_map(function: Callable[[T], U], items: Iterable[T], ahead: int = 2 * CORES) -> Iterator[U]:
+def ordered_map[T, U](function: Callable[[T], U], items: Iterable[T], ahead: int = 2 * CORES) -> Iterator[U]:
     """`map` on the pool, with at most `ahead` items under way."""
     pending: deque[Future[U]] = deque()
     try:

@@ -64,7 +64,7 @@ class Reading:
             raise UsageError(f"Unknown --encoding '{self.encoding}'. Try cp1252, latin-1 or utf-16.") from None
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> "Reading":
+    def of(cls, options: Mapping[str, Any]) -> Reading:
         """From keywords as users give them."""
         return cls(**keywords(options, [option.name for option in fields(cls)]))
 
@@ -107,7 +107,7 @@ class Chunk:
     json: JsonText | None = None  # only if read verbatim
 
     @classmethod
-    def of(cls, frame: pl.DataFrame, source: str, first: int = 1) -> "Chunk":
+    def of(cls, frame: pl.DataFrame, source: str, first: int = 1) -> Chunk:
         if (names := column_names(frame.columns, source)) != frame.columns:
             frame = frame.rename(dict(zip(frame.columns, names, strict=True)))
         return cls(frame, source, np.arange(first, first + frame.height), header=frame.columns)
@@ -137,7 +137,7 @@ class Chunk:
             return pl.Series(name, [None] * len(self.places), pl.String)
         raise DataError(f"{self.source} has no column '{name}'.")
 
-    def where(self, kept: Array) -> "Chunk":
+    def where(self, kept: Array) -> Chunk:
         position = np.cumsum(kept) - 1
         ragged = {int(position[i]): cause for i, cause in self.ragged.items() if kept[i]}
         return replace(self, frame=self.frame.filter(kept), places=self.places[kept], ragged=ragged)

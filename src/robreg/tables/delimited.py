@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain, pairwise
-from typing import IO, TypeVar
+from typing import IO
 
 import numpy as np
 import polars as pl
@@ -19,8 +19,6 @@ from robreg.tables.margins import MOST_FOOTER_LINES, footer_lines
 from robreg.tables.numbers import is_plain, plain_numbers
 from robreg.tables.quoting import is_well_quoted, records
 from robreg.wording import counted
-
-T = TypeVar("T")
 
 HEAD_BYTES = 2**16
 LEAST_HEAD_LINES = 5
@@ -129,7 +127,7 @@ def _footer_start(block: bytes, layout: Layout, reading: Reading) -> int:
     return starts[footer_lines(lines, layout.separator, len(layout.names), layout.numeric)]
 
 
-def _ahead(items: Iterator[T]) -> Iterator[T]:
+def _ahead[T](items: Iterator[T]) -> Iterator[T]:
     """The same items, each made on another thread while the one before is in use."""
     maker = ThreadPoolExecutor(1)
     try:

@@ -17,7 +17,7 @@ class Dialect:
     decimal: str = "."
 
     @classmethod
-    def of(cls, chunk: Chunk, reading: Reading, findings: Findings) -> "Dialect":
+    def of(cls, chunk: Chunk, reading: Reading, findings: Findings) -> Dialect:
         """That of a source's first chunk. The columns that were read, of which `findings` tells, have the first say."""
         if chunk.separator is None:
             return cls()

@@ -61,12 +61,12 @@ def with_members(lines: Sequence[bytes], added: pl.DataFrame) -> bytes:
 def _tokens(line: bytes) -> Tokens | None:
     try:
         return _members(line.decode())
-    except (msgspec.DecodeError, ValueError, RecursionError):
+    except msgspec.DecodeError, ValueError, RecursionError:
         pass
     try:  # Python's own JSON has NaN and Infinity
         members = json.loads(line.decode()).items()
         return {_encodable(key): msgspec.Raw(json.dumps(value).encode()) for key, value in members}
-    except (ValueError, RecursionError, AttributeError):
+    except ValueError, RecursionError, AttributeError:
         return None
 
 

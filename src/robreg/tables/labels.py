@@ -28,7 +28,7 @@ class Labels:
     values: pl.Series  # of Int64 or String
 
     @classmethod
-    def read(cls, series: pl.Series, missing: Sequence[str] = (), marks: Sequence[str] = ()) -> "Labels":
+    def read(cls, series: pl.Series, missing: Sequence[str] = (), marks: Sequence[str] = ()) -> Labels:
         """Padding, the form of an accent, and the .0 of a whole number do not make another label.
 
         `missing` has the user's own values for a gap, and `marks` those of `NA_MARKS` that are gaps here.
@@ -47,10 +47,10 @@ class Labels:
         return cls(_without(text, missing))
 
     @classmethod
-    def join(cls, parts: Sequence["Labels"]) -> "Labels":
+    def join(cls, parts: Sequence[Labels]) -> Labels:
         return cls(pl.concat([part.values.to_frame("label") for part in parts], how="vertical_relaxed").to_series())
 
-    def take(self, index: Array | slice) -> "Labels":
+    def take(self, index: Array | slice) -> Labels:
         return Labels(self.values[index] if isinstance(index, slice) else self.values.gather(index))
 
     @property
@@ -116,10 +116,10 @@ class Tally:
     pieces: tuple[pl.DataFrame, ...]  # of `label` and `rows`
 
     @classmethod
-    def of(cls, labels: Labels) -> "Tally":
+    def of(cls, labels: Labels) -> Tally:
         return cls((_added_up(labels.values, np.ones(len(labels.values), np.int64)),))
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: Tally) -> Tally:
         joined = Tally(self.pieces + other.pieces)
         first, *later = map(len, joined.pieces)
         return Tally((joined.counts,)) if sum(later) > PIECES_GROWTH * first else joined

@@ -49,22 +49,22 @@ class Rows:
     def nbytes(self) -> int:
         return 8 * len(self) * (1 + len(self.numbers) + len(self.labels) + len(self.keys))
 
-    def take(self, index: Array | slice) -> "Rows":
+    def take(self, index: Array | slice) -> Rows:
         index = np.flatnonzero(index) if isinstance(index, np.ndarray) and index.dtype == bool else index
         numbers = {name: values[index] for name, values in self.numbers.items()}
         labels = {name: column.take(index) for name, column in self.labels.items()}
         keys = {name: values[index] for name, values in self.keys.items()}
         return Rows(self.row[index], numbers, labels, self.usable[index], keys, self.orders)
 
-    def complete(self) -> "Rows":
+    def complete(self) -> Rows:
         return self if self.usable.all() else self.take(self.usable)
 
-    def slices(self, size: int) -> Iterator["Rows"]:
+    def slices(self, size: int) -> Iterator[Rows]:
         """At least one."""
         return (self.take(slice(start, start + size)) for start in range(0, max(len(self), 1), size))
 
     @classmethod
-    def join(cls, parts: Sequence["Rows"]) -> "Rows":
+    def join(cls, parts: Sequence[Rows]) -> Rows:
         if len(parts) == 1:
             return parts[0]
         numbers = {name: np.concatenate([part.numbers[name] for part in parts]) for name in parts[0].numbers}

@@ -84,7 +84,7 @@ class Piece:
                         wanted = [series for series in chunk.frame if folded(series.name) in purpose.columns]
                         chunk = replace(chunk, frame=pl.DataFrame(wanted))
                     yield chunk
-        except (DataError, UsageError, MemoryError):
+        except DataError, UsageError, MemoryError:
             raise
         except UnicodeError as error:
             raise DataError(f"{self.name} is not {reading.encoding} text ({error}). Check --encoding.") from error
@@ -178,7 +178,7 @@ def split_row_groups(piece: Piece, size: int) -> list[Piece]:
 
     try:
         groups = pq.read_metadata(piece.path).num_row_groups
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return [piece]  # whoever reads it will say what is wrong
     step = max(1, groups * size // piece.path.stat().st_size)
     return [replace(piece, row_groups=range(i, min(i + step, groups))) for i in range(0, groups, step)] or [piece]

@@ -59,7 +59,7 @@ class Evidence:
     units: Counter[str] = field(default_factory=Counter)  # currencies, % and none, by rows
     short_years: frozenset[int] = frozenset()  # those written with two digits
 
-    def __add__(self, other: "Evidence") -> "Evidence":
+    def __add__(self, other: Evidence) -> Evidence:
         distinct = other.distinct | self.distinct
         for trait, values in other.distinct.items():
             if len(distinct[trait]) <= limits.LEVELS:

@@ -103,7 +103,7 @@ def read_sheet(stream: IO[bytes], source: str, reading: Reading, purpose: Purpos
     yield chunk if purpose.verbatim else without_totals(chunk)
 
 
-def _head(book: "ExcelReader", sheets: Sequence[str], source: str, reading: Reading) -> "ExcelSheet":
+def _head(book: ExcelReader, sheets: Sequence[str], source: str, reading: Reading) -> ExcelSheet:
     """The first rows, as text, of the sheet that was named, or else of the first visible one that has cells."""
     if reading.sheet and reading.sheet not in sheets:
         raise UsageError(f"{source} has no sheet '{reading.sheet}' with cells. It has: {', '.join(sheets)}.")
@@ -121,14 +121,14 @@ def _head(book: "ExcelReader", sheets: Sequence[str], source: str, reading: Read
     raise DataError(f"{source} is empty.")
 
 
-def _cells(book: "ExcelReader", sheet: str, first_row: int) -> pl.DataFrame:
+def _cells(book: ExcelReader, sheet: str, first_row: int) -> pl.DataFrame:
     """A column whose cells differ in type is text. Error cells, such as #NAME?, are empty."""
     import fastexcel
 
     load = partial(book.load_sheet, sheet, header_row=None, skip_rows=first_row, schema_sample_rows=None)
     try:
         return load(dtype_coercion="strict").to_polars()
-    except (fastexcel.UnsupportedColumnTypeCombinationError, fastexcel.CalamineCellError):
+    except fastexcel.UnsupportedColumnTypeCombinationError, fastexcel.CalamineCellError:
         texts, errors = load(dtypes="string").to_arrow_with_errors()
     # fastexcel cannot guess the type of a column that holds an error cell.
     positions = (error.offset_position for error in errors.errors) if errors else ()

@@ -120,7 +120,7 @@ def screen_predictors(design: Design) -> tuple[Window, ...]:
     return windows if design.is_small else windows + _cut_beyond_the_sample(kept_by(design, windows), rows, predictors)
 
 
-def _cut_predictors(rows: "_Rows", response: _Gauge, predictors: list[_Gauge]) -> tuple[tuple[Window, ...], "_Rows"]:
+def _cut_predictors(rows: _Rows, response: _Gauge, predictors: list[_Gauge]) -> tuple[tuple[Window, ...], _Rows]:
     if not any(map(rows.has_valley, predictors)):
         return (), rows
     _, without_wild_responses = _cut(rows, [response])  # they would hide what the other rows predict
@@ -146,7 +146,7 @@ def _column_gauges(design: Design) -> Iterator[_Gauge]:
         yield _Gauge(window, centre, PREDICTOR_WIDTH, column=j)
 
 
-def _residual_gauge(rows: "_Rows", pilot: Pilot) -> _Gauge | None:
+def _residual_gauge(rows: _Rows, pilot: Pilot) -> _Gauge | None:
     """If most rows lie exactly on the pilot, a few that do not are suspects; but not if they are many. Nor is there
     anything to go by when the response is mostly one value, to which a robust fit clings."""
     block = rows.block
@@ -161,7 +161,7 @@ def _residual_gauge(rows: "_Rows", pilot: Pilot) -> _Gauge | None:
     return _Gauge(window, 0.0, width, scale=max(pilot.scale, zero), floor=zero)
 
 
-def _cut(rows: "_Rows", gauges: list[_Gauge]) -> tuple[tuple[Window, ...], "_Rows"]:
+def _cut(rows: _Rows, gauges: list[_Gauge]) -> tuple[tuple[Window, ...], _Rows]:
     """Closes each gauge at its valleys, one after another, for as long as errors lie beyond. And the rows left."""
     windows = []
     for gauge in gauges:
@@ -174,7 +174,7 @@ def _cut(rows: "_Rows", gauges: list[_Gauge]) -> tuple[tuple[Window, ...], "_Row
     return tuple(windows), rows
 
 
-def _cut_beyond_the_sample(design: Design, rows: "_Rows", gauges: list[_Gauge]) -> tuple[Window, ...]:
+def _cut_beyond_the_sample(design: Design, rows: _Rows, gauges: list[_Gauge]) -> tuple[Window, ...]:
     """Errors too rare for the sample are found among the rows that lie well beyond all of it."""
     gauges = [replace(gauge, floor=MARGIN * gauge.distances(rows.block).max()) for gauge in gauges]
     beyond = OutlierRule(1.0, windows=tuple(gauge.closed(gauge.floor + design.zero_tolerance) for gauge in gauges))
