@@ -1,10 +1,11 @@
-"""Measures the default against least squares on real tables.
+"""Measures the default against least squares on real tables, cross-validated by table.
 
     python benchmarks/real_tables.py [--repetitions N] [--each]
 
-The tables ship with statsmodels and scikit-learn, or are in sample_data. Each gives up to four problems, with another
-column as the response. A table is taken as a population, so that its best linear predictor is least squares on all its
-rows, and seeded samples are drawn from it with replacement.
+Each table gives up to three problems. It is taken as a population, so that its best linear predictor is least squares
+on all its rows, and seeded samples of 100 to 1,000 rows are drawn from it with replacement. The R tables are dealt
+into folds, and each is judged with the screen's weights fitted without its fold. The tables of statsmodels and
+scikit-learn play no part in the weights, so they are judged with the product's own.
 
 A problem's ratio is the default's mean excess risk over that of least squares, capped at 10. Where errors are added,
 only the default sees them: least squares still has the clean sample.
@@ -13,213 +14,149 @@ only the default sees them: least squares still has the clean sample.
 import argparse
 import zlib
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
-from functools import cached_property, partial
-from multiprocessing import get_context
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
+import accidents
 import numpy as np
+import problems
+import screen_weights
 from accuracy import columns, geometric
+from screen_examples import HEAVY_KURTOSIS
 from threadpoolctl import threadpool_limits
 
 import robreg
+from robreg.estimators.screen import weights
 
-# Left out: fertility and elnino, whose columns repeat one measurement, and statecrime, which sample_data has.
-STATSMODELS = (
-    "anes96 cancer ccard danish_data engel fair grunfeld heart interest_inflation macrodata modechoice nile randhie "
-    "star98 strikes sunspots"
-)
-SCIKIT_LEARN = "breast_cancer diabetes iris wine"
-SAMPLE_DATA = Path(__file__).parent.parent / "sample_data"
+# Left out: fertility and elnino, whose columns repeat one measurement, and those that the R tables have.
+STATSMODELS = "anes96 cancer ccard co2 danish_data fair interest_inflation macrodata modechoice nile randhie star98"
+SCIKIT_LEARN = "breast_cancer diabetes digits wine"
 
-LEAST_ROWS = 50
-MOST_SAMPLE_ROWS = 500
-RESPONSES = 4  # of a table
-LEAST_RESPONSE_VALUES = 30
-MOST_PREDICTORS = 8
-ROWS_PER_PREDICTOR = 12
-LEAST_UNEXPLAINED = 1e-4  # of a response's variance; with less, it is a formula of the other columns
-
+FOLDS = 5
+LEAST_ROWS = 300  # of an R table
+SAMPLE_ROWS = (100, 1000)  # a third of the table, within these
+GROSS_SHARES = (0.005, 0.05)
+SLIP_SHARES = (0.02, 0.1)
 CAP = 10
 FAR_WORSE = 3
-HEAVY_KURTOSIS = 20
-ERROR_SHARE = 0.03
+MISSED = 5  # times the excess risk of least squares
 
 
-@dataclass(frozen=True)
-class Problem:
-    name: str
-    x: np.ndarray
-    y: np.ndarray
-
-    @cached_property
-    def best(self):
-        return least_squares(self.x, self.y)
-
-    @cached_property
-    def residuals(self):
-        return self.y - with_intercept(self.x) @ self.best
-
-    def excess_risk(self, coefficients):
-        return np.mean(np.square(with_intercept(self.x) @ (coefficients - self.best)))
-
-
-def with_intercept(x):
-    return np.c_[np.ones(len(x)), x]
-
-
-def least_squares(x, y):
-    return np.linalg.lstsq(with_intercept(x), y)[0]
-
-
-def tables():
-    import pandas as pd
+def other_problems():
     import sklearn.datasets
     import statsmodels.datasets
 
-    for name in STATSMODELS.split():
-        yield name, getattr(statsmodels.datasets, name).load_pandas().data
-    for name in SCIKIT_LEARN.split():
-        yield name, getattr(sklearn.datasets, f"load_{name}")(as_frame=True).frame
-    for path in sorted(SAMPLE_DATA.glob("*.csv")):
-        yield path.stem, pd.read_csv(path)
-
-
-def spaced(names, most):
-    """At most so many, evenly spaced from the first to the last."""
-    return [names[j] for j in np.linspace(0, len(names) - 1, min(most, len(names))).round().astype(int)]
-
-
-def problems():
-    for name, whole in tables():
-        table = whole.select_dtypes("number").dropna().astype(float)
-        if len(table) < LEAST_ROWS:
-            continue
-        # A column that only rises is the time, or the row's number.
-        measured = [
-            column
-            for column, values in table.items()
-            if values.nunique() >= LEAST_RESPONSE_VALUES and not values.is_monotonic_increasing
-        ]
-        for response in spaced(measured, RESPONSES):
-            predictors = spaced(table.columns.drop(response), min(MOST_PREDICTORS, len(table) // ROWS_PER_PREDICTOR))
-            problem = Problem(f"{name}: {response}", table[predictors].to_numpy(), table[response].to_numpy())
-            if problem.residuals.var() > LEAST_UNEXPLAINED * problem.y.var():
-                yield problem
-
-
-def wrong_units(rng, values, rows):
-    return 1000 * values[rows]
-
-
-def code(rng, values, rows):
-    """All nines, and two digits longer than any genuine value."""
-    return 10 ** (np.ceil(np.log10(np.abs(values).max())) + 2) - 1
-
-
-def garbage(rng, values, rows):
-    """From 3 to 300 times the column's range away from its median, on either side."""
-    distances = 3 * np.ptp(values) * 100 ** rng.random(len(rows))
-    return np.median(values) + rng.choice([-1, 1], len(rows)) * distances
-
-
-ERRORS = [(error, where) for where in ("response", "predictor") for error in (wrong_units, code, garbage)]
-
-
-def spoilt(rng, x, y, error, where):
-    """Errors in the response, or in the predictor with the most values."""
-    x, y = x.copy(), y.copy()
-    values = y if where == "response" else max(x.T, key=lambda column: len(np.unique(column)))
-    rows = rng.choice(len(y), max(1, round(ERROR_SHARE * len(y))), replace=False)
-    values[rows] = error(rng, values, rows)
-    return x, y
+    tables = {name: getattr(statsmodels.datasets, name).load_pandas().data for name in STATSMODELS.split()}
+    tables |= {name: getattr(sklearn.datasets, f"load_{name}")(as_frame=True).frame for name in SCIKIT_LEARN.split()}
+    return [problem for name, table in tables.items() for problem in problems.of_table(name, table)]
 
 
 class Trial(NamedTuple):
     excess_risk: float
     bound_holds: bool
     intervals_hold: float  # the share of the slopes'
+    sets_aside: bool
+    doubts: bool
 
 
-def trial(problem, x, y):
+def trial(problem, x, y, _wrong=None):
     """A refusal, a missing bound and a missing interval all count against the default."""
     table = columns(x)
     try:
-        result = robreg.fit(table | {"y": y}).to_dict()
+        result = robreg.fit(table | {"y": y}, features=list(table)).to_dict()
     except robreg.RobregError:
-        return Trial(np.inf, False, 0)
+        return Trial(np.inf, False, 0, False, False)
     found = {each["term"]: each for each in result["coefficients"]}
     terms = [found.get(term, {}) for term in ("intercept", *table)]
     low, high = (np.array([term.get(end) for term in terms], float) for end in ("ci_low", "ci_high"))
     holds = (low <= problem.best) & (problem.best <= high)
     excess = problem.excess_risk(np.array([term.get("estimate", 0) for term in terms]))
-    return Trial(excess, excess <= (result["bounds"]["excess_risk"] or 0), holds[1:].mean())
+    bound = result["bounds"]["excess_risk"] or 0
+    codes = result["warning_codes"]
+    return Trial(excess, excess <= bound, holds[1:].mean(), "set_aside" in codes, "doubtful_rows" in codes)
 
 
 class Figures(NamedTuple):
     kurtosis: float
     ratio: float
-    ratio_with_errors: float
+    with_gross_errors: float
+    with_slips: float
+    missed_in_silence: float  # the share of the samples with slips
+    sets_aside: float  # this and the rest are shares of the clean samples
+    doubts: float
     bound_holds: float
     intervals_hold: float
-    set_aside: float  # the share of the whole table's rows
 
 
-def measure(problem, repetitions):
-    plain, clean, with_errors = [], [], []
-    for repetition in range(repetitions):
-        rng = np.random.default_rng([zlib.crc32(problem.name.encode()), repetition])
-        rows = rng.integers(len(problem.y), size=min(len(problem.y), MOST_SAMPLE_ROWS))
+def measure(problem, table_of_weights, repetitions):
+    weights.PRIOR, weights.CURVES = table_of_weights
+    plain, clean, gross, slips = [], [], [], []
+    for turn in range(repetitions):
+        rng = np.random.default_rng([zlib.crc32(f"{problem.table} {problem.response}".encode()), turn])
+        rows = rng.integers(len(problem.y), size=np.clip(len(problem.y) // 3, *SAMPLE_ROWS))
         x, y = problem.x[rows], problem.y[rows]
-        plain.append(problem.excess_risk(least_squares(x, y)))
+        plain.append(problem.excess_risk(problems.least_squares(x, y)))
         clean.append(trial(problem, x, y))
-        with_errors.append(trial(problem, *spoilt(rng, x, y, *ERRORS[repetition % len(ERRORS)])))
-
-    def ratio(trials):
-        return min(np.mean([each.excess_risk for each in trials]) / np.mean(plain), CAP)
-
-    whole = robreg.fit(columns(problem.x) | {"y": problem.y}).to_dict()
+        for trials, kinds, shares in ((gross, accidents.GROSS, GROSS_SHARES), (slips, accidents.SLIPS, SLIP_SHARES)):
+            spoilt = accidents.spoilt(rng, problem, x, y, kinds[turn % len(kinds)], rng.uniform(*shares))
+            trials.append(trial(problem, *spoilt))
+    ratios = [
+        min(np.mean([each.excess_risk for each in trials]) / np.mean(plain), CAP) for trials in (clean, gross, slips)
+    ]
+    silent = np.mean([each.excess_risk > MISSED * np.mean(plain) and not each.doubts for each in slips])
+    usual = Trial(*np.mean(clean, axis=0))
     return Figures(
-        kurtosis=np.mean(problem.residuals**4) / problem.residuals.var() ** 2,
-        ratio=ratio(clean),
-        ratio_with_errors=ratio(with_errors),
-        bound_holds=np.mean([each.bound_holds for each in clean]),
-        intervals_hold=np.mean([each.intervals_hold for each in clean]),
-        set_aside=whole["truncation"]["set_aside_count"] / len(problem.y),
+        problem.kurtosis, *ratios, silent, usual.sets_aside, usual.doubts, usual.bound_holds, usual.intervals_hold
     )
+
+
+def fold_of(name):
+    return zlib.crc32(name.encode()) % FOLDS
+
+
+def held_out_weights():
+    """For each fold."""
+    examples = screen_weights.gathered()
+    tables = set(problems.r_tables())
+    return [
+        screen_weights.fitted([each for each in examples if each.source not in tables or fold_of(each.source) != fold])
+        for fold in range(FOLDS)
+    ]
 
 
 def print_table(groups):
     print(
-        f"| Tables | Problems | Ratio | Beyond {FAR_WORSE}× | With {ERROR_SHARE:.0%} errors | Bound holds "
-        "| Slopes' intervals hold | Whole tables with rows set aside |"
+        f"| Tables | Problems | Clean | Beyond {FAR_WORSE}× | Gross errors | Slips | Slips missed in silence "
+        "| Clean, rows set aside | Clean, rows in doubt | Bound holds | Intervals hold |"
     )
-    print("| --- " * 8 + "|")
+    print("| --- " * 11 + "|")
     for label, group in groups.items():
         found = Figures(*np.array(group).T)
-        print(
-            f"| {label} | {len(group)} | {geometric(found.ratio):.2f} | {np.mean(found.ratio > FAR_WORSE):.0%} "
-            f"| {geometric(found.ratio_with_errors):.2f} | {found.bound_holds.mean():.0%} "
-            f"| {found.intervals_hold.mean():.0%} | {np.mean(found.set_aside > 0):.0%} |"
-        )
-
-
-def one_thread():
-    threadpool_limits(1)
+        ratios = [f"{geometric(each):.2f}" for each in (found.ratio, found.with_gross_errors, found.with_slips)]
+        shares = [f"{each.mean():.1%}" for each in found[Figures._fields.index("missed_in_silence") :]]
+        cells = [label, len(group), ratios[0], f"{np.mean(found.ratio > FAR_WORSE):.1%}", *ratios[1:], *shares]
+        print("|", " | ".join(map(str, cells)), "|")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--repetitions", type=int, default=12, help=f"samples; they take {len(ERRORS)} errors in turn")
+    parser.add_argument("--repetitions", type=int, default=8, help="samples of each problem")
     parser.add_argument("--each", action="store_true", help="add a line for each problem")
     args = parser.parse_args()
-    chosen = list(problems())
-    with ProcessPoolExecutor(mp_context=get_context("spawn"), initializer=one_thread) as pool:
-        found = list(pool.map(partial(measure, repetitions=args.repetitions), chosen))
-    groups = {"all": found, "heavy tails": [each for each in found if each.kurtosis > HEAVY_KURTOSIS]}
+    by_fold = held_out_weights()
+    of_r = [each for name in problems.r_tables() for each in problems.of_r_table(name) if len(each.y) >= LEAST_ROWS]
+    others = other_problems()
+    tables_of_weights = [by_fold[fold_of(each.table)] for each in of_r] + [(weights.PRIOR, weights.CURVES)] * len(
+        others
+    )
+    with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
+        found = list(pool.map(partial(measure, repetitions=args.repetitions), of_r + others, tables_of_weights))
+    heavy = [each for each in found[: len(of_r)] if each.kurtosis > HEAVY_KURTOSIS]
+    groups = {"R": found[: len(of_r)], "R, heavy-tailed": heavy, "statsmodels, scikit-learn": found[len(of_r) :]}
     if args.each:
-        groups |= {problem.name: [figures] for problem, figures in zip(chosen, found, strict=True)}
+        groups |= {
+            f"{each.table}: {each.response}": [figures] for each, figures in zip(of_r + others, found, strict=True)
+        }
     print_table(groups)
 
 

@@ -37,7 +37,7 @@ METHODS = {
     "truncated": Method(
         "truncated:truncated",
         "the mean",
-        own=("alpha", "keep_all"),
+        own=("alpha", "keep_all", "drop_doubtful"),
         shared=(*PENALISED, "penalty", "constraint", "absorb"),
         withstands_wild_predictors=True,
     ),

@@ -86,6 +86,9 @@ class Options:
         Names, Option("--absorb", "COLS", "Up to three categories whose effects are fitted, but not listed.")
     ] = None
     keep_all: Annotated[bool, Option("--keep-all", help="truncated: every row is genuine, so set none aside.")] = False
+    drop_doubtful: Annotated[bool, Option("--drop-doubtful", help="truncated: set the doubtful rows aside too.")] = (
+        False
+    )
     seed: Annotated[int, Option("--seed", "N", "Of samples, folds and random starts.")] = 0
 
     target: Annotated[
@@ -251,6 +254,9 @@ class Options:
         conflicts = {
             "--formula names the target and the features, so it takes no -y, -x or --exclude.": (
                 self.formula is not None and (self.target or self.features or self.exclude)
+            ),
+            "--keep-all and --alpha set no row aside, so they take no --drop-doubtful.": (
+                self.drop_doubtful and (self.keep_all or self.alpha)
             ),
             "--penalty needs --lambda: a number, or auto.": self.penalty and self.lam is None,
             "--no-standardize changes only a penalty, so it needs --lambda.": (

@@ -23,7 +23,7 @@ TARGET = "(target)"
 WEIGHT = "(weight)"
 RESERVED = ("", "intercept", TARGET, WEIGHT)
 NUDGE = 1e-12  # relative; robreg.fit takes a constant target for a mistake, but one fold may well have it
-LEAST_NORM = {"method": "ridge", "lam": 1e-4, "keep_all": False, "penalty": None, "tau": None}
+LEAST_NORM = {"method": "ridge", "lam": 1e-4, "keep_all": False, "drop_doubtful": False, "penalty": None, "tau": None}
 
 
 class RobustRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -39,6 +39,7 @@ class RobustRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         lam: float | str | None = None,
         penalty: str | None = None,
         keep_all: bool = False,
+        drop_doubtful: bool = False,
         tau: float | None = None,
         constraint: str | list[str] | None = None,
         kernel: str | None = None,
@@ -51,6 +52,7 @@ class RobustRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.lam = lam
         self.penalty = penalty
         self.keep_all = keep_all
+        self.drop_doubtful = drop_doubtful
         self.tau = tau
         self.constraint = constraint
         self.kernel = kernel

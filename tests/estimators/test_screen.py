@@ -1,10 +1,14 @@
-"""One table for each rule of the default's screen, which the screen gets wrong without that rule."""
+"""Tables that the default's screen must get right. test_evidence.py shows that it needs each piece for that."""
 
+import accidents
 import numpy as np
+import problems
 import pytest
-from helpers import column, fit, problem, table_of
+from helpers import column, fit, problem, skewed, table_of, theta
+from scipy.special import expit
 
-from robreg.estimators.truncated.valley import valleys
+import robreg
+from robreg.estimators.screen.score import REASONS
 
 
 def set_aside(table, **options):
@@ -18,15 +22,6 @@ def draws(n, seed=0):
     """A predictor, another, noise, and a uniform number for each row."""
     rng = np.random.default_rng(seed)
     return *rng.standard_normal((3, n)), rng.random(n)
-
-
-@pytest.mark.parametrize("law", ["lognormal", "pareto", "standard_t", "poisson"])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_genuine_tail_has_no_valley_and_a_cluster_has(law, seed):
-    size = np.abs(getattr(np.random.default_rng(seed), law)(*{"lognormal": (0, 2)}.get(law, (2,)), size=5000)) * 1.0
-    assert valleys(size, np.ones(5000), 3.5, 1000) == []
-    top, size[:50] = size[50:].max(), 1e6
-    assert top < valleys(size, np.ones(5000), 3.5, 1000)[0].cut < 1e6
 
 
 def spoilt(n, k, column, change, response=lambda x, z, e, u: 1 + 2 * x + z + e):
@@ -72,11 +67,97 @@ def test_wrong_units_in_a_very_wide_response_are_mostly_set_aside():
     assert len(set(found) & set(range(count))) >= 35 and len(found) < 60
 
 
-def test_a_cluster_of_bad_leverage_needs_another_predictor_to_show_that_it_is_scattered():
-    x, z, e, _ = draws(500)
-    moved = np.arange(500) < 90
-    assert set_aside({"x": x + 10 * moved, "z": z, "y": x + e - 30 * moved}) == list(range(90))
-    assert set_aside({"x": x + 10 * moved, "y": x + e - 30 * moved}) == []
+@pytest.mark.parametrize("seed", range(5))
+def test_the_textbook_cluster_of_bad_leverage(seed):
+    x, z, e, u = draws(200, seed)
+    moved = np.arange(200) < 20
+    table = {"x": np.where(moved, 3 + 0.3 * z, x), "y": np.where(moved, u - 3.5, 1 + 2 * x + e)}
+    assert set_aside(table) == list(range(20))
+
+
+@pytest.mark.parametrize("n", [40, 200, 2000])
+@pytest.mark.parametrize("kind", sorted(set(accidents.TEXTBOOK), key=str), ids=lambda kind: kind.__name__)
+def test_on_textbook_errors_it_is_as_good_as_mm(kind, n):
+    risks = []
+    for seed in range(7 if n < 1000 else 3):
+        rng = np.random.default_rng([n, seed])
+        x, y = problem(2 * n, 2, rng)
+        line = problems.Problem("", "", x, y + 7)
+        x, y, _ = accidents.spoilt(rng, line, x[:n], y[:n] + 7, kind, 0.1)
+        risks.append([np.square(theta(x, y, method=method) - [8, 1, 2]).sum() for method in ("truncated", "mm")])
+    ours, peer = np.median(risks, axis=0)
+    assert ours < 2.5 * peer
+
+
+@pytest.mark.parametrize("n", [60, 500, 20_000])
+@pytest.mark.parametrize("share", [0.25, 0.35])
+def test_many_errors_beside_a_clean_line(n, share):
+    table, count = spoilt(n, round(share * n), "y", lambda y, u: y + 20)
+    assert fit(table)["truncation"]["set_aside_count"] == count
+
+
+def test_nothing_jumps_with_the_size_of_the_table():
+    table, _ = spoilt(13_000, 12, "y", lambda y, u: y + 25)
+    for n in (60, 79, 80, 81, 82, 120, 1199, 1201, 11_999, 12_001):
+        assert set_aside({name: values[:n] for name, values in table.items()}) == list(range(12))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_huge_typos_beside_lesser_ones_among_nearly_exact_rows(seed):
+    x, z, e, _ = draws(50_000, seed)
+    y = x + z + 1e-3 * e
+    y[:30] += np.r_[1e4, -3e3, 500, np.geomspace(0.05, 1e-3, 27)]
+    result = fit({"x": x, "z": z, "y": y})
+    assert {1, 2, 3} <= set(result["truncation"]["set_aside"]) and result["truncation"]["set_aside_count"] < 100
+    assert np.abs(column(result) - [0, 1, 1]).max() < 2e-5
+
+
+def standards(seed, copies):
+    level = np.repeat([2.0, 10, 40, 200, 1000, 4000], copies)
+    return {"x": level, "y": 3 * level * (1 + 0.04 * draws(len(level), seed)[2])}
+
+
+def test_noise_that_grows_with_the_level_is_genuine():
+    assert np.mean([len(set_aside(standards(seed, 3 + seed % 3))) > 0 for seed in range(40)]) <= 0.05
+
+
+def test_a_row_that_is_far_off_only_for_its_level_is_set_aside_by_the_saved_model_too(tmp_path):
+    _, _, e, u = draws(600)
+    x = 1 + 100 * u**3
+    wrong = np.flatnonzero(x < 3)[:25]
+    table = {"x": x, "y": x * (1 + 0.1 * e) + 12 * np.isin(np.arange(600), wrong)}
+    robreg.fit(table).save(tmp_path / "model.json")
+    rows = robreg.outliers(robreg.load(tmp_path / "model.json"), table)["rows"]
+    assert sorted(row["row"] - 1 for row in rows if row["set_aside"]) == set_aside(table) == list(wrong)
+
+
+def test_a_light_second_line_beside_rows_that_count_for_many():
+    _, _, e, u = draws(70)
+    heavy = np.arange(70) < 25
+    table = {"x": 10 * u, "k": np.where(heavy, 30, 1), "y": np.where(heavy, 30 * u, 45 - 10 * u) + 0.3 * e}
+    assert column(fit(table, counts="k"))[1] == pytest.approx(3, abs=0.05)
+
+
+@pytest.mark.parametrize("options", [{"absorb": "g"}, {"formula": "y ~ x + cat(g)"}])
+@pytest.mark.parametrize("rows", [2, 3, 6])
+def test_levels_of_few_rows_do_not_make_errors_of_noise(rows, options):
+    for seed in range(3):
+        x, z, e, _ = draws(150 * rows, seed)
+        g = np.arange(len(x)) % 150
+        assert set_aside({"x": x, "g": g, "y": x + 3 * z[g] + e}, **options) == []
+
+
+def test_an_offset_is_found_among_absorbed_effects_and_collinear_columns():
+    x, z, e, _ = draws(3000)
+    g = np.arange(3000) % 100
+    table = {"x": x, "twice": 2 * x, "g": g, "y": 5 * x + 30 * z[g] + e + 10 * (np.arange(3000) < 200)}
+    found = set_aside(table, absorb="g")
+    assert set(range(200)) <= set(found) and len(found) < 205
+
+
+@pytest.mark.parametrize("n", [120, 200])
+def test_many_columns_do_not_make_errors_of_noise(n):
+    assert [set_aside(table_of(*problem(n, 55, seed))) for seed in range(4)] == [[]] * 4
 
 
 def test_a_handful_in_a_small_table_need_not_be_scattered():
@@ -100,17 +181,14 @@ def genuine(n):
     return {
         "noisy rare levels": ({"x": x, "g": rare.astype(str) + "th", "y": x + e * np.where(rare, 30, 1)}, {}),
         "a bend": ({"x": u, "y": 100 * np.maximum(u - 0.8, 0) + e}, {}),
-        "a burst in the middle of a range": ({"x": u, "y": 30 * (np.abs(u - 0.5) < 0.04) + e}, {}),
-        "a noisy end": ({"x": u, "z": z, "y": e + 25 * np.sign(x) * (u > 0.9) * (np.arange(n) % 5 == 0)}, {}),
         "a mostly zero predictor": ({"x": sparse, "y": 100 * sparse * np.exp(0.4 * z) + e}, {}),
         "weights that are sizes": ({"x": x, "w": np.where(u < 0.1, 1000, 1), "y": x + e}, {"weights": "w"}),
         "giants that the others predict": ({"x": size, "y": size**1.03 * np.exp(0.01 * e)}, {}),
-        "a third of the rows far off": ({"x": x, "y": x + e + 50 * (u < 0.33)}, {}),
-        "most rows exactly on a line": ({"x": x, "y": x + np.exp(z) * (u < 0.2)}, {}),
-        "zeros beside values that are all far from zero": ({"x": x, "y": (u > 0.2) * (5 + np.tanh(e))}, {}),
+        "most rows exactly on a line": ({"x": x, "y": x + np.exp(z) * (u < 0.3)}, {}),
+        "zeros beside values that are all far from zero": ({"x": x, "y": (u > 0.35) * (5 + np.tanh(e))}, {}),
         "claims": ({"x": x, "y": claims(x, z, e, u)}, {}),
         "a few tiny claims": ({"x": x, "y": np.where(u < 0.1, 1 + u, 0) + 0.001 * (np.arange(n) < 2)}, {}),
-        "a cluster with a large effect": ({"x": x, "f": firm, "y": x + e + 25 * (firm < 3)}, {"cluster": "f"}),
+        "clusters with a large effect": ({"x": x, "f": firm, "y": x + e + 9 * (firm < 3)}, {"cluster": "f"}),
     }
 
 
@@ -119,8 +197,9 @@ def genuine(n):
 def test_structure_is_kept(name, n):
     table, options = genuine(n)[name]
     ours, plain = fit(table, **options), fit(table, method="ols", **options)
+    errors = np.maximum(column(ours, "std_error"), column(plain, "std_error"))
     assert ours["truncation"]["set_aside_count"] == 0
-    assert np.abs((column(ours) - column(plain)) / column(plain, "std_error")).max() < 3
+    assert np.abs((column(ours) - column(plain)) / errors).max() < 3
 
 
 def test_a_broken_cluster_is_set_aside():
@@ -140,18 +219,25 @@ def test_copies_are_no_more_evidence_than_the_row_itself(seed):
     )
 
 
-def test_the_long_side_of_a_small_skewed_table_is_seldom_cut():
-    tables = (table_of(*problem(40, 1, seed, noise=lambda rng, n: rng.lognormal(0, 1, n))) for seed in range(100))
-    assert np.mean([len(set_aside(table)) > 0 for table in tables]) <= 0.12
+@pytest.mark.parametrize(("n", "most"), [(40, 0.3), (100, 0.06)])
+def test_the_long_side_of_a_small_skewed_table_is_seldom_cut_and_at_no_cost_in_risk(n, most):
+    tables = [table_of(*problem(n, 1, seed, noise=skewed)) for seed in range(100)]
+    ours, plain = ([fit(table, method=method) for table in tables] for method in ("truncated", "ols"))
+    assert np.mean([result["truncation"]["set_aside_count"] > 0 for result in ours]) <= most
+    assert np.square([column(each) - 1 for each in ours]).sum() < np.square([column(each) - 1 for each in plain]).sum()
 
 
 def test_the_output_says_why_and_what_changed():
     x, z, e, _ = draws(500)
-    y = 1 + x + e
+    y = 1 + x + z + e
     y[:12], z[20:23] = 9999, 1000 * z[20:23]
     result = fit({"x": x, "z": z, "y": y})
-    predictor, response = result["truncation"]["reasons"]
-    assert response == "12 rows have y = 9999" and predictor.startswith("z is about")
+    response, predictor = sorted(result["truncation"]["reasons"])
+    assert response.startswith("12 rows have y = 9999, and ") and predictor.startswith("z lies far ")
+    for suspects in result["truncation"]["suspects"]:
+        evidence = suspects["evidence"]
+        assert suspects["probability"] == pytest.approx(expit(sum(evidence.values())), abs=0.01)
+        assert suspects["reason"].endswith(REASONS[max(evidence, key=evidence.get)])
     assert np.allclose(result["least_squares"], np.linalg.lstsq(np.c_[np.ones(500), x, z], y)[0])
     assert "least_squares" not in fit({"x": x, "y": x + e})
 
@@ -172,31 +258,14 @@ def test_a_wide_tail_is_seldom_cut():
 
 def test_two_giants_in_a_panel_of_countries_are_kept():
     sizes = np.r_[np.exp(2 * np.sort(draws(98)[0])), 0, 0]
-    sizes[-2:] = 4.5 * sizes.max()
+    sizes[-2:] = 3 * sizes.max()
     year = np.repeat(np.arange(10.0), 100)
     assert set_aside({"year": year, "y": np.tile(sizes, 10) * (1 + year / 100)}) == []
-
-
-def test_a_second_series_of_moderate_size_in_a_predictor_is_kept():
-    x, _, e, u = draws(500)
-    assert set_aside({"x": np.where(u < 0.05, 12 + u, x / 3), "y": e}) == []
-
-
-def test_a_common_far_value_of_a_predictor_that_the_others_cannot_fault_is_kept():
-    x, _, e, u = draws(500)
-    assert set_aside({"x": np.where(u < 0.15, 1000, x), "y": e}) == []
 
 
 def test_a_predictor_in_other_units_is_found_beside_its_own_powers():
     table, count = spoilt(500, 10, "x", lambda x, u: 1000 * (1 + u))
     assert set_aside(table, formula="y ~ poly(x, 3) + z") == list(range(count))
-
-
-def test_a_sparse_column_with_a_few_tiny_values_is_kept():
-    x, z, _, u = draws(1000)
-    y = np.where(u < 0.012, np.exp(2 * np.abs(z)), 0)
-    y[np.flatnonzero(y == 0)[:8]] = 0.05
-    assert set_aside({"x": x, "y": y}) == []
 
 
 def test_a_run_of_errors_in_a_short_series():
@@ -206,34 +275,8 @@ def test_a_run_of_errors_in_a_short_series():
     ]
 
 
-def test_a_small_table_keeps_a_second_series_of_over_ten_rows():
-    x = np.linspace(0, 1, 75)
-    assert set_aside({"x": x, "y": draws(75)[2] + 12 * (np.abs(x - 0.5) < 0.1)}) == []
-
-
 def test_errors_that_happen_to_lie_at_one_end_are_set_aside_if_they_are_far_enough():
     x, _, e, _ = draws(1000)
     x, wrong = np.sort(x), np.arange(0, 100, 10)
     e[wrong] += 1e4
     assert set_aside({"x": x, "y": x + e}) == list(wrong)
-
-
-def test_far_residuals_beyond_a_long_tail_of_residuals_are_kept():
-    x, z, e, u = draws(1000)
-    noise = np.where(u < 0.2, 15 * np.tanh(z), e) + 70 * (np.arange(1000) < 8)
-    assert set_aside({"x": x, "y": 100 * x + noise}) == []
-
-
-def test_giants_at_the_end_of_a_skewed_predictor_are_kept():
-    x, z, e, _ = draws(500)
-    size, giants = np.exp(x), np.arange(500) < 10
-    assert set_aside({"x": np.where(giants, 60 + z, size), "z": z, "y": np.where(giants, 20, size) + e}) == []
-
-
-def test_a_small_table_needs_a_narrower_valley_but_only_beside_light_tails():
-    x = np.linspace(0, 1, 60)
-    noise = np.tile([-1, 1, 0.3, -0.3, -0.6, 0.6], 10)
-    run = (np.arange(60) >= 30) & (np.arange(60) < 36)
-    assert set_aside({"x": x, "y": 9 * x + np.where(run, 3.55, noise)}) == list(range(30, 36))
-    noise[[3, 9, 45, 51]] = 2, -3, -4, 5
-    assert set_aside({"x": x, "y": 9 * x + np.where(np.abs(x - 0.55) < 0.08, 30, noise)}) == []

@@ -69,9 +69,8 @@ def test_one_error_among_a_levels_few_rows(tmp_path, years, workers, spoilt, cod
     model = robreg.load(tmp_path / "model.json")
     result, want = model.to_dict(), fit(clean, method="ols", **options)
     assert np.abs((column(result) - column(want)) / column(want, "std_error")).max() < 1.5
-    assert result["truncation"]["reasons"] == [
-        f"{result['truncation']['set_aside_count']:,} rows have {spoilt} = {code}"
-    ]
+    assert result["truncation"]["set_aside_count"] == pytest.approx(wrong.sum(), rel=0.05)
+    assert any(f"rows have {spoilt} = {code}, and " in reason for reason in result["truncation"]["reasons"])
     assert np.abs(model.predict(clean) - clean["y"].to_numpy())[~wrong].max() < 6
     assert robreg.outliers(model, table)["count"] >= result["outliers"]["count"] >= 0.9 * wrong.sum()
 

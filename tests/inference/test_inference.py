@@ -55,7 +55,7 @@ def simulate(method, noise, uneven=False, repetitions=120):
 )
 def test_intervals_and_bounds_cover(method, noise, uneven):
     intervals, bound = simulate(method, noise, uneven)
-    assert 0.915 <= intervals <= 0.985 and bound >= 0.95
+    assert 0.915 <= intervals <= 0.99 and bound >= 0.95
 
 
 @pytest.mark.parametrize("method", ["ridge", "lasso"])

@@ -29,7 +29,7 @@ def test_a_quantile_with_half_as_many_coefficients_as_rows():
 
 
 @pytest.mark.parametrize("method", ["mm", "lts"])
-@pytest.mark.parametrize(("noisier", "given"), [(1, 1), (2, None), (4, 0), (20, 0)])
+@pytest.mark.parametrize(("noisier", "given"), [(1, 1), (2, None), (4, 0), (20, 0), (1000, 0)])
 def test_a_noisy_group(method, noisier, given):
     def make(rng):
         x, noise = rng.standard_normal((2, 1200))
@@ -45,6 +45,18 @@ def test_wild_predictors_cost_no_interval(method):
     x, y = problem(300)
     x[:60, 0] = 999
     assert None not in named(fit(table_of(x, y), method=method), "std_error").values()
+
+
+@pytest.mark.parametrize("method", ["mm", "lts"])
+@pytest.mark.parametrize("n", [80, 1000])
+def test_a_rejected_cluster_of_bad_leverage_costs_no_interval(method, n):
+    def make(rng):
+        x, noise = rng.standard_normal((2, n))
+        moved = np.arange(n) < n // 10
+        return {"x": np.where(moved, 3 + 0.3 * x, x), "y": np.where(moved, -5, 1 + 2 * x) + noise}
+
+    found, missed = outcomes(make, "x", 2, 30, method=method)
+    assert found >= 0.9 and missed <= 0.15
 
 
 @pytest.mark.parametrize("method", ["ridge", "lasso", "huber", "truncated", "quantile"])

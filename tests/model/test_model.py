@@ -51,7 +51,7 @@ def test_what_version_1_lacks_asks_for_a_new_fit():
 
 
 def test_an_unknown_or_absent_field_is_refused_at_any_depth(write):
-    document = json.loads((SAVED / "version-2/truncated.json").read_text())
+    document = json.loads((SAVED / "version-3/truncated.json").read_text())
     fit = document["model"]["fits"][0]
     for node in (document, fit, fit["rule"], fit["rule"]["windows"][0], fit["summary"], fit["encoder"]["roles"]):
         node["surplus"] = 1
@@ -92,7 +92,7 @@ def test_a_damaged_or_newer_file_gets_a_clear_error(write, change, message):
 
 
 @pytest.mark.parametrize("name", ["truncated", "bases", "kernel-ridge", "groups", "aggregate"])
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_mangled_models_give_a_result_or_a_clean_error(write, name, version):
     rng, text, outcomes = np.random.default_rng(0), (SAVED / f"version-{version}/{name}.json").read_text(), set()

@@ -39,7 +39,7 @@ def test_terms_line_up_with_their_errors_below(models):
     assert float(rows[at][2]) == pytest.approx(named(result)["x0"], rel=1e-3)
     assert float(rows[at + 1][2].strip("()")) == pytest.approx(named(result, "std_error")["x0"], rel=1e-2)
     assert ["rows set aside", "", "10"] in rows
-    assert ["errors are those of", "", "ols on rows used"] in rows
+    assert "errors are those of" not in [row[0] for row in rows]
 
 
 def test_csv_has_every_digit(models):

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import polars as pl
 import pytest
-from helpers import cli, problem, table_of
+from helpers import ROOT, cli, problem, table_of
 
 import robreg
 from robreg.reports import content
@@ -36,8 +36,9 @@ def test_rows_set_aside_come_with_their_reason_their_share_and_the_way_out():
     model = robreg.fit(table_of(x, y))
     facts = facts_of(model)
     assert facts["Rows"].startswith("388 used; 12 set aside (rows ") and "Outliers" not in facts
-    assert f"because 12 rows have y = 9999. They hold {100 * y[:12].sum() / y.sum():.3g}% of the total" in facts["Rows"]
-    assert facts["Rows"].endswith("--keep-all") and facts["Noise"].endswith("least squares on the rows used")
+    assert "because 12 rows have y = 9999, and " in facts["Rows"]
+    assert f". They hold {100 * y[:12].sum() / y.sum():.3g}% of the total" in facts["Rows"]
+    assert facts["Rows"].endswith("--keep-all") and facts["Noise"].endswith("robust standard errors")
     squares = np.square(y - model.predict(table_of(x, y)))
     used, every = f"{squares[12:].mean():.4g}", f"{squares.mean():,.0f}"
     assert facts["Risk"] == f"{used} over the rows used, {every} over all (mean squared residual)"
@@ -59,9 +60,10 @@ def test_the_default_calls_its_outliers_used_and_other_methods_list_theirs():
     assert huber["Outliers"] == "1 row (1)" and "Rows" not in huber and "least squares" not in huber["Noise"]
 
 
-@pytest.mark.parametrize("options", [{"alpha": 0.01}, {"lam": 0.1}])
-def test_the_game_and_a_penalty_have_standard_errors_of_their_own(options):
-    assert "least squares" not in facts_of(robreg.fit(table_of(*problem()), **options))["Noise"]
+def test_a_model_of_version_2_still_says_whose_intervals_it_has():
+    model = robreg.load(ROOT / "tests/model/saved/version-2/truncated.json")
+    assert facts_of(model)["Noise"].endswith("least squares on the rows used")
+    assert "least squares" in robreg.test(model, "x")["notes"][0]
 
 
 def test_least_squares_stands_beside_a_fit_that_differs_within_one_screen(capsys, monkeypatch):

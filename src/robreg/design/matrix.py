@@ -93,6 +93,11 @@ class FeatureMatrix:
     def column(self, j: int) -> Array:
         return self._values[:, j]
 
+    def reaches(self) -> Array:
+        """The greatest |x| in each of the narrow columns."""
+        reaches: Array = np.maximum(self._values.max(0, initial=0), -self._values.min(0, initial=0))
+        return reaches
+
     def repeats(self, positions: Array) -> Array:
         """Those of these rows that equal the row before."""
         for column in (*self._values.T, *self.level_codes(), *(category.codes for category in self.absorbed)):

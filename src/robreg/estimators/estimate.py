@@ -35,8 +35,9 @@ class Influence:
     scores: Callable[[Block, Array], Array]  # one for each row, from the block and its residuals
     squared_bias: Array | None = None  # a matrix in the coefficients' units, which the scores cannot show
     unregularised: Array | None = None  # that fit; None: one Newton step away
-    interval_centre: Array | None = None  # if the estimate is shrunk, the θ that is not
+    allows_for_skew: bool = False  # whether robust intervals have fewer degrees of freedom under skewed scores
     relative_risk: float = 1.0  # the estimate's excess risk, over that of the fit which these scores describe
+    inflation: float = 1.0  # of the covariance, for a doubt that the scores cannot show
     degrees: float = np.inf  # of freedom, if fewer than the rows allow
     check: Callable[[Array], Withheld] | None = None  # from the matrix that takes θ to the reported coefficients
 

@@ -56,12 +56,14 @@ def irls(
     rescale: Callable[[Array, float], float] | None = None,
     tolerance: float = 1e-4,
     passes: int | None = None,
+    hessian: Array | None = None,
 ) -> IrlsFit:
     """Minimises mean 2s²ρ(r/s) + penalty from θ, to within `tolerance` standard errors.
 
     Newton's curvature ψ′(u) is quick, and the weight ψ(u)/u is safe. Each step uses a mix of the two, with a share
     `damping` of the weight, which rises after a step that fails.
     With `rescale`, the scale is estimated anew at each θ; the loop ends early if it vanishes, at an exact fit.
+    A `hessian`, such as that of a sample, serves for as long as the steps shrink fast.
     """
     regulariser = regulariser or Regulariser.none(design.p)
     n = design.n
@@ -69,8 +71,9 @@ def irls(
     last: _Point | None = None  # where the step to `here` began
     last_length = np.inf
     damping = FIRST_DAMPING
-    hessian = np.zeros(0)
-    needs_hessian = True
+    needs_hessian = hessian is None
+    is_borrowed = hessian is not None
+    hessian = np.zeros(0) if hessian is None else hessian
     step_was_safe = False
     stalls = 0
     for _ in range(passes or MAX_PASSES):
@@ -106,7 +109,9 @@ def irls(
         remaining = length * contraction / (1 - contraction)  # if the steps go on shrinking like this
         if stalls > MOST_STALLS or remaining <= max(tolerance * here.scale / np.sqrt(n), 1e-3 * design.zero_tolerance):
             return IrlsFit(*here, hessian)
-        needs_hessian = contraction > FAST_CONTRACTION and (last_length < np.inf or length > 0.1 * here.scale)
+        needs_hessian = contraction > FAST_CONTRACTION and (
+            last_length < np.inf or (length > 0.1 * here.scale and not is_borrowed)
+        )
         last_length = length
         damping = max(damping / 2, LEAST_DAMPING)
     raise FitError(f"The fit did not converge in {passes or MAX_PASSES} passes. Try fewer features, or another method.")

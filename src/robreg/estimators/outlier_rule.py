@@ -22,14 +22,26 @@ def dominate(squares: float, all_squares: float) -> bool:
     return 2 * squares >= all_squares
 
 
+class Spread(Record, frozen=True):
+    """How noise grows with the level: it is 1 + max(x·θ − start, 0) times its least."""
+
+    theta: Array
+    start: float
+
+    def of(self, block: Block) -> Array:
+        factor: Array = 1 + np.maximum(block.x.times(self.theta) / block.sqrt_weight - self.start, 0)
+        return factor
+
+
 class Window(Record, frozen=True):
     """Keeps the rows at which y − x·θ lies between two ends; or x·θ does, if it is not `of_residual`."""
 
     theta: Array
     of_residual: bool
     weighted: bool  # whether the rows are taken with their inverse-variance weights
-    low: float | None
-    high: float | None
+    low: float | None = None
+    high: float | None = None
+    spread: Spread | None = None  # the values are divided by it
 
     def values(self, block: Block) -> Array:
         columns = np.flatnonzero(self.theta[: block.x.width]).tolist()
@@ -38,12 +50,18 @@ class Window(Record, frozen=True):
         else:  # most windows are on one column
             values = self.theta[columns[0]] * block.x.column(columns[0]) if len(columns) else np.zeros(len(block.y))
         values = block.y - values if self.of_residual else values
+        values = values / self.spread.of(block) if self.spread else values
         return values if self.weighted else values / block.sqrt_weight
 
     def holds(self, values: Array) -> Array:
         low = -np.inf if self.low is None else self.low
         high = np.inf if self.high is None else self.high
         return (values > low) & (values < high)
+
+    def mapped(self, change: Callable[[Array], Array]) -> Window:
+        """The same window in other coordinates, to which `change` takes each θ."""
+        spread = self.spread and Spread(change(self.spread.theta), self.spread.start)
+        return structs.replace(self, theta=change(self.theta), spread=spread)
 
 
 class Departure(Record, frozen=True):
@@ -77,6 +95,7 @@ class OutlierRule(Record, frozen=True):
     scale: float
     loss: Loss | None = None  # None: full weight
     windows: tuple[Window, ...] = ()
+    doubts: tuple[Window, ...] = ()  # a row outside these is kept, but may be an error
     noise: NoiseFactor | None = None  # residuals are divided by it
     exempt: tuple[float, ...] = ()  # values of y whose residuals are never held against them
     clipped_share: float = 0.0
@@ -86,11 +105,15 @@ class OutlierRule(Record, frozen=True):
         kept = np.ones(len(block.y), bool)
         for window in self.windows:
             values = window.values(block)
-            if window.of_residual:
+            if window.of_residual and (self.noise or self.exempt):
                 kept &= window.holds(self._evened(block, values)) | self._is_exempt(block)
             else:
                 kept &= window.holds(values)
         return kept
+
+    def is_doubtful(self, block: Block) -> Array:
+        """Whether or not it is set aside."""
+        return ~OutlierRule(self.scale, windows=self.doubts).keeps(block)
 
     def weights(self, block: Block, r: Array) -> Array:
         """Those of kept rows with residuals r, as shares of full weight."""
@@ -109,12 +132,13 @@ class OutlierRule(Record, frozen=True):
 
     def mapped(self, change: Callable[[Array], Array]) -> OutlierRule:
         """The same rule in other coordinates, to which `change` takes each θ."""
-        windows = tuple(structs.replace(window, theta=change(window.theta)) for window in self.windows)
+        windows = tuple(window.mapped(change) for window in self.windows)
+        doubts = tuple(window.mapped(change) for window in self.doubts)
         noise = self.noise
         if noise:
             departures = [structs.replace(each, theta=change(each.theta)) for each in noise.departures]
             noise = NoiseFactor(change(noise.theta), departures, noise.weight_power)
-        return structs.replace(self, windows=windows, noise=noise)
+        return structs.replace(self, windows=windows, doubts=doubts, noise=noise)
 
     def _evened(self, block: Block, r: Array) -> Array:
         return r / self.noise.of(block) if self.noise else r

@@ -11,6 +11,7 @@ from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.estimate import Withheld
 from robreg.numerics.linalg import squared_row_norms, tamed_weights, whitener
+from robreg.numerics.losses import Bisquare
 from robreg.numerics.scales import quantile
 
 SAMPLE_ROWS = 2000
@@ -36,12 +37,20 @@ def thin_tailed_coefficients(design: Design, tail_share: float, to_user: Array) 
 def noisy_coefficients(design: Design, theta: Array, scale: float, to_user: Array) -> Withheld:
     """For a fit that rejects rows by one scale for all: those whose rows are far off more often than the rest."""
     sample = design.sample(SAMPLE_ROWS)
-    far = np.abs(sample.residuals(theta)) > FAR * scale
+    u = sample.residuals(theta) / scale
+    far = np.abs(u) > FAR
     z, a = _influences(sample.weighted(~far), to_user)
     leverage = squared_row_norms(z)
     counts = sample.counts * (leverage <= 1.5 * leverage[~far].max(initial=0))  # a wild predictor is no noise
-    say = np.square(a.T) * counts
-    excess = say @ far / (say.sum(1) + 1e-300) - counts @ far / (counts.sum() or 1)
+    pulls = np.sign(a.T * u) * (np.abs(u) > Bisquare().k)
+
+    def far_share(say: Array) -> Array:
+        """Noise pulls a coefficient both ways. Rejected rows that all pull it one way are errors, and do not count."""
+        errors = np.abs((say * pulls).sum(1))
+        share: Array = (say @ far - errors) / (say.sum(1) - errors + 1e-300)
+        return share
+
+    excess = far_share(np.square(a.T) * counts) - far_share(np.broadcast_to(counts, pulls.shape))
     reason = "their rows are far noisier than the rest, so many are rejected. Use -m truncated, or --weights"
     return Withheld(excess > MOST_EXCESS_REJECTION, reason)
 

@@ -207,13 +207,10 @@ class Averages:
         error = np.sqrt(variance)
         centre = offset + weights @ law.slopes[columns]
         half_width = error * stdtrit(law.degrees, (1 + fit.summary.bounds.confidence) / 2)
-        ends = [centre - half_width, centre + half_width]
-        if not fit.summary.lam:  # only a penalty puts an estimate outside its interval
-            ends.append(estimate)
         return found | {
             "std_error": finite(error),
-            "ci_low": finite(min(ends)),
-            "ci_high": finite(max(ends)),
+            "ci_low": finite(centre - half_width),
+            "ci_high": finite(centre + half_width),
             "p_value": finite(2 * stdtr(law.degrees, -abs(centre) / error)),
         }
 

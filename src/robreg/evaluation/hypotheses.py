@@ -51,11 +51,7 @@ def _notes(model: Predictor) -> list[str]:
     """Why the estimates may not be those that `fit` printed."""
     if any(fit.summary.lam for fit in model.fits):
         return [PENALISED]
-    return [UNSHRUNK] if any(fit.summary.method == "truncated" and _is_off_centre(fit) for fit in model.fits) else []
-
-
-def _is_off_centre(fit: Fitted) -> bool:
-    return fit.law is not None and not np.allclose(fit.law.slopes, fit.slopes[: len(fit.law.slopes)], atol=0)
+    return [UNSHRUNK] if any(fit.has_intervals_of_least_squares for fit in model.fits) else []
 
 
 def _test(fit: Fitted, restrictions: Restrictions) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from robreg.stores.loading import Table
 from robreg.tables.rows import Rows
 
 LEAST_LISTED = 20
-LISTED_FIELDS = ("row", "actual", "prediction", "residual", "weight", "leverage", "outlier", "set_aside")
+LISTED_FIELDS = ("row", "actual", "prediction", "residual", "weight", "leverage", "outlier", "set_aside", "doubtful")
 FIELDS = (*LISTED_FIELDS, "x", "fit")  # x is the only predictor, if there is just one; fit is a position in the model
 
 Points = dict[str, Array]  # by the names in FIELDS
@@ -106,7 +106,8 @@ def _judged(fit: Fitted, block: Block, white: Array, dominated: bool) -> Points:
     r = block.residuals(fit.slopes)
     kept = rule.keeps(block)
     weight = rule.weights(block, r) * kept
-    outlier = ~kept | rule.stands_out(r, weight) & bool(rule.loss or dominated)
+    doubtful = kept & rule.is_doubtful(block)
+    outlier = ~kept | doubtful | rule.stands_out(r, weight) & bool(rule.loss or dominated)
     actual = block.response + fit.encoder.y_centre
     residual = r / block.sqrt_weight
     return {
@@ -119,6 +120,7 @@ def _judged(fit: Fitted, block: Block, white: Array, dominated: bool) -> Points:
         "leverage": np.minimum(block.x.quadratic_forms(white), 1),
         "outlier": outlier,
         "set_aside": ~kept,
+        "doubtful": doubtful,
     }
 
 
@@ -140,7 +142,7 @@ def outliers(model: Model, data: Any, top: int | None = None, **reading: Any) ->
 
 
 def listed(model: Model, points: Points, most: int) -> list[dict[str, Any]]:
-    kinds: dict[str, Any] = {"row": int, "outlier": bool, "set_aside": bool}
+    kinds: dict[str, Any] = {"row": int, "outlier": bool, "set_aside": bool, "doubtful": bool}
     count = min(most, len(points["row"]))
     rows = [{name: kinds.get(name, finite)(points[name][i]) for name in LISTED_FIELDS} for i in range(count)]
     groups = (model.fits[int(k)].summary.group for k in points["fit"])

@@ -19,8 +19,8 @@ from robreg.design.matrix import FeatureMatrix
 from robreg.errors import DataError
 from robreg.estimators.absorbed import huber_effects, less_effects, pilot_effects
 from robreg.estimators.outlier_rule import Window
-from robreg.estimators.truncated.pilot import mm_pilot
-from robreg.estimators.truncated.screen import kept_by, screen, screen_predictors
+from robreg.estimators.screen.pilot import Pilot, mm_pilot
+from robreg.estimators.screen.verdict import Screen, Verdict, kept_by
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.linear import left_out
 from robreg.fitting.preparation import Absorption, Prepared, Training, own_options
@@ -58,8 +58,9 @@ def prepare(training: Training, options: Options) -> Prepared:
         )
 
     screens = "keep_all" in method.options and not options.keep_all
-    windows = _screened(design, features.effect_count) if screens else ()
-    effects = fit_effects(kept_by(design, windows), _features_and_response)
+    pilot_of = partial(_pilot, levels=features.effect_count)
+    verdict = Screen(options.drop_doubtful)(design, pilot_of) if screens else Verdict()
+    effects = fit_effects(kept_by(design, verdict.windows), _features_and_response)
     explained = _explained(design, effects)
     if method.aims_at != "the mean":
         effects[-1] = huber_effects(_within(design, effects[:-1], explained), features.effect_count)
@@ -72,12 +73,12 @@ def prepare(training: Training, options: Options) -> Prepared:
     if len(coordinates.kept) == 1:
         raise DataError(f"No feature varies within the levels of {listing(training.formula.absorbed)}.")
 
-    absorption = Absorption(effects[:-1], effects[-1], windows)
+    absorption = Absorption(effects[:-1], effects[-1], verdict)
     if design is not every_row:
         absorption = replace(absorption, singletons=partial(_singleton_effects, every_row, design))
     arguments = own_options(options, method.own)
     if screens:
-        arguments["windows"] = _within_windows(absorption, coordinates, within.columns)
+        arguments["verdict"] = verdict.changed(partial(_within_window, absorption, coordinates, within.columns))
     return Prepared(
         within,
         encoder,
@@ -154,27 +155,28 @@ def _explained(design: Design, effects: Array) -> Array:
     return np.flatnonzero(np.minimum(np.square(after), 1).sum(0) < EXPLAINED * size)
 
 
-def _screened(design: Design, levels: int) -> tuple[Window, ...]:
-    """The default's screen: of the predictors as they are, and then of the rest less robust effects."""
-    windows = screen_predictors(design)
-    rows = kept_by(design, windows)
-    of_features = fit_effects(rows, _features, tolerance=1e-6)
-    within = _within(rows, of_features, _explained(rows, of_features))
+def _pilot(design: Design, levels: int) -> Pilot:
+    """A robust fit of the rows as they are. Its θ goes on with the effects."""
+    of_features = fit_effects(design, _features, tolerance=1e-6)
+    within = _within(design, of_features, _explained(design, of_features))
     effects = pilot_effects(within, levels)
-    more = screen(within.view(partial(less_effects, effects=effects)), mm_pilot)
-    return windows + tuple(structs.replace(w, theta=np.r_[w.theta, effects - w.theta[1:] @ of_features]) for w in more)
+    theta, scale = mm_pilot(within.view(partial(less_effects, effects=effects)))
+    return Pilot(np.r_[theta, effects - theta[1:] @ of_features], scale)
 
 
-def _within_windows(absorption: Absorption, coordinates: Coordinates, columns: Columns) -> tuple[Window, ...]:
-    """The same windows, for rows that the effects have been taken out of."""
-    windows = []
-    for window in absorption.windows:
-        theta, effects = np.split(window.theta, [len(coordinates.spread)])
+def _within_window(absorption: Absorption, coordinates: Coordinates, columns: Columns, window: Window) -> Window:
+    """The same window, for rows that the effects have been taken out of."""
+    p = len(coordinates.spread)
+
+    def within(whole: Array) -> Array:
+        theta, effects = np.split(whole, [p])
+        kept = theta[coordinates.kept] + sum(theta[j] * makers for j, makers in coordinates.collinear.items())
         effects = theta[1:] @ absorption.of_features + (effects if len(effects) else 0)
-        effects -= absorption.of_response * window.of_residual
-        theta = theta[coordinates.kept] if columns.unrotation is None else columns.unrotation @ theta[coordinates.kept]
-        windows.append(structs.replace(window, theta=np.r_[theta, effects]))
-    return tuple(windows)
+        return np.concatenate([kept if columns.unrotation is None else columns.unrotation @ kept, effects])
+
+    window = window.mapped(within)
+    of_response = np.r_[np.zeros(len(coordinates.kept)), absorption.of_response]
+    return structs.replace(window, theta=window.theta - of_response * window.of_residual)
 
 
 def _singleton_effects(every_row: Design, shared: Design, theta: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Why rows were set aside, and what the rows that are kept but fit badly have in common."""
+"""Why rows were set aside or are in doubt, and what the rows that are kept but fit badly have in common."""
 
 from collections.abc import Iterator
 
@@ -7,9 +7,11 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.outlier_rule import Window
+from robreg.estimators.screen.score import strongest_reason
+from robreg.estimators.screen.verdict import Verdict
 from robreg.fitting.preparation import Prepared, Training
 from robreg.inference.diagnostics import Cause, Diagnostics
-from robreg.numerics.scales import median
+from robreg.model.summary import Suspects
 from robreg.wording import counted, number
 
 LEAST_SHARING = 3  # rows; a value that fewer have may be one person's own, and is not told
@@ -19,39 +21,49 @@ MOST_COMPANY = 3  # rows that share the trait, for each that fits badly
 MOST_TRAIT_SHARE = 0.35  # of all the rows
 
 
-def reasons_for_setting_aside(prepared: Prepared, estimate: Estimate, diagnostics: Diagnostics) -> list[str]:
-    """One for each window that sets rows aside."""
-    found = zip(diagnostics.rule.windows, diagnostics.sums.causes, strict=True)
-    return [_reason(prepared, estimate, window, cause) for window, cause in found if cause.size]
+def suspects_of(
+    prepared: Prepared, estimate: Estimate, diagnostics: Diagnostics, verdict: Verdict
+) -> Iterator[Suspects]:
+    """One for each window that sets rows aside, or puts them in doubt."""
+    for k, cause in enumerate(diagnostics.sums.causes):
+        finding = (verdict.errors + verdict.doubts)[k]
+        window = (diagnostics.rule.windows + diagnostics.rule.doubts)[k]
+        if cause.size:
+            yield Suspects(
+                verdict="set_aside" if k < len(verdict.errors) else "doubtful",
+                count=cause.size,
+                reason=f"{_observation(prepared, estimate, window, cause)}, and {strongest_reason(finding.points)}",
+                probability=round(finding.probability, 4),
+                evidence={name: round(points, 2) for name, points in finding.points.items()},
+            )
 
 
-def _reason(prepared: Prepared, estimate: Estimate, window: Window, cause: Cause) -> str:
-    encoder = prepared.encoder
-    if window.of_residual:
-        name = encoder.roles.target.name
-        value = cause.values.low + encoder.y_centre
-    else:
-        column = int(
-            np.abs(
-                prepared.coordinates.slopes(window.theta[: prepared.design.p]) * prepared.coordinates.spread
-            ).argmax()
-        )
-        name = encoder.features.names[column]
-        value = encoder.features.variable_value(
-            column, cause.values.low * prepared.coordinates.spread[column] + encoder.centre[column]
-        )
+def _observation(prepared: Prepared, estimate: Estimate, window: Window, cause: Cause) -> str:
+    """What is odd about the rows."""
+    name, value = _column_and_value(prepared, window, cause.values.low)
     rows = counted(cause.size, "row")
     if cause.size >= LEAST_SHARING and np.isclose(cause.values.low, cause.values.high, rtol=1e-9, atol=0):
         return f"{rows} have {name} = {value:.10g}"
-    distance = np.exp(cause.log_distances / cause.size)
-    if window.of_residual and window.theta.any():
-        if estimate.exact or not estimate.scale:
-            return f"{name} is off the fit that all the others lie on in {rows}"
-        return f"{name} misses the fit by about {_roughly(distance / estimate.scale)} times the noise in {rows}"
-    sample = estimate.rows.sample(1000)
-    usual = np.abs(window.values(sample) - ((window.low or 0) + (window.high or 0)) / 2)
-    usual_distance = median(usual[usual > 0]) if usual.any() else distance
-    return f"{name} is about {_roughly(distance / usual_distance)} times as far from its median as usual in {rows}"
+    if not window.of_residual:
+        side = "above" if window.low is None else "below" if window.high is None else "from"
+        return f"{name} lies far {side} its other values in {rows}"
+    if estimate.exact or not estimate.scale:
+        return f"{name} is off the fit that all the others lie on in {rows}"
+    miss = np.exp(cause.log_misses / cause.size) / estimate.scale
+    if miss < BADLY:  # the fit has bent to them, or the noise is smaller at their level
+        return f"{name} is out of line with the other rows in {rows}"
+    return f"{name} misses the fit by about {_roughly(miss)} times the noise in {rows}"
+
+
+def _column_and_value(prepared: Prepared, window: Window, value: float) -> tuple[str, float]:
+    """The column that a window is about, and one of its values in the user's units."""
+    encoder = prepared.encoder
+    if window.of_residual:
+        return encoder.roles.target.name, value + encoder.y_centre
+    spread = prepared.coordinates.spread
+    column = int(np.abs(prepared.coordinates.slopes(window.theta[: prepared.design.p]) * spread).argmax())
+    feature = value * spread[column] + encoder.centre[column]
+    return encoder.features.names[column], encoder.features.variable_value(column, feature)
 
 
 def _roughly(ratio: float) -> str:

@@ -13,7 +13,7 @@ from robreg.design.columns import Columns
 from robreg.design.coordinates import Coordinates, centre_and_spread
 from robreg.design.design import Design
 from robreg.errors import DataError
-from robreg.estimators.outlier_rule import Window
+from robreg.estimators.screen.verdict import Verdict
 from robreg.features.featuremap import FeatureMap
 from robreg.features.formula import Formula
 from robreg.features.recoding import Recoding
@@ -150,7 +150,7 @@ class Absorption:
 
     of_features: Array  # (features, levels)
     of_response: Array
-    windows: tuple[Window, ...]  # outside which rows are set aside, for the rows as they were
+    verdict: Verdict  # of the screen, for the rows as they were
     singletons: Callable[[Array], Array] | None = None  # from θ and the other effects, those of their levels
 
     def effects(self, theta: Array) -> Array:

@@ -1,6 +1,7 @@
 """One fit, from rows to a fitted function: design, estimator, inference."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
@@ -12,6 +13,7 @@ from robreg.estimators.outlier_rule import OUTLIER_WEIGHT, OutlierRule
 from robreg.estimators.regularisation import Regularisation
 from robreg.fitting import absorbing
 from robreg.fitting.constraints import Constraints
+from robreg.fitting.doubt import changes_the_answer
 from robreg.fitting.imputing import notes_on
 from robreg.fitting.preparation import Prepared, Training
 from robreg.fitting.selection import Selection
@@ -24,6 +26,7 @@ from robreg.methods import METHODS
 from robreg.model.baseline import Baseline
 from robreg.model.encoder import Encoder
 from robreg.model.fitted import Fitted, SamplingLaw
+from robreg.model.summary import Summary
 from robreg.model.symmetric import SymmetricMatrix
 from robreg.numerics.region import Region
 from robreg.options import Options
@@ -43,13 +46,48 @@ def fit_rows(
         raise FitError(f"The fit broke down ({error}). Try fewer features, or a penalty.") from error
 
 
+class _Solution(NamedTuple):
+    """A fit before any inference."""
+
+    prepared: Prepared
+    constraints: Constraints
+    estimate: Estimate
+
+    def slopes(self) -> Array:
+        """Those of φ, and then any absorbed effects."""
+        coordinates = self.prepared.coordinates
+        slopes = coordinates.slopes(self.estimate.theta)
+        if absorption := self.prepared.absorption:
+            return np.concatenate([slopes, absorption.effects(slopes * coordinates.spread)])
+        return slopes
+
+
 def _fit(training: Training, options: Options) -> Fitted:
-    method = METHODS[options.method]
-    prepared: Prepared = (absorbing.prepare if options.absorb else method.load_preparation())(training, options)
+    """If rows are in doubt, the fit is made both with and without them."""
+    solution = _solved(training, replace(options, drop_doubtful=False))
+    rule = solution.estimate.rule
+    if not (rule and rule.doubts):
+        return _described(training, options, solution)
+    without = _described(training, options, _solved(training, replace(options, drop_doubtful=True)))
+    if not changes_the_answer(training, solution.slopes(), without):
+        estimate = replace(solution.estimate, rule=structs.replace(rule, doubts=()))
+        return _described(training, options, solution._replace(estimate=estimate))
+    return without if options.drop_doubtful else _described(training, options, solution, without.summary)
+
+
+def _solved(training: Training, options: Options) -> _Solution:
+    prepare = absorbing.prepare if options.absorb else METHODS[options.method].load_preparation()
+    prepared: Prepared = prepare(training, options)
     constraints = Constraints.parse(options.constraint or (), prepared)
     estimate = _estimate(prepared, constraints, options)
-    if estimate.subspace:
-        prepared = narrowed(prepared, estimate.subspace)
+    return _Solution(narrowed(prepared, estimate.subspace) if estimate.subspace else prepared, constraints, estimate)
+
+
+def _described(
+    training: Training, options: Options, solution: _Solution, without_doubtful: Summary | None = None
+) -> Fitted:
+    method = METHODS[options.method]
+    prepared, constraints, estimate = solution
     design = prepared.design
 
     kind = "two-way" if training.roles.second_cluster else options.errors
@@ -63,15 +101,18 @@ def _fit(training: Training, options: Options) -> Fitted:
     if estimate.rule is None and diagnostics.sums.kept_squares <= design.n * (10 * design.zero_tolerance) ** 2:
         estimate = estimate.as_exact()
     summary = summarise(training, prepared, options, constraints, estimate, diagnostics)
+    if without_doubtful:
+        other = {each.term: each.estimate for each in without_doubtful.coefficients}
+        summary.without_doubtful = [other.get(term) for term in prepared.terms]
     summary.notes.extend(notes_on(training.recoding))
 
     to_slopes = prepared.coordinates.slopes
-    slopes = to_slopes(estimate.theta)
+    slopes = solution.slopes()
     rule = estimate.rule or diagnostics.rule
     if absorption := prepared.absorption:
         spread = prepared.coordinates.spread
-        slopes = np.r_[slopes, absorption.effects(slopes * spread)]
-        rule = structs.replace(rule, windows=absorption.windows)
+        verdict = absorption.verdict
+        rule = structs.replace(rule, windows=verdict.windows, doubts=rule.doubts and verdict.doubtful_windows)
         rule = rule.mapped(lambda theta: np.r_[theta[: len(spread)] / spread, theta[len(spread) :]])
     else:
         rule = rule.mapped(to_slopes)

@@ -8,11 +8,12 @@ from msgspec import structs
 
 from robreg.arrays import Array
 from robreg.estimators.estimate import Estimate, Withheld
+from robreg.estimators.screen.verdict import Verdict
 from robreg.features.bases import Levels
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.codes import missing_codes
 from robreg.fitting.constraints import Constraints
-from robreg.fitting.explanations import badly_fitting_group, reasons_for_setting_aside
+from robreg.fitting.explanations import badly_fitting_group, suspects_of
 from robreg.fitting.preparation import Prepared, Training
 from robreg.fitting.profiling import WAYS_OUT, DataSummary, gaps_of, look_alikes
 from robreg.fitting.shape import shape_warnings
@@ -25,7 +26,7 @@ from robreg.inference.theory import Bounds, estimated_constants, extreme_eigenva
 from robreg.inference.warnings import Caveat
 from robreg.inference.withholding import biased, withheld
 from robreg.methods import METHODS
-from robreg.model.summary import Coefficient, Outliers, Summary, Truncation, finite
+from robreg.model.summary import Coefficient, Outliers, Summary, Suspects, Truncation, finite, reasons_of
 from robreg.numerics.linalg import LARGE
 from robreg.options import Options
 from robreg.wording import counted, listing
@@ -59,8 +60,9 @@ def summarise(
         has_error &= ~doubt.which
     coefficients = _coefficients(prepared, constraints, estimate, diagnostics, options.confidence, has_error)
 
-    causes = reasons_for_setting_aside(prepared, estimate, diagnostics)
-    caveats = list(_warnings(training, prepared, options, estimate, diagnostics, causes))
+    details: dict[str, Any] = {"objective": None} | prepared.details | estimate.details
+    suspects = list(suspects_of(prepared, estimate, diagnostics, details.pop("verdict", Verdict())))
+    caveats = list(_warnings(training, prepared, options, estimate, diagnostics, suspects))
     notes = [*_notes(data), *prepared.notes]
     if diagnostics.kind == "serial":
         notes.append(SERIAL_ERRORS)
@@ -73,19 +75,12 @@ def summarise(
         if doubts and (clusters or estimate.influence.check):
             bounds = structs.replace(bounds, excess_risk=None, expected_excess_risk=None)
 
-    details: dict[str, Any] = {"objective": None} | prepared.details | estimate.details
     if game := details.get("truncation"):
-        aside = sums.set_aside
-        share = warnings.share_of_total(diagnostics)
-        details["truncation"] = Truncation(
-            **game, set_aside=aside.rows, set_aside_count=aside.size, set_aside_share=share, reasons=causes
-        )
+        details["truncation"] = _truncation(game, diagnostics, suspects)
         notes += badly_fitting_group(training, prepared, estimate)
     if (plain := details.pop("least_squares", None)) is not None:
         plain = prepared.to_user @ plain + prepared.offset
-        if np.isfinite(plain).all() and _differs_clearly(
-            coefficients, plain, estimate.exact and sums.set_aside.size > 0
-        ):
+        if np.isfinite(plain).all() and (estimate.exact or _differs_clearly(coefficients, plain)):
             details["least_squares"] = plain.tolist()
     if regulariser.region:
         details["active_constraints"] = regulariser.region.active(estimate.theta)
@@ -116,6 +111,21 @@ def summarise(
     )
 
 
+def _truncation(game: dict[str, float], diagnostics: Diagnostics, suspects: list[Suspects]) -> Truncation:
+    sums = diagnostics.sums
+    return Truncation(
+        alpha=game["alpha"],
+        game_value=game["game_value"],
+        set_aside=sums.set_aside.rows,
+        set_aside_count=sums.set_aside.size,
+        set_aside_share=warnings.share_of_total(diagnostics),
+        reasons=reasons_of(suspects, "set_aside"),
+        doubtful=sums.doubtful.rows,
+        doubtful_count=sums.doubtful.size,
+        suspects=suspects,
+    )
+
+
 def _coefficients(
     prepared: Prepared,
     constraints: Constraints,
@@ -143,8 +153,6 @@ def _coefficients(
     half_width, p_values = student(diagnostics.covariance.degrees, confidence, np.abs(centres / errors))
     low = centres - half_width * errors
     high = centres + half_width * errors
-    if not estimate.regulariser.lam:  # an estimate is never outside its interval, unless a penalty put it there
-        low, high = np.minimum(low, values), np.maximum(high, values)
     inferences = np.array([errors, low, high, p_values]).T
     rows = zip(prepared.terms, values.tolist(), inferences.tolist(), strict=True)
     return [Coefficient(term, value, *map(finite, inference)) for term, value, inference in rows]
@@ -159,10 +167,10 @@ def _mostly_zeros(to_user: Array) -> Any:
     return sparse.csr_array(to_user)
 
 
-def _differs_clearly(coefficients: list[Coefficient], other: Array, surely: bool) -> bool:
-    """By a standard error or more, in some term."""
+def _differs_clearly(coefficients: list[Coefficient], other: Array) -> bool:
+    """Whether it lies outside the interval of some term."""
     pairs = zip(coefficients, other, strict=True)
-    return surely or any(c.std_error and abs(c.estimate - value) > c.std_error for c, value in pairs)
+    return any(c.ci_high is not None and abs(value - c.estimate) > c.ci_high - c.estimate for c, value in pairs)
 
 
 def _reference_levels(features: FeatureMap) -> dict[str, str]:
@@ -210,14 +218,15 @@ def _warnings(
     options: Options,
     estimate: Estimate,
     diagnostics: Diagnostics,
-    causes: list[str],
+    suspects: list[Suspects],
 ) -> Iterator[Caveat]:
     design = prepared.design
     target = training.roles.target.name
     yield from look_alikes(training.profile)
     yield from missing_codes(training.profile)
     yield from prepared.warnings
-    yield from warnings.set_aside(diagnostics, target, causes)
+    yield from warnings.set_aside(diagnostics, target, reasons_of(suspects, "set_aside"))
+    yield from warnings.doubtful_rows(diagnostics, reasons_of(suspects, "doubtful"))
     yield from warnings.exact_fit(estimate, diagnostics)
     is_linear = not prepared.encoder.features.kernel
     if is_linear:

@@ -62,11 +62,10 @@ class Covariance:
     name: str
 
     def for_intervals(self, estimate: Estimate) -> tuple[Array, Array]:
-        """A θ and its covariance. Shrinkage biases an estimate, so they are then those of the fit without it."""
+        """A θ and its covariance. A penalty biases an estimate, so they are then those of the fit without it."""
         if estimate.regulariser.lam:
             return self.unregularised, self.of_unregularised
-        centre = estimate.influence.interval_centre
-        return estimate.theta if centre is None else centre, self.of_fit
+        return estimate.theta, self.of_fit
 
 
 def covariance(estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float, lags: int | None) -> Covariance:
@@ -96,7 +95,7 @@ def covariance(estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float
         meat = np.asarray(sums.meat) * (n / degrees if kind == "hc1" else 1)
     degrees = min(degrees, influence.degrees)
     of_score = meat
-    of_score /= n**2
+    of_score *= influence.inflation / n**2
     if influence.squared_bias is not None:
         of_score += influence.hessian @ influence.squared_bias @ influence.hessian
 

@@ -50,11 +50,11 @@ class RowSet(NamedTuple):
 
 
 class Cause(NamedTuple):
-    """The rows that one window sets aside."""
+    """The rows that one window sets aside, or puts in doubt."""
 
     size: int
     values: Extent  # of the column in question, in the design's units
-    log_distances: float  # their sum, from the window's middle
+    log_misses: float  # the sum of log |residual|
 
 
 class Variation(NamedTuple):
@@ -90,6 +90,7 @@ class Sums(NamedTuple):
     leverage: Extent
     outliers: RowSet
     set_aside: RowSet
+    doubtful: RowSet
     causes: tuple[Cause, ...]
     scores: ScoreSums
 
@@ -149,6 +150,8 @@ def diagnose(
     def summarise(block: Block) -> Sums:
         r = block.residuals(theta)
         kept = rule.keeps(block)
+        doubtful = rule.is_doubtful(block) & kept
+        suspects = (doubtful | ~kept) & (block.counts > 0)
         weight = rule.weights(block, r) * kept
         used = block if kept.all() else block.weighted(kept)
         fit_weight = kept if aims_at_mean else weight
@@ -170,9 +173,10 @@ def diagnose(
             succession=Succession.of(r, y, residual_scale) if may_be_serial else (),
             held_out=np.array([block.counts @ held_out, block.counts @ np.square(held_out)]),
             leverage=Extent.of(leverage),
-            outliers=RowSet.of(block, r, rule.stands_out(r, weight), y),
+            outliers=RowSet.of(block, r, rule.stands_out(r, weight) | doubtful, y),
             set_aside=RowSet.of(block, r, ~kept, y),
-            causes=_causes(block.take(~kept & (block.counts > 0)), rule, columns) if rule.windows else (),
+            doubtful=RowSet.of(block, r, doubtful, y),
+            causes=_causes(block.take(suspects), r[suspects], rule, columns) if rule.windows or rule.doubts else (),
             scores=score_sums(used, scores_of(block, r), score_leverage, kind, typical_score, rows),
         )
 
@@ -185,7 +189,7 @@ def diagnose(
         dimension += columns.absorbed.dimension
         score_dimension += columns.absorbed.degrees
     found = covariance(estimate, sums.scores, kind, score_dimension, lags)
-    if kind == "robust" and estimate.influence.interval_centre is not None:
+    if kind == "robust" and estimate.influence.allows_for_skew:
         found = replace(found, degrees=min(found.degrees, _degrees_under_skew(sample_scores, sample.counts, n)))
     return Diagnostics(
         sums=sums,
@@ -231,16 +235,14 @@ def _degrees_under_skew(scores: Array, counts: Array, n: float) -> float:
     return float(max(n / (SKEW_UNDERSTATED * skewness**2 + 1e-9), LEAST_DEGREES))
 
 
-def _causes(block: Block, rule: OutlierRule, columns: Columns) -> tuple[Cause, ...]:
-    """For the rows set aside. Each is put down to the first window that it is outside."""
+def _causes(block: Block, r: Array, rule: OutlierRule, columns: Columns) -> tuple[Cause, ...]:
+    """For the rows set aside or in doubt. Each is put down to the first window that it is outside."""
     causes = []
-    for window in rule.windows:
+    for window in rule.windows + rule.doubts:
         outside = ~window.holds(window.values(block))
         rows, block = block.take(outside), block.take(~outside)
-        values = window.values(rows)
-        middle = ((window.low or 0) + (window.high or 0)) / 2
-        log_distances = np.log(np.abs(values - middle) + 1e-300).sum()
-        causes.append(
-            Cause(len(values), Extent.of(columns.response(rows) if window.of_residual else values), log_distances)
-        )
+        values = columns.response(rows) if window.of_residual else window.values(rows)
+        misses = np.log(np.abs(r[outside]) + 1e-300).sum()
+        r = r[~outside]
+        causes.append(Cause(len(values), Extent.of(values), misses))
     return tuple(causes)

@@ -39,8 +39,15 @@ def set_aside(diagnostics: Diagnostics, target: str, reasons: list[str]) -> Iter
     if rows.size:
         share = share_of_total(diagnostics)
         holding = f", holding {share:.1%} of the total of {target}" if share is not None else ""
-        text = f"Set aside {counted(rows.size, 'row')} as gross errors ({listing(rows.rows, 6)}){holding}"
+        text = f"Set aside {counted(rows.size, 'row')} as errors ({listing(rows.rows, 6)}){holding}"
         yield Caveat("set_aside", f"{text}: {'; '.join(reasons)}. If every row is genuine, pass --keep-all.")
+
+
+def doubtful_rows(diagnostics: Diagnostics, reasons: list[str]) -> Iterator[Caveat]:
+    rows = diagnostics.sums.doubtful
+    if rows.size:
+        text = f"Kept {counted(rows.size, 'row')} that may be wrong ({listing(rows.rows, 6)}): {'; '.join(reasons)}"
+        yield Caveat("doubtful_rows", f"{text}. That changes the answer. --drop-doubtful gives the other.")
 
 
 def exact_fit(estimate: Estimate, diagnostics: Diagnostics) -> Iterator[Caveat]:

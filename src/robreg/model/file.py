@@ -11,7 +11,7 @@ import polars as pl
 from robreg.errors import DataError
 from robreg.model import schema
 from robreg.model.fitted import Fitted
-from robreg.model.migration import from_version_1
+from robreg.model.migration import STEPS
 from robreg.model.predictor import Predictor
 from robreg.model.symmetric import SymmetricMatrix
 from robreg.tables.labels import Labels
@@ -59,7 +59,9 @@ def _current(document: dict[str, Any], path: Path) -> dict[str, Any]:
             f"{path} has format version {version}, which is newer than the {schema.VERSION} that this robreg reads. "
             "Upgrade robreg."
         )
-    return from_version_1(document) if version == 1 else document
+    while step := STEPS.get(document["format_version"]):
+        document = step(document)
+    return document
 
 
 def _to_json(value: Any) -> Any:
@@ -110,4 +112,4 @@ def _check_fit(fit: Fitted, rows: Rows) -> None:
     fit.reporting.coefficients(fit.encoder, fit.slopes[:width])
     rows.numbers.setdefault(fit.encoder.roles.target.column, np.ones(2))
     block = fit.encoder.block(rows)
-    fit.rule.weights(block, block.residuals(fit.slopes) * fit.rule.keeps(block))
+    fit.rule.weights(block, block.residuals(fit.slopes) * fit.rule.keeps(block) * fit.rule.is_doubtful(block))

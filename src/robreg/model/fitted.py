@@ -65,6 +65,13 @@ class Fitted(Record, frozen=True):
     def group(self) -> tuple[str, ...]:
         return tuple((self.summary.group or {}).values())
 
+    @property
+    def has_intervals_of_least_squares(self) -> bool:
+        """The default had, in a model file of format version 2."""
+        if self.law is None or self.summary.lam or not self.summary.truncation:
+            return False
+        return not np.allclose(self.law.slopes, self.slopes[: len(self.law.slopes)], atol=0)
+
     def sampling_law(self) -> SamplingLaw:
         if self.law is not None:
             return self.law

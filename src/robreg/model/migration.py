@@ -1,7 +1,7 @@
-"""From a model file of format version 1 to version 2, as plain JSON values.
+"""From a model file of each format version to the next, as plain JSON values.
 
 Version 1 gave its vectors in the coordinates of the fit, x = ((φ − centre)/spread)[kept] · rotation. It has no
-covariance and no options.
+covariance and no options. Version 2 has no doubtful rows, and no window that follows the spread.
 """
 
 from collections.abc import Callable
@@ -17,6 +17,21 @@ NEW_ROLES = {"second_cluster": None, "time": None}
 
 def from_version_1(document: Json) -> Json:
     return {"format": document["format"], "format_version": 2, "model": _model(_with_transforms(document))}
+
+
+def from_version_2(document: Json) -> Json:
+    return document | {"format_version": 3, "model": _with_doubts(document["model"])}
+
+
+STEPS = {1: from_version_1, 2: from_version_2}
+
+
+def _with_doubts(model: Json) -> Json:
+    def of_fit(fit: Json) -> Json:
+        windows = [window | {"spread": None} for window in fit["rule"]["windows"]]
+        return fit | {"rule": fit["rule"] | {"windows": windows, "doubts": []}}
+
+    return model | {"fits": [*map(of_fit, model["fits"])], "members": [*map(_with_doubts, model["members"])]}
 
 
 def _with_transforms(node: Any) -> Any:

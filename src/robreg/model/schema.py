@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 FORMAT = "robreg-model"
-VERSION = 2
+VERSION = 3
 
 Vector = list[float]
 Matrix = list[Vector]
@@ -165,12 +165,18 @@ class Trim(Part, tag="trim"):
     k: Positive
 
 
+class Spread(Part):
+    theta: Vector
+    start: float
+
+
 class Window(Part):
     theta: Vector
     of_residual: bool
     weighted: bool
     low: float | None
     high: float | None
+    spread: Spread | None
 
 
 class Departure(Part):
@@ -189,6 +195,7 @@ class OutlierRule(Part):
     scale: Positive
     loss: Huber | Cauchy | Bisquare | Trim | None
     windows: list[Window]
+    doubts: list[Window]
     noise: NoiseFactor | None
     exempt: Vector
     clipped_share: float
@@ -278,5 +285,5 @@ class Model(Part):
 
 class File(Part):
     format: Literal["robreg-model"]
-    format_version: Literal[2]
+    format_version: Literal[3]
     model: Model

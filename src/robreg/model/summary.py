@@ -29,6 +29,20 @@ class Outliers(Struct, forbid_unknown_fields=True):
     rows: list[int]
 
 
+class Suspects(Struct, forbid_unknown_fields=True):
+    """A set of rows that the screen has judged. Its log odds of being errors are the sum of the `evidence`."""
+
+    verdict: Literal["set_aside", "doubtful"]
+    count: int
+    reason: str
+    probability: float
+    evidence: dict[str, float]
+
+
+def reasons_of(suspects: list[Suspects], verdict: str) -> list[str]:
+    return [each.reason for each in suspects if each.verdict == verdict]
+
+
 class Truncation(Struct, omit_defaults=True, forbid_unknown_fields=True):
     alpha: float
     game_value: float
@@ -36,6 +50,9 @@ class Truncation(Struct, omit_defaults=True, forbid_unknown_fields=True):
     set_aside_count: int
     set_aside_share: float | None
     reasons: list[str] = []
+    doubtful: list[int] | UnsetType = UNSET
+    doubtful_count: int | UnsetType = UNSET
+    suspects: list[Suspects] = []
 
 
 class KernelSummary(Struct, forbid_unknown_fields=True):
@@ -72,7 +89,8 @@ class Summary(Struct, forbid_unknown_fields=True, kw_only=True):
     outliers: Outliers
     bounds: Bounds
     truncation: Truncation | UnsetType = UNSET
-    least_squares: list[float] | UnsetType = UNSET  # on all rows, for each term, if the fit differs clearly from it
+    least_squares: list[float] | UnsetType = UNSET  # on all rows, if setting some aside made a clear difference
+    without_doubtful: list[float | None] | UnsetType = UNSET  # for each term, if rows are in doubt
     kernel: KernelSummary | UnsetType = UNSET
     lambda_path: LambdaPath | UnsetType = UNSET
     active_constraints: list[str] | UnsetType = UNSET

@@ -158,7 +158,7 @@ def _inverse_of_lower(lower: Array) -> Array:
     return lower
 
 
-def _largest_eigenvalue(times: Callable[[Array], Array], size: int) -> float:
+def largest_eigenvalue(times: Callable[[Array], Array], size: int) -> float:
     """Roughly, by power iteration."""
     vector = 1 + np.cos(np.arange(size))
     for _ in range(POWER_STEPS):
@@ -182,8 +182,8 @@ def condition(h: Array) -> float:
         if white.shape[1] < len(h):
             return np.inf
         size = np.sqrt(h.diagonal())
-        greatest = _largest_eigenvalue(lambda v: h @ (v / size) / size, len(h))
-        return float(np.sqrt(greatest * _largest_eigenvalue(lambda v: white @ (v * size @ white) * size, len(h))))
+        greatest = largest_eigenvalue(lambda v: h @ (v / size) / size, len(h))
+        return float(np.sqrt(greatest * largest_eigenvalue(lambda v: white @ (v * size @ white) * size, len(h))))
     values = np.linalg.eigvalsh(_equilibrated(h)[0])
     return float(np.sqrt(values[-1] / values[0])) if values[0] > 0 else np.inf
 

@@ -7,7 +7,7 @@ from robreg.errors import UsageError
 from robreg.model.model import Model
 from robreg.model.summary import Coefficient, Summary
 from robreg.reports import markup
-from robreg.reports.content import estimate_and_error, has_intervals_of_least_squares
+from robreg.reports.content import estimate_and_error
 from robreg.reports.groups import label
 from robreg.reports.parts import Grid, Part
 from robreg.reports.sql import query
@@ -81,7 +81,7 @@ def _columns(models: Mapping[str, Model]) -> list[Column]:
         Column(
             name=f"{name}: {label(fit.summary)}" if model.by else str(name),
             coefficients={coefficient.term: coefficient for coefficient in fit.summary.coefficients},
-            facts=_facts(fit.summary, has_intervals_of_least_squares(model)),
+            facts=_facts(fit.summary, fit.has_intervals_of_least_squares),
         )
         for name, model in models.items()
         for fit in model.fits

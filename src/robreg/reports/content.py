@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from math import sqrt
 
-from msgspec import structs
-
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model
 from robreg.model.summary import Coefficient, Summary, Truncation
@@ -32,9 +30,7 @@ def of_model(model: Model) -> list[Part]:
 def _in_brief(fit: Fitted) -> Iterator[Part]:
     listed, remarks = in_brief(fit)
     summary = fit.summary
-    plain = summary.least_squares and [summary.least_squares[j] for j in listed]
-    summary = structs.replace(summary, coefficients=[summary.coefficients[j] for j in listed], least_squares=plain)
-    yield _beside_least_squares(coefficients(summary), summary)
+    yield coefficients(summary, listed)
     if remarks:
         lines = [*remarks, f"--json has all {len(fit.summary.coefficients):,} coefficients"]
         yield Facts([("" if k else "Not listed", line) for k, line in enumerate(lines)])
@@ -47,31 +43,24 @@ def title(summary: Summary) -> str:
     return f"{method} {what} {summary.target} on {counted(summary.n, 'row')}{dropped}"
 
 
-def coefficients(summary: Summary) -> Grid:
+def coefficients(summary: Summary, listed: Sequence[int] | None = None) -> Grid:
+    """All of them, or those `listed`. Other answers that differ clearly stand beside the estimates."""
     confidence = f"{100 * summary.bounds.confidence:g}%"
-    header = ["term", "estimate", "std error", f"{confidence} low", f"{confidence} high", "p"]
-    return Grid(header, [_line(coefficient) for coefficient in summary.coefficients])
+    given = {"without doubtful": summary.without_doubtful, "least squares": summary.least_squares}
+    others = {name: estimates for name, estimates in given.items() if estimates}
+    header = ["term", "estimate", *others, "std error", f"{confidence} low", f"{confidence} high", "p"]
+    positions = range(len(summary.coefficients)) if listed is None else listed
+    return Grid(header, [_line(summary.coefficients[j], [each[j] for each in others.values()]) for j in positions])
 
 
-def _beside_least_squares(grid: Grid, summary: Summary) -> Grid:
-    """Where the fit differs clearly from it."""
-    if not summary.least_squares:
-        return grid
-
-    def inserted(cells: Sequence[str], cell: str) -> list[str]:
-        term, estimate, *inference = cells
-        return [term, estimate, cell, *inference]
-
-    lines = zip(grid.rows, summary.least_squares, summary.coefficients, strict=True)
-    rows = [inserted(cells, number(plain, _digits(coefficient))) for cells, plain, coefficient in lines]
-    return Grid(inserted(grid.header, "least squares"), rows)
-
-
-def _line(coefficient: Coefficient) -> list[str]:
+def _line(coefficient: Coefficient, other_estimates: list[float | None]) -> list[str]:
     digits = _digits(coefficient)
+    estimate, error = estimate_and_error(coefficient)
     return [
         coefficient.term,
-        *estimate_and_error(coefficient),
+        estimate,
+        *(number(other, digits) for other in other_estimates),
+        error,
         number(coefficient.ci_low, digits),
         number(coefficient.ci_high, digits),
         p_value(coefficient.p_value),
@@ -91,16 +80,9 @@ def _digits(coefficient: Coefficient) -> int:
 
 
 def facts(model: Model) -> Facts:
-    summary = model.fits[0].summary
-    return Facts(
-        [*_accuracy(summary, has_intervals_of_least_squares(model)), *_tuning(summary), *_treatment_of_rows(summary)]
-    )
-
-
-def has_intervals_of_least_squares(model: Model) -> bool:
-    """The default has, but not under a penalty or at a given α. A model that records no options may be of either."""
-    summary = model.fits[0].summary
-    return bool(summary.truncation) and not summary.lam and model.options is not None and "alpha" not in model.options
+    fit = model.fits[0]
+    accuracy = _accuracy(fit.summary, fit.has_intervals_of_least_squares)
+    return Facts([*accuracy, *_tuning(fit.summary), *_treatment_of_rows(fit.summary)])
 
 
 def _accuracy(summary: Summary, of_least_squares: bool) -> Iterator[tuple[str, str]]:
@@ -180,7 +162,9 @@ def _treatment_of_rows(summary: Summary) -> Iterator[tuple[str, str]]:
 def _used_and_set_aside(summary: Summary, truncation: Truncation) -> str:
     count = truncation.set_aside_count
     used = f"{summary.n - count:,} used" if count else f"all {summary.n:,} used"
-    if (far := summary.outliers.count - count) > 0:
+    if truncation.doubtful_count:
+        used += f" ({truncation.doubtful_count:,} of them in doubt)"
+    elif (far := summary.outliers.count - count) > 0:
         used += f" ({far:,} of them far from the fit, and given less weight)"
     if not count:
         return used

@@ -100,10 +100,12 @@ def _scatter(points: Points, x: Array, y: Array, across: str, up: str) -> Axes:
                 x[rows], y[rows], s=22, color=colour, marker=marker, label=label, rasterized=True, clip_on=False
             )
 
-    mark(outlier & ~set_aside, "outlier (used)", "+", ORANGE)
+    doubtful = points["doubtful"] > 0
+    mark(outlier & ~set_aside & ~doubtful, "outlier (used)", "+", ORANGE)
+    mark(doubtful, "in doubt (used)", "d", ORANGE)
     mark(set_aside, "set aside", "x", RED)
     if outlier.any():
-        axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0.2)
+        axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=3, borderaxespad=0.2)
     axes.set(xlim=x_limits, ylim=y_limits)
     return axes
 

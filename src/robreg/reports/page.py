@@ -4,6 +4,8 @@ from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from html import escape
 
+from msgspec import UNSET, structs
+
 from robreg.evaluation.effects import averages_in
 from robreg.evaluation.residuals import Residuals, listed, residuals
 from robreg.model.model import Model
@@ -140,7 +142,7 @@ def _single(model: Model, least_squares: Model | None) -> Iterator[Part]:
     yield Heading("The fit")
     yield Facts([fact for fact in content.facts(model).rows if fact[0] not in THEORY_FACTS])
     yield Heading("Coefficients")
-    grid = content.coefficients(summary)
+    grid = content.coefficients(structs.replace(summary, least_squares=UNSET))
     if least_squares:
         plain = {
             c.term: [number(c.estimate), f"{number(c.ci_low)} to {number(c.ci_high)}"]

@@ -61,9 +61,12 @@ def _values(row: Mapping[str, Any]) -> str:
     return ", ".join(phrase(name, value) for name, value in row["values"].items())
 
 
+VERDICTS = {"set_aside": "set aside", "doubtful": "in doubt (used)", "outlier": "outlier (used)"}
+
+
 def worst_rows(rows: Sequence[Mapping[str, Any]]) -> Grid:
     def line(row: Mapping[str, Any]) -> list[str]:
-        verdict = "set aside" if row["set_aside"] else "outlier (used)" if row["outlier"] else ""
+        verdict = next((words for flag, words in VERDICTS.items() if row[flag]), "")
         sizes = (number(row[name]) for name in ("actual", "prediction", "residual"))
         return [
             _row_name(row),

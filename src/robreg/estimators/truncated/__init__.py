@@ -4,11 +4,13 @@ from dataclasses import replace
 
 from robreg.design.design import Design
 from robreg.estimators.estimate import Estimate
-from robreg.estimators.outlier_rule import Window
 from robreg.estimators.regularisation import Regularisation
+from robreg.estimators.screen.verdict import Screen, Verdict
 from robreg.estimators.truncated.default import default
 from robreg.estimators.truncated.plain import play
 from robreg.estimators.truncated.wide import wide
+
+WIDE_ROWS_PER_COLUMN = 3
 
 
 def truncated(
@@ -16,11 +18,13 @@ def truncated(
     regularisation: Regularisation,
     alpha: float | None = None,
     keep_all: bool = False,
-    windows: tuple[Window, ...] | None = None,
+    drop_doubtful: bool = False,
+    verdict: Verdict | None = None,
 ) -> Estimate:
-    """`windows` are those of a screen that has been made already."""
-    is_wide = regularisation.lam != 0 and design.n < 3 * design.p
-    guide = wide(design, regularisation, keep_all) if is_wide else default(design, regularisation, keep_all, windows)
+    """`verdict` is that of a screen that has been made already."""
+    screen = Screen(drop_doubtful, Verdict() if keep_all else verdict)
+    is_wide = regularisation.lam != 0 and design.n < WIDE_ROWS_PER_COLUMN * design.p
+    guide = (wide if is_wide else default)(design, regularisation, screen)
     if alpha is None:
         return guide
     regulariser = replace(regularisation, lam=guide.regulariser.lam).regulariser(design)

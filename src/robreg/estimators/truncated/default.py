@@ -1,4 +1,4 @@
-"""The default: screen, anchor, shrink. docs/truncated.md explains it."""
+"""The default: screen, min-max, then shrinkage within the paper's tolerance. docs/truncated.md explains it."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,50 +12,59 @@ from robreg.estimators.cross_validation import cross_validated
 from robreg.estimators.estimate import ON_THE_FIT, Estimate, Influence
 from robreg.estimators.outlier_rule import OutlierRule, Window
 from robreg.estimators.regularisation import Regularisation
-from robreg.estimators.truncated.game import ALPHA, Game
-from robreg.estimators.truncated.pilot import mm_pilot
-from robreg.estimators.truncated.screen import kept_by, screen
+from robreg.estimators.screen.pilot import mm_pilot
+from robreg.estimators.screen.verdict import Screen, kept_by
+from robreg.estimators.truncated.game import Game
 from robreg.estimators.truncated.shrinkage import Anchor, Shrunk, anchored, shrunk
-from robreg.numerics.linalg import solve
+from robreg.estimators.truncated.tolerance import Noise, within_tolerance
+from robreg.numerics.linalg import solve, whitener
 from robreg.numerics.losses import Huber
 from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.scales import mad_scale
 
-CLIPPED_ROWS = 9.0
-ROWS_PER_CLIPPED_ROW = 25  # in a small table, where clipping more would miss the mean
-CLIPPED_ROWS_OF_ALL = 1.5  # under --keep-all
+GREAT_LEVERAGE = 0.05
+LEAST_SAY = 1e-9  # keeps a direction that only remote rows have where it is
 
 
-def default(
-    design: Design, regularisation: Regularisation, keep_all: bool, windows: tuple[Window, ...] | None
-) -> Estimate:
-    if windows is None:
-        windows = () if keep_all else screen(design, mm_pilot)
-    rows, of_all_rows = _kept_rows(design, windows)
-    clipped_rows = CLIPPED_ROWS_OF_ALL if keep_all else min(CLIPPED_ROWS, 1 + rows.n / ROWS_PER_CLIPPED_ROW)
-    anchor = anchored(rows, clipped_rows)
+def default(design: Design, regularisation: Regularisation, screen: Screen) -> Estimate:
+    verdict = screen(design, mm_pilot)
+    rows, of_all_rows = _kept_rows(design, verdict.windows) if verdict.errors else (design, None)
+    anchor = anchored(rows)
     zero = ON_THE_FIT * design.zero_tolerance
     exact = anchor.variance <= zero**2
-    fit = Shrunk(anchor.least_squares, zero, 1.0) if exact else shrunk(rows, anchor)
+    rounding = Noise(anchor.variance, anchor.variance)
+    fit = Shrunk(anchor.least_squares, Influence.of_squares(rows.gram), 1, rounding) if exact else shrunk(rows, anchor)
 
     # The risk is a constant plus ‖· − θ‖² in the norm of Q, so penalties and constraints come down to one step.
-    tamed = rows.view(partial(_tamed, fit=fit, anchor=anchor)) if regularisation.lam is None else rows
-    _, regulariser, path = cross_validated(tamed, regularisation)
+    tamed = rows.view(partial(_tamed, theta=fit.theta, clip=anchor.clip, risk=fit.relative_risk))
+    _, regulariser, path = cross_validated(tamed if regularisation.lam is None else rows, regularisation)
     fits = np.array([fit.theta, anchor.theta, anchor.least_squares])
     if regulariser:
         fits = regulariser.step(rows.gram, np.zeros_like(fits), fits)
-    theta = fits[0]
+    shift = fits[1] - anchor.theta
+    noise = Noise(*(float(max(each, anchor.variance) + shift @ (rows.gram @ shift)) for each in fit.noise))
+    game = _game(rows, anchor, regulariser, noise.alpha)
+    rivals = np.vstack([fits[1:], *_without_remote_rows(rows, anchor, regulariser)])
+    theta, value = within_tolerance(game, fits[0], rivals, noise.mean * design.p / rows.n)
     exact = exact and np.allclose(theta, fit.theta)
 
-    influence = Influence.of_squares(rows.gram).at(anchor.least_squares)
-    influence = replace(influence, interval_centre=fits[2], relative_risk=fit.relative_risk)
-    rule = OutlierRule(max(anchor.clip, zero), Huber(1.0), windows)
+    influence = replace(_influence(fit, theta - fits[0], regulariser), inflation=verdict.inflation)
+    rule = OutlierRule(max(anchor.clip, zero), Huber(1.0), verdict.windows, verdict.doubtful_windows)
     estimate = Estimate(theta, rows, rows.gram, influence, regulariser, rule, _scale(rows, theta, anchor, exact), exact)
+    is_comparable = not regulariser and not design.columns.absorbed
     return estimate.with_details(
         lambda_path=path,
-        truncation=_played(rows, anchor, regulariser, fits),
-        least_squares=None if regulariser or design.columns.absorbed else solve(of_all_rows.xx, of_all_rows.xy),
+        truncation={"alpha": game.alpha, "game_value": value},
+        verdict=verdict,
+        least_squares=solve(of_all_rows.xx, of_all_rows.xy) if of_all_rows and is_comparable else None,
     )
+
+
+def _influence(fit: Shrunk, moved: Array, regulariser: Regulariser) -> Influence:
+    """The game aims at a target of its own, so the errors take in however far it has `moved` the answer."""
+    squared_bias = np.outer(moved, moved) if moved.any() else None
+    influence = replace(fit.influence, allows_for_skew=True, squared_bias=squared_bias)
+    return influence.at(fit.theta) if regulariser else influence
 
 
 def _kept_rows(design: Design, windows: tuple[Window, ...]) -> tuple[Design, CrossProducts]:
@@ -71,10 +80,10 @@ def _kept_rows(design: Design, windows: tuple[Window, ...]) -> tuple[Design, Cro
     return kept_by(design, windows).with_cross_products(kept), every
 
 
-def _tamed(block: Block, fit: Shrunk, anchor: Anchor) -> Block:
-    """Rows whose least-squares fit is about as noisy as `fit`, so that cross-validation shrinks it rightly."""
-    r = block.residuals(fit.theta)
-    return block._replace(y=block.y - r + np.clip(r, -anchor.clip, anchor.clip) * np.sqrt(min(fit.relative_risk, 1)))
+def _tamed(block: Block, theta: Array, clip: float, risk: float) -> Block:
+    """Rows whose least-squares fit is about as noisy as θ, so that cross-validation shrinks it rightly."""
+    r = block.residuals(theta)
+    return block._replace(y=block.y - r + np.clip(r, -clip, clip) * np.sqrt(min(risk, 1)))
 
 
 def _scale(rows: Design, theta: Array, anchor: Anchor, exact: bool) -> float:
@@ -83,15 +92,24 @@ def _scale(rows: Design, theta: Array, anchor: Anchor, exact: bool) -> float:
     return 0.0 if exact else min(mad_scale(sample.residuals(theta), sample.counts) or np.inf, anchor.variance**0.5)
 
 
-def _played(rows: Design, anchor: Anchor, regulariser: Regulariser, fits: Array) -> dict[str, float]:
-    """The value of fits[0] in the paper's game. ψ is linear on the bulk of a large table, so only the tail is played
-    row by row."""
+def _without_remote_rows(rows: Design, anchor: Anchor, regulariser: Regulariser) -> list[Array]:
+    """Least squares without any rows of great leverage. In the norm of Q, this challenger is too far to be found."""
     q, xy = rows.moments
-    shift = fits[1] - anchor.theta
-    alpha = ALPHA / float(anchor.variance + shift @ (q @ shift))
-    bulk = None
-    if not rows.is_small and len(anchor.tail.y):
-        tail = anchor.tail.cross_products()
-        bulk = rows.n * q - tail.xx, rows.n * xy - tail.xy
-    played = rows.with_block(anchor.tail) if len(anchor.tail.y) else rows
-    return {"alpha": alpha, "game_value": Game(played, rows.n, q, alpha, regulariser, bulk).value(fits[0], fits[1:])}
+    leverages = anchor.tail.x.quadratic_forms(whitener(q)) / rows.n
+    is_remote = leverages > max(GREAT_LEVERAGE, 3 * rows.p / rows.n)
+    if not is_remote.any():
+        return []
+    remote = anchor.tail.take(is_remote).cross_products()
+    others = q - remote.xx / rows.n
+    score = xy - remote.xy / rows.n - others @ anchor.theta
+    return [regulariser.step(others + LEAST_SAY * q, score, anchor.theta)]
+
+
+def _game(rows: Design, anchor: Anchor, regulariser: Regulariser, alpha: float) -> Game:
+    """ψ is linear on the bulk of a large table, so only the tail is played row by row."""
+    q, xy = rows.moments
+    if rows.is_small or not len(anchor.tail.y):
+        return Game(rows, rows.n, q, alpha, regulariser)
+    tail = anchor.tail.cross_products()
+    bulk = rows.n * q - tail.xx, rows.n * xy - tail.xy
+    return Game(rows.with_block(anchor.tail), rows.n, q, alpha, regulariser, bulk)

@@ -12,8 +12,6 @@ from robreg.numerics.linalg import invert, squared_row_norms, whitener
 from robreg.numerics.losses import truncation, truncation_prime
 from robreg.numerics.regulariser import Regulariser
 
-ALPHA = 0.3  # the default's, times 1/σ²: near 1 the game cuts real tails, and near 0.1 it lets gross errors in
-
 
 def _geometric(first: float, last: float, count: int) -> Array:
     """As np.geomspace gives it, which takes as long as a small table's round of the game."""

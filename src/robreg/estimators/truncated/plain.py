@@ -6,8 +6,8 @@ from robreg.design.design import Design
 from robreg.estimators.estimate import Estimate, Influence
 from robreg.estimators.irls import stages
 from robreg.estimators.outlier_rule import OutlierRule
+from robreg.estimators.screen.pilot import mm_pilot
 from robreg.estimators.truncated.game import Game
-from robreg.estimators.truncated.pilot import mm_pilot
 from robreg.numerics.linalg import whitener
 from robreg.numerics.losses import Cauchy
 from robreg.numerics.regulariser import Regulariser

@@ -1,9 +1,10 @@
-"""Steps 2 and 3 of the default: a fit that keeps the mean, shrunk toward a more precise one as far as that is safe.
+"""A fit that keeps the mean, shrunk toward a more precise one as far as that is safe.
 
 A tight Huber fit has far less noise than least squares under heavy tails. Under skewed noise its level is biased, and
 if the noise is uneven too, so are its slopes. Both are judged by the gap between the two fits, in the norm of Q.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +12,22 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
-from robreg.estimators.irls import IrlsFit, irls, stages
-from robreg.numerics.linalg import solve, whitener
+from robreg.estimators.estimate import Influence
+from robreg.estimators.irls import IrlsFit, irls
+from robreg.estimators.truncated.tolerance import Noise
+from robreg.numerics.linalg import largest_eigenvalue, solve, whitener
 from robreg.numerics.losses import Huber
 from robreg.numerics.scales import catoni_level, mad_scale, quantile
 
+CLIPPED_ROWS = 9.0
+ROWS_PER_CLIPPED_ROW = 25  # in a small table, where clipping more would miss the mean
 TAIL_ROWS = 1500  # of a large table, so many of the largest residuals are held in memory
+REMOTE = 1e-3  # and the rows whose squared length is this share of all the rows' together
 TIGHT = Huber(1.0)
 WIDE = Huber(3.0)  # sees the skew of the bulk, and is deaf to a few huge rows
 LEAST_SCALE = 0.1  # of the clipped residuals' root mean square; a response that is mostly zero has no scale of its own
 SYMMETRIC = (6.0, 10.0)  # a χ²₁ statistic of skew: below the first the noise is symmetric, and above the second not
+TELLING_ROWS = (20, 70)  # with fewer than the first, skew goes unseen, so nothing is taken for symmetric
 SLOPE_SKEW = 1.5  # turns the slopes' standardised excess into that statistic's units
 CAUTION = 0.9  # of the share that would leave the least risk if it were known, and not estimated
 HEAVY = (0.15, 0.35)  # the share of the variance that the tight fit saves: symmetry matters from the first on
@@ -34,20 +41,23 @@ class Anchor(NamedTuple):
     least_squares: Array
     clip: float
     variance: float  # of the clipped residuals
-    tail: Block  # the rows of largest residual: in a small table, all
+    tail: Block  # the rows of largest residual or leverage: in a small table, all
 
 
 class Shrunk(NamedTuple):
     theta: Array
-    scale: float  # a robust one
+    influence: Influence
     relative_risk: float  # its estimated excess risk, over that of least squares
+    noise: Noise
 
 
-def anchored(design: Design, clipped_rows: float) -> Anchor:
-    """The clip is Catoni's level, at which at most about `clipped_rows` rows are clipped."""
+def anchored(design: Design) -> Anchor:
+    """The clip is Catoni's level, at which at most about CLIPPED_ROWS rows are clipped."""
+    clipped_rows = min(CLIPPED_ROWS, 1 + design.n / ROWS_PER_CLIPPED_ROW)
     q, xy = design.moments
     first = solve(q, xy)
     edge = -1.0
+    remote = REMOTE * design.n * np.trace(q) / design.p
     if not design.is_small:
         sample = design.sample()
         share = max(TAIL_ROWS / design.rows, 3 / len(sample.y))
@@ -55,7 +65,7 @@ def anchored(design: Design, clipped_rows: float) -> Anchor:
 
     def summarise(block: Block) -> tuple[Array, Array, list[Block]]:
         r = block.residuals(first) * (block.counts > 0)
-        far = np.abs(r) > edge
+        far = (np.abs(r) > edge) | (block.x.quadratic_forms() > remote)
         return (
             block.x.total(block.counts * r),
             block.counts @ np.square(r * ~far),
@@ -105,16 +115,20 @@ def shrunk(design: Design, anchor: Anchor) -> Shrunk:
     gap = tight.theta - anchor.theta
     level_gap = level * (level @ (design.gram @ gap))
     u = rows.residuals(tight.theta) / tight.scale
-    of_level, of_slopes, plain_risk = _gaps(design, rows, anchor, tight, level, (level_gap, gap - level_gap))
+    curvature = 0.9 * TIGHT.psi_prime(u) + 0.1 * TIGHT.weight(u)  # never zero, not even in a level of two rows
+    tight = tight._replace(hessian=rows.x.gram(rows.counts * curvature) / design.n)
+    of_level, of_slopes, risk_of = _gaps(design, rows, anchor, tight, level, (level_gap, gap - level_gap))
 
     slopes = max(design.p - 1, 1)
     skew = max(
         of_level.statistic,
         _skew_statistic(u, rows.counts),
+        SYMMETRIC[1] * of_level.square / tight.scale**2,  # rows that move the mean by a whole scale are part of it
         1 + (of_slopes.statistic - 1) * np.sqrt(slopes) * SLOPE_SKEW,
     )
     saved = of_slopes.least_variance_share * of_slopes.covariance / of_slopes.anchor_variance
     symmetry = np.interp(skew, SYMMETRIC, (1, 0)) * np.interp(saved, HEAVY, (0, 1))
+    symmetry *= np.interp(design.n, TELLING_ROWS, (0, 1))
     level_share = symmetry * of_level.least_variance_share
     slope_share = of_slopes.least_variance_share * (
         symmetry + (1 - symmetry) * min(CAUTION / max(of_slopes.statistic, 1e-9), 1)
@@ -126,7 +140,46 @@ def shrunk(design: Design, anchor: Anchor) -> Shrunk:
     hidden = HIDDEN_BIAS * (1 - symmetry)
     risk = of_level.risk(level_share, hidden) + of_slopes.risk(slope_share, hidden)
     risk += (1 - symmetry) * lost @ (design.gram @ lost)
-    return Shrunk(theta, tight.scale, float(risk / plain_risk))
+
+    scores = _Scores(
+        symmetry, of_slopes.least_variance_share, anchor.clip, tight.scale, rows.counts @ curvature / rows.n
+    )
+    hessian = scores.hessian(design.gram, tight.hessian)
+    r = rows.residuals(theta)
+    plain_risk = risk_of(r, design.gram)
+    noise = Noise(plain_risk * design.n / design.p, _greatest_variance(design, rows, r))
+    influence = Influence(hessian, scores.of, relative_risk=float(risk / risk_of(scores.of(rows, r), hessian)))
+    return Shrunk(theta, influence, float(risk / plain_risk), noise)
+
+
+class _Scores(NamedTuple):
+    """Those of the shrunk fit. Under skew, shrinkage trades variance for a bias that the rows cannot tell, so only
+    what it gains under symmetry makes its standard errors smaller than those of least squares."""
+
+    symmetry: float
+    share: float  # of the tight fit, under symmetry
+    clip: float
+    scale: float  # of the tight fit
+    curvature: float  # its mean ψ′
+
+    def of(self, _: Block, r: Array) -> Array:
+        if not self.symmetry:
+            return r
+        tight = self.scale * TIGHT.psi(r / self.scale) / self.curvature
+        symmetric = self.share * tight + (1 - self.share) * np.clip(r, -self.clip, self.clip)
+        scores: Array = self.symmetry * symmetric + (1 - self.symmetry) * r
+        return scores
+
+    def hessian(self, gram: Array, of_tight_fit: Array) -> Array:
+        share = self.symmetry * self.share
+        return (1 - share) * gram + share / self.curvature * of_tight_fit if share else gram
+
+
+def _greatest_variance(design: Design, rows: Block, r: Array) -> float:
+    """The largest eigenvalue of Q⁻¹·mean(r²·x xᵀ)."""
+    white = whitener(design.gram)
+    squares = rows.counts * r * r / design.n
+    return largest_eigenvalue(lambda v: rows.x.total(squares * rows.x.times(white @ v)) @ white, white.shape[1])
 
 
 def _restoring_totals(design: Design, level: Array, to_least_squares: Array) -> Array:
@@ -145,12 +198,17 @@ def _restoring_totals(design: Design, level: Array, to_least_squares: Array) -> 
 def _tight_fit(design: Design, anchor: Anchor) -> IrlsFit:
     sample = design.sample()
     deviation = np.sqrt(anchor.variance)
-    fit = IrlsFit(anchor.theta, deviation, design.gram)
-    for rows, tolerance in [(design.with_block(sample), 1.0), *stages(design, 0.02, 0.1)[-1:]]:
-        r = sample.residuals(fit.theta)
-        scale = max(mad_scale(r - quantile(r, sample.counts), sample.counts), LEAST_SCALE * deviation)
-        fit = irls(rows, TIGHT, fit.theta, scale, tolerance=tolerance * max(deviation / scale, 1))
-    return fit
+
+    def scale_at(theta: Array) -> float:
+        r = sample.residuals(theta)
+        return float(max(mad_scale(r - quantile(r, sample.counts), sample.counts), LEAST_SCALE * deviation))
+
+    scale = scale_at(anchor.theta)
+    rough = irls(design.with_block(sample), TIGHT, anchor.theta, scale, tolerance=max(deviation / scale, 1))
+    scale = scale_at(rough.theta)
+    tolerance = (0.02 if design.is_small else 0.3) * max(deviation / scale, 1)
+    hessian = None if design.is_small else rough.hessian
+    return irls(design, TIGHT, rough.theta, scale, tolerance=tolerance, hessian=hessian)
 
 
 def _standing_for(design: Design, tail: Block) -> Block:
@@ -174,16 +232,16 @@ def _level_direction(design: Design) -> Array:
 
 def _gaps(
     design: Design, rows: Block, anchor: Anchor, tight: IrlsFit, level: Array, parts: tuple[Array, Array]
-) -> tuple[_Gap, _Gap, float]:
-    """That of the level, that of the slopes, and the risk of least squares, from the fits' influence functions.
+) -> tuple[_Gap, _Gap, Callable[[Array, Array], float]]:
+    """That of the level and that of the slopes, from the fits' influence functions. And the risk of a fit with any
+    scores and Hessian.
 
     A row moves the anchor by Q⁻¹x times its score, and the tight fit by H⁻¹x times its own.
     """
     q, n = design.gram, design.n
     white = whitener(q)
     u = rows.residuals(tight.theta) / tight.scale
-    curvature = 0.9 * TIGHT.psi_prime(u) + 0.1 * TIGHT.weight(u)  # never zero, not even in a level of two rows
-    tight_white = whitener(rows.x.gram(rows.counts * curvature) / n)
+    tight_white = whitener(tight.hessian)
     turn = tight_white @ (tight_white.T @ (q @ white))  # a row's x·turn is H⁻¹x, whitened
     lengths = rows.x.quadratic_forms(white)
     whole = np.array([lengths, rows.x.quadratic_forms(tight_white), rows.x.quadratic_forms(turn)])
@@ -201,7 +259,12 @@ def _gaps(
         least = 1e-9 * anchor.variance / n
         variance = max(of_anchor - 2 * between + of_tight, least)
         gaps.append(_Gap(part @ (q @ part), variance, of_anchor - between, max(of_anchor, least)))
-    return gaps[0], gaps[1], max(float(weights @ (lengths * r * r)), least)
+
+    def risk_of(scores: Array, hessian: Array) -> float:
+        moves = lengths if hessian is q else rows.x.quadratic_forms(solve(hessian, q @ white))
+        return max(float(weights @ (moves * scores * scores)), least)
+
+    return gaps[0], gaps[1], risk_of
 
 
 def _skew_statistic(u: Array, counts: Array) -> float:

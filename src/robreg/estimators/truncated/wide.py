@@ -12,45 +12,50 @@ from robreg.estimators.estimate import Estimate, Influence
 from robreg.estimators.least_squares import least_squares
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.estimators.regularisation import Regularisation
-from robreg.estimators.truncated.default import CLIPPED_ROWS_OF_ALL
-from robreg.estimators.truncated.game import ALPHA, Game
-from robreg.estimators.truncated.pilot import penalised_pilot
-from robreg.estimators.truncated.screen import Pilot, kept_by, screen
+from robreg.estimators.screen.pilot import Pilot, penalised_pilot
+from robreg.estimators.screen.verdict import Screen, kept_by
+from robreg.estimators.truncated.game import Game
+from robreg.estimators.truncated.tolerance import ALPHA, within_tolerance
 from robreg.numerics.losses import Huber
 from robreg.numerics.scales import catoni_level
 
+CLIPPED_ROWS = 1.5  # so few rows a column cannot spare more of the mean
 LEAST_CLIP = 3  # scales
 
 
-def wide(design: Design, regularisation: Regularisation, keep_all: bool) -> Estimate:
+def wide(design: Design, regularisation: Regularisation, screen: Screen) -> Estimate:
     """Penalised least squares on the rows kept, with the largest residuals from the pilot clipped."""
     pilots = []
 
     def pilot_of(rows: Design) -> Pilot:
         pilots.append(penalised_pilot(regularisation, rows))
-        return pilots[0]
+        return pilots[-1]
 
-    windows = () if keep_all else screen(design, pilot_of)
-    pilot = pilots[0] if pilots else pilot_of(design)
-    rows = kept_by(design, windows)
+    verdict = screen(design, pilot_of)
+    pilot = pilots[-1] if pilots else pilot_of(design)
+    rows = kept_by(design, verdict.windows)
     sample = rows.sample()
     r = sample.residuals(pilot.theta)
-    clip = max(catoni_level(r, sample.counts, sample.counts @ (r * r), CLIPPED_ROWS_OF_ALL), LEAST_CLIP * pilot.scale)
+    clip = max(catoni_level(r, sample.counts, sample.counts @ (r * r), CLIPPED_ROWS), LEAST_CLIP * pilot.scale)
 
     tamed = rows.view(partial(_clipped, theta=pilot.theta, clip=clip))
-    fit = least_squares(tamed, regularisation, carried=[pilot.theta, *(window.theta for window in windows)])
-    rule = OutlierRule(clip, Huber(1.0), windows)
+    rule = OutlierRule(clip, Huber(1.0), verdict.windows, verdict.doubtful_windows)
+    carried = [pilot.theta, *(window.theta for window in rule.windows + rule.doubts)]
+    fit = least_squares(tamed, regularisation, carried)
     start = pilot.theta
     if fit.subspace:
         rows = fit.subspace.design(rows)
         rule = rule.mapped(fit.subspace.narrowed)
         start = fit.subspace.narrowed(start)
-    alpha = ALPHA / pilot.scale**2
+    sample = rows.sample()
+    clipped_variance = sample.counts @ np.square(np.clip(sample.residuals(fit.theta), -clip, clip)) / sample.n
+    variance = float(max(pilot.scale**2, clipped_variance))
+    game = Game(rows, rows.n, fit.gram, ALPHA / variance, fit.regulariser)
     rival = fit.regulariser.step(fit.gram, np.zeros(rows.p), start)
-    value = Game(rows, rows.n, fit.gram, alpha, fit.regulariser).value(fit.theta, rival[None])
+    theta, value = within_tolerance(game, fit.theta, rival[None], variance * min(rows.p / rows.n, 1))
     influence = Influence(fit.gram, lambda _, r: np.clip(r, -clip, clip))
-    estimate = replace(fit, rows=rows, influence=influence, rule=rule, scale=pilot.scale)
-    return estimate.with_details(truncation={"alpha": float(alpha), "game_value": value})
+    estimate = replace(fit, theta=theta, rows=rows, influence=influence, rule=rule, scale=pilot.scale)
+    return estimate.with_details(truncation={"alpha": game.alpha, "game_value": value}, verdict=verdict)
 
 
 def _clipped(block: Block, theta: Array, clip: float) -> Block:

@@ -1,29 +1,34 @@
 """The robust fit whose residuals the screen looks at."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from robreg.arrays import Array
 from robreg.design.design import Design
 from robreg.estimators.cross_validation import robustly_cross_validated
 from robreg.estimators.irls import irls
 from robreg.estimators.regularisation import Regularisation
 from robreg.estimators.starts import SEARCH_ROWS, Effort, s_criterion, search, with_levels_recentred
-from robreg.estimators.truncated.screen import Pilot
 from robreg.numerics.linalg import solve
 from robreg.numerics.losses import Bisquare, Cauchy, Huber
 from robreg.numerics.scales import nonzero_mad_scale
 
 EFFORT = Effort(random_starts=40, survivors=(6, 2))
 REWEIGHTINGS = 4
-DISTINCT_ROWS = 4  # for each column. With fewer, the table is one of a few cells, and their counts are its data
+
+
+class Pilot(NamedTuple):
+    """A fit that gross errors cannot sway."""
+
+    theta: Array
+    scale: float
 
 
 def mm_pilot(design: Design) -> Pilot:
-    """A quick MM fit of the sample. Copies count once, or a few rows could pass for a tight majority."""
+    """A quick MM fit of the sample."""
     if design.columns.has_many_levels:
         return _convex_pilot(design)
-    distinct = design.sample().distinct()
-    if design.is_small and distinct.counts.max() > 1 and len(distinct.y) > DISTINCT_ROWS * design.p:
-        design = design.with_block(distinct._replace(counts=np.ones(len(distinct.y))))
     free_share = 1 - design.p / min(design.n, max(SEARCH_ROWS, 10 * design.p))
     fits, scales = search(design, s_criterion, max(free_share, 0.05), EFFORT)
     if scales[0] <= design.zero_tolerance:

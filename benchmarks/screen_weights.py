@@ -1,0 +1,158 @@
+"""Fits the weights of the screen's evidence.
+
+    python benchmarks/screen_weights.py [--write]
+
+It draws samples from real tables and simulations, with and without errors, and lists the screen's candidates in each.
+A candidate's log odds are a sum of piecewise-linear curves of its evidence. They are fitted as a conditional
+logit, in which the choices are the candidates and keeping every row, and a wrong choice counts by what it costs.
+
+It says whether the result is the product's table, and --write replaces that.
+"""
+
+import argparse
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import problems
+import screen_examples
+from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
+
+from robreg.estimators.screen import weights
+
+FOR, AGAINST = 1, -1
+SHAPES = {  # the knots of each curve, and which way it runs
+    "gap": ((-1, 0, 1, 2, 4), FOR),
+    "valley": ((-2, -1, 0, 1), AGAINST),
+    "scatter": ((0.11, 0.18, 0.25, 1.5, 3), (AGAINST, AGAINST, AGAINST, FOR)),  # no tail with a mean is so wide
+    "share": ((0.05, 0.1, 0.15, 0.2, 0.3, 0.42), AGAINST),
+    "miss": ((0, 1, 2, 3, 4, 6), FOR),
+    "surprise": ((0, 1, 2, 4, 7), FOR),
+    "extrapolation": ((-3, -1, 0, 1, 2, 4), FOR),
+    "sway": ((-2, 0, 1.5, 3, 6, 14), FOR),
+    "unclean": ((1.5, 2.5, 3.5, 5), AGAINST),
+    "skew": ((0, 1, 3, 4.5), AGAINST),
+    "signal": ((0, 0.3, 1), FOR),
+    "leaning": ((0, 0.7, 1.5), AGAINST),
+    "gradient": ((0.05, 0.15, 0.3, 0.5, 0.8), AGAINST),
+    "grouping": ((0, 0.03, 0.1, 0.25, 0.5), AGAINST),
+}
+# How much each family of examples counts, which sets the balance between cutting real tails and missing errors. Heavy
+# tails count far more, since their mean is what the default is for, and slips hide in them whatever it does.
+IMPORTANCE = {"real": 3, "simulated": 0.5, "slips": 7.5, "textbook": 4, "gross": 2}
+ON_HEAVY_TAILS = {"real": 12, "simulated": 14, "slips": 0.5, "textbook": 1, "gross": 4}
+LATER_ROUND = 0.5
+RISK_UNIT = 3  # times that of least squares; a lesser excess matters little
+WORST_RISK = 1000
+LEAST_PURITY = 0.4
+GENUINE_ROWS_LOST = 0.15  # their cost, even where the fit gains
+ERRORS_FOUND = 0.1  # their worth, even where it does not
+SHARPNESS = 4  # a choice with a regret of 1/this is 1/e as right as the best
+COST = 2  # of a unit of regret, beside the cost of being wrong at all
+RIDGE = 0.5
+SAME_WITHIN = 0.1
+
+
+def gathered():
+    sources = [*problems.r_tables(), *range(screen_examples.SIMULATIONS)]
+    with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
+        return [each for found in pool.map(screen_examples.examples, sources, chunksize=6) for each in found]
+
+
+def regrets(example):
+    """Of keeping every row, and then of each candidate."""
+    loss_of_none, *losses = np.log1p(np.minimum([example.risk, *example.risks], WORST_RISK) / RISK_UNIT)
+    purities = np.array(example.purities)
+    if_genuine = np.maximum(losses, loss_of_none) + GENUINE_ROWS_LOST
+    losses = np.r_[loss_of_none, np.where(purities > LEAST_PURITY, losses - ERRORS_FOUND * purities, if_genuine)]
+    return losses - losses.min()
+
+
+def ramps(values, knots, direction):
+    """A column for each stretch between two knots, which runs from 0 to `direction` over it."""
+    return np.array(direction) * np.clip((values[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
+
+
+def fitted(examples, shapes=SHAPES):
+    """The prior and the curves. Each curve is zero for the average candidate of genuine rows."""
+    evidence = [each for example in examples for each in example.evidence]
+    parts = [ramps(np.array([each[name] for each in evidence]), *shape) for name, shape in shapes.items()]
+    features = np.column_stack([np.ones(len(evidence)), *parts])
+    found = _most_likely(features, examples)
+
+    is_genuine = np.concatenate([example.purities for example in examples]) == 0
+    prior, curves = found.x[0], {}
+    steps = np.split(found.x[1:], np.cumsum([part.shape[1] for part in parts])[:-1])
+    for (name, (knots, direction)), part, rises in zip(shapes.items(), parts, steps, strict=True):
+        average = part[is_genuine].mean(0) @ rises
+        prior += average
+        points = np.r_[0, (np.array(direction) * rises).cumsum()] - average
+        curves[name] = tuple(knots), tuple((points.round(2) + 0).tolist())
+    return round(float(prior), 2), curves
+
+
+def _importance(example):
+    factor = ON_HEAVY_TAILS[example.family] if example.is_heavy else 1
+    return IMPORTANCE[example.family] * factor * (LATER_ROUND if example.round else 1)
+
+
+def _most_likely(features, examples):
+    """The intercept, and the rise over each stretch, which is never negative."""
+    regret = np.concatenate([regrets(example) for example in examples])
+    sizes = np.array([1 + len(example.risks) for example in examples])
+    starts = sizes.cumsum() - sizes
+    is_candidate = np.isin(np.arange(sizes.sum()), starts, invert=True)
+    importance = np.array([*map(_importance, examples)])
+    rightness = np.exp(-SHARPNESS * np.minimum(regret, 2))
+    cost = 1 + COST * regret
+    centre = np.r_[0, features[:, 1:].mean(0)]
+    centred = features - centre
+
+    def loss_and_gradient(rises):
+        log_odds = np.zeros(len(regret))
+        log_odds[is_candidate] = centred @ rises
+        odds = np.exp(log_odds - np.maximum.reduceat(log_odds, starts).repeat(sizes))
+        of_all, of_right = (np.add.reduceat(odds * factor, starts) for factor in (cost, rightness))
+        pulls = odds * (cost * (importance / of_all).repeat(sizes) - rightness * (importance / of_right).repeat(sizes))
+        loss = importance @ np.log(of_all / of_right) + RIDGE * rises[1:] @ rises[1:] / 2
+        return loss, pulls[is_candidate] @ centred + RIDGE * np.r_[0, rises[1:]]
+
+    bounds = [(None, None), *[(0, None)] * (len(centre) - 1)]
+    options = {"maxiter": 2000, "ftol": 1e-10, "maxcor": 40}
+    found = minimize(loss_and_gradient, np.zeros(len(centre)), jac=True, bounds=bounds, options=options)
+    found.x[0] -= centre @ found.x
+    return found
+
+
+def source_of(prior, curves):
+    lines = "".join(f'    "{name}": {curve},\n' for name, curve in curves.items())
+    return (
+        '"""The weights of the evidence, as benchmarks/screen_weights.py fits and writes them."""\n\n'
+        f"PRIOR = {prior}  # the log odds of the average candidate of genuine rows\n\n"
+        "# For each piece: some of its values, and what they add to the log odds. It is straight between them, and "
+        "flat beyond.\n"
+        f"CURVES: dict[str, tuple[tuple[float, ...], tuple[float, ...]]] = {{\n{lines}}}\n"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--write", action="store_true")
+    write = parser.parse_args().write
+    examples = gathered()
+    prior, curves = fitted(examples)
+    source = source_of(prior, curves)
+    print(f"{source}\n{len(examples):,} examples, {sum(len(each.risks) for each in examples):,} candidates")
+    if write:
+        Path(weights.__file__).write_text(source)
+        return
+    gaps = [np.subtract(points, weights.CURVES[name][1]) for name, (_, points) in curves.items()]
+    gap = np.abs(np.concatenate([[prior - weights.PRIOR], *gaps])).max()
+    print(f"The greatest difference from the product's weights is {gap:.2f}.")
+    sys.exit(bool(gap > SAME_WITHIN))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Step 1 of the default: which rows are errors. docs/screen.md explains it."""

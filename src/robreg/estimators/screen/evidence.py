@@ -1,0 +1,150 @@
+"""What speaks for and against a candidate's being errors. Each piece is free of units, and most are logarithms.
+
+docs/screen.md describes them. A change here needs new weights: benchmarks/screen_weights.py --write.
+"""
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.estimators.screen.candidates import Candidate
+from robreg.estimators.screen.refit import Refit
+from robreg.estimators.screen.sample import PilotedSample
+from robreg.numerics.linalg import TINY
+from robreg.numerics.scales import median
+
+VALLEY = (0.25, 0.6)  # of the suspects' median distance
+LONG_REACH = 2.2  # a tail that reaches beyond e^this scales has gaps by chance, and its valley lies farther in
+LONE_SCATTER = 0.2  # one suspect cannot show that suspects are alike
+LEAST_SPREAD = 0.3  # of the mean one, at any level
+EXACT = 1e-3  # of the least variance that a refit can have
+# Part of a real table may lie exactly on a plane. So an exact fit shows neither a clean line nor a great miss.
+UNKNOWN_UNCLEANNESS = 3.0
+UNKNOWN_MISS = 1.5
+
+type Evidence = dict[str, float]
+
+
+def of_distances(sample: PilotedSample, candidate: Candidate) -> Evidence:
+    """From where the suspects lie in their own gauge."""
+    shares = sample.shares
+    suspects = candidate.suspects
+    far = candidate.distances[suspects]
+    mass = shares @ suspects
+    return {
+        "gap": _log(candidate.gap * candidate.leapers) - np.log(_heaviness(sample, candidate)),
+        "valley": np.log((_mass_in_valley(sample, candidate, far) + 0.5) / (mass + 0.5)),
+        "scatter": np.log(far).std() + LONE_SCATTER / len(far),
+        "share": mass / len(shares),
+    }
+
+
+def of_refit(refit: Refit, suspects: Array) -> Evidence:
+    """From how the other rows fit, and how they predict the suspects."""
+    misses = np.abs(refit.residuals[suspects])
+    fitted = refit.fitted[suspects]
+    response = refit.fitted + refit.residuals
+    response_deviation = max(np.sqrt(refit.others @ np.square(response)), refit.deviation / 2)
+    prediction_errors = refit.deviation * _spread_at(fitted, refit) * np.sqrt(1 + refit.leverages)
+    possible_misses = np.hypot(misses, refit.deviation * np.sqrt(refit.leverages))  # a slope may be 0 by chance
+    is_exact = refit.others @ np.square(refit.residuals) < EXACT * refit.deviation**2
+    unclean, skew = (UNKNOWN_UNCLEANNESS, 0.0) if is_exact else _departure_from_a_clean_line(refit)
+    return {
+        "miss": UNKNOWN_MISS if is_exact else _log(median(misses / prediction_errors)),
+        "surprise": _log(median(misses / (np.abs(fitted) + refit.deviation))),
+        "extrapolation": _log(median(possible_misses / (np.abs(response[suspects]) + response_deviation))),
+        "sway": _log(refit.sway),
+        "unclean": unclean,
+        "skew": np.arcsinh(skew * np.sign(refit.residuals[suspects]).mean()),
+        "signal": np.log(response_deviation / refit.deviation),
+    }
+
+
+def of_other_columns(sample: PilotedSample, candidate: Candidate) -> Evidence:
+    """An accident strikes a row whatever its other columns hold. A leaning is the suspects' mean of one trait. Errors
+    may share one, as a cluster of bad leverage points does, so only what the strongest does not explain counts."""
+    suspects = candidate.suspects
+    shares = sample.shares * suspects
+    leanings = sample.traits @ shares / shares.sum()
+    own = candidate.gauge if sample.gauges[candidate.gauge].column is not None else 0
+    leanings[own] = 0
+    strongest = np.abs(leanings).argmax()
+    correlations = sample.traits @ (sample.traits[strongest] * sample.shares) / len(shares)
+    unexplained = np.minimum(np.abs(leanings), np.abs(leanings - correlations * leanings[strongest]))
+    witnesses = np.count_nonzero(suspects) / (1 - shares.mean())
+    traits = max(len(leanings) - 1, 1)
+    graded = min(np.log(candidate.distances[suspects]).std(), 1) * np.exp(-candidate.gap)  # as along a bend
+    return {
+        "leaning": np.log((unexplained @ unexplained * witnesses + 1) / traits),
+        "gradient": _monopoly(np.sign(leanings[strongest]) * sample.traits[strongest], suspects) * graded,
+        "grouping": max((_excess_of_fellows(labels, suspects) for labels in sample.labels), default=0.0),
+    }
+
+
+def _log(ratio: float) -> float:
+    """Finite at zero."""
+    return float(np.log(ratio + 0.01))
+
+
+def _heaviness(sample: PilotedSample, candidate: Candidate) -> float:
+    """The other rows' mean square over their squared mean size, which is π/2 for a Gaussian."""
+    others = sample.shares * ~candidate.suspects
+    sizes = np.maximum(np.abs(sample.offsets[candidate.gauge]), sample.gauges[candidate.gauge].floor)
+    weighted = others * sizes
+    return float((weighted @ sizes * others.sum() + TINY) / (weighted.sum() ** 2 + TINY))
+
+
+def _mass_in_valley(sample: PilotedSample, candidate: Candidate, far: Array) -> float:
+    """A lattice is empty between its steps, so there the rows tied at the edge count instead."""
+    distances = candidate.distances
+    reach = np.log(candidate.edge / sample.gauges[candidate.gauge].scale)
+    low, high = median(far) * np.power(VALLEY, max(reach / LONG_REACH, 1))
+    on_edge = sample.shares @ (distances == candidate.edge) * candidate.edge / far.min()
+    return float(max(sample.shares @ ((distances > low) & (distances < high)), on_edge))
+
+
+def _spread_at(fitted: Array, refit: Refit) -> Array:
+    """Over the mean spread, by the line through the others' |residuals| against their level."""
+    sizes = np.abs(refit.residuals) * refit.others
+    slope = sizes @ refit.fitted / (refit.others @ np.square(refit.fitted) + TINY)
+    spread: Array = np.maximum(1 + slope * fitted / max(sizes.sum(), refit.deviation / 100), LEAST_SPREAD)
+    return spread
+
+
+def _departure_from_a_clean_line(refit: Refit) -> tuple[float, float]:
+    """log(1 + χ²) for the others' skewness and kurtosis (Jarque and Bera), a trend in their spread, and a bend.
+    And the z statistic of that skewness."""
+    others = refit.others
+    witnesses = np.count_nonzero(others)
+    u = refit.residuals * (others > 0) / refit.deviation
+    u -= others @ u
+    u /= np.sqrt(others @ np.square(u)) + TINY
+    squares = u * u
+    skewness = others @ (squares * u)
+    excess_kurtosis = others @ (squares * squares) - 3
+    level = refit.fitted * (others > 0) / refit.deviation
+    trend = _squared_correlation(np.abs(u), level, others)
+    bend = _squared_correlation(u, level * level, others)
+    chi_squared = witnesses * (skewness**2 / 6 + excess_kurtosis**2 / 24 + trend + bend)
+    return float(np.log1p(chi_squared)), float(skewness * np.sqrt(witnesses / 6))
+
+
+def _squared_correlation(a: Array, b: Array, shares: Array) -> float:
+    a = a - shares @ a
+    b = b - shares @ b
+    return float((shares @ (a * b)) ** 2 / ((shares @ (a * a)) * (shares @ (b * b)) + 1e-12))
+
+
+def _monopoly(trait: Array, suspects: Array) -> float:
+    """The suspects' share of the rows that have as much of a trait as most of them. Few suspects show less."""
+    at_the_end = trait >= np.sort(trait[suspects])[np.count_nonzero(suspects) // 4]
+    return float(np.count_nonzero(at_the_end & suspects) / (np.count_nonzero(at_the_end) + 2))
+
+
+def _excess_of_fellows(labels: Array, suspects: Array) -> float:
+    """The share of suspects among the other rows of a suspect's group, beyond chance. Few suspects show less."""
+    own = labels[suspects]
+    fellows = np.bincount(labels)[own] - 1
+    fellow_suspects = np.bincount(own)[own] - 1
+    chance = (len(own) - 1) / (len(labels) - 1)
+    excess = fellow_suspects / np.maximum(fellows, 1) - chance * (fellows > 0)
+    return max(float(excess.sum()) / (len(own) + 2), 0.0)

@@ -1,0 +1,49 @@
+"""Least squares on the rows that are not suspects, and what it makes of those that are."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.matrix import FeatureMatrix
+from robreg.estimators.screen.sample import PilotedSample, refitted_columns
+from robreg.numerics.linalg import jittered, squared_row_norms, whitener
+
+
+class Refit(NamedTuple):
+    residuals: Array  # of every row
+    fitted: Array  # less the others' mean
+    others: Array  # each row's share of them; zero for a suspect
+    deviation: float  # of the others' residuals
+    leverages: Array  # of the suspects, among the others
+    sway: float  # how far the suspects would move the fit, squared, in standard errors a column
+
+    @classmethod
+    def of(cls, sample: PilotedSample, suspects: Array, column: int | None) -> Refit:
+        """It corrects the pilot, which so stands wherever the others say nothing. `column` is surely refitted."""
+        rows = sample.rows
+        x = _regressors(sample, column)
+        w = sample.shares * ~suspects
+        white = whitener(x.gram(w))
+        r = sample.residuals - x.times(white @ (x.total(w * sample.residuals) @ white))
+        others = w / w.sum()
+        free_share = 1 - white.shape[1] / max(int(np.count_nonzero(w)), white.shape[1] + 1)
+        deviation = max(float(np.sqrt(others @ np.square(r) / free_share)), sample.least_noise)
+        mean = others @ (rows.y * rows.sqrt_weight) / (others @ np.square(rows.sqrt_weight))
+
+        z = x.take(np.flatnonzero(suspects)).dense() @ white
+        weighted = z.T * sample.shares[suspects]
+        shift = np.linalg.solve(jittered(np.eye(len(weighted)) + weighted @ z), weighted @ r[suspects]) / deviation
+        fitted = rows.y - r - mean * rows.sqrt_weight
+        return cls(r, fitted, others, deviation, squared_row_norms(z), float(shift @ shift) / x.width)
+
+
+def _regressors(sample: PilotedSample, column: int | None) -> FeatureMatrix:
+    """With many columns, only the pilot's level and slope are fitted again."""
+    rows = sample.rows
+    if len(refitted := refitted_columns(sample.design)):
+        return rows.x if len(refitted) == rows.x.width else rows.x.selected(refitted)
+    columns = [rows.sqrt_weight, rows.y - sample.residuals]
+    if column is not None:
+        columns.append(rows.x.times(sample.design.columns.unit_vector(column, sample.design.p)))
+    return FeatureMatrix(np.array(columns).T)

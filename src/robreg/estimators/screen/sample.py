@@ -1,0 +1,167 @@
+"""The rows that the screen looks at, and the gauges on which some of them may lie far out."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.estimators.estimate import ON_THE_FIT
+from robreg.estimators.outlier_rule import Spread, Window
+from robreg.estimators.screen.pilot import Pilot
+from robreg.estimators.screen.spread import fitted_spread
+from robreg.numerics.scales import GAUSSIAN_MAD, mad_scale, order_statistic
+
+GLANCE_ROWS = 1000  # enough for a median or a spread
+MOST_REFITTED = 40  # columns
+OVERFIT_MARGIN = 3.0  # residuals within this many times the least noise say nothing
+ROUNDING = 1e-9  # what undoing a rotation leaves in a column of about unit size
+
+
+class Gauge(NamedTuple):
+    """A value of each row, which is ordinary near `centre`."""
+
+    kind: Literal["response", "predictor", "residual", "evened residual"]
+    centre: float
+    scale: float  # a robust one
+    floor: float = 0.0  # nothing is known about lesser distances
+    column: int | None = None  # of a predictor
+
+
+@dataclass(frozen=True)
+class PilotedSample:
+    """Copies of a row are one row here, with their count. They weigh in every share, but are one witness."""
+
+    design: Design
+    rows: Block
+    pilot: Pilot
+    spread: Spread | None
+    gauges: list[Gauge]  # the response, the predictors, then any of residuals
+
+    @classmethod
+    def of(cls, design: Design, pilot: Pilot) -> PilotedSample:
+        glance = design.sample(GLANCE_ROWS).distinct()
+        gauges = _column_gauges(design, glance)
+        spread = None
+        # A robust fit clings to a response that is mostly one value, and its residuals are then the response again.
+        if glance.counts @ (glance.response == gauges[0].centre) <= glance.n / 2:
+            floor = OVERFIT_MARGIN * _least_noise(design, pilot)
+            r = glance.residuals(pilot.theta)
+            gauges.append(Gauge("residual", 0, max(mad_scale(r, glance.counts), floor), floor))
+            if spread := fitted_spread(glance, pilot.theta, floor):
+                scale = mad_scale(r / spread.of(glance), glance.counts)
+                gauges.append(Gauge("evened residual", 0, max(scale, floor), floor))
+        return cls(design, design.sample().distinct(), pilot, spread, gauges)
+
+    def without(self, suspects: Array) -> PilotedSample:
+        return replace(self, rows=self.rows.take(~suspects))
+
+    def window(self, gauge: Gauge, cut: float, side: int = 0) -> Window:
+        """Keeps the rows within `cut` of the gauge's centre, on one side (±1) or on both."""
+        low = None if side > 0 else float(gauge.centre - cut)
+        high = None if side < 0 else float(gauge.centre + cut)
+        p = self.design.p
+        if gauge.column is not None:
+            return Window(self.design.columns.unit_vector(gauge.column, p), False, False, low, high)
+        if gauge.kind == "response":
+            return Window(np.zeros(p), True, False, low, high)
+        return Window(self.pilot.theta, True, True, low, high, None if gauge.kind == "residual" else self.spread)
+
+    @cached_property
+    def least_noise(self) -> float:
+        return _least_noise(self.design, self.pilot)
+
+    @cached_property
+    def shares(self) -> Array:
+        """Each row's count, over the mean."""
+        shares: Array = self.rows.counts / self.rows.counts.mean()
+        return shares
+
+    @cached_property
+    def residuals(self) -> Array:
+        return self.rows.residuals(self.pilot.theta)
+
+    @cached_property
+    def offsets(self) -> Array:
+        """(gauges, rows): each value less its gauge's centre."""
+        evened = self.residuals / self.spread.of(self.rows) if self.spread else self.residuals
+        offsets = np.vstack([_columns(self.design, self.rows), self.residuals, evened])[: len(self.gauges)]
+        offsets -= np.array([gauge.centre for gauge in self.gauges])[:, None]
+        return offsets
+
+    @cached_property
+    def traits(self) -> Array:
+        """(traits, rows): the response, the predictors and the indicators, each tamed and then standardised."""
+        count = 1 + len(self.design.columns.measurements)
+        traits = np.vstack([self.offsets[:count], self._indicators])
+        sizes = np.abs(traits[:count])
+        sizes += np.array([gauge.scale for gauge in self.gauges[:count]])[:, None]
+        traits[:count] /= sizes
+        traits -= (traits @ self.shares / len(self.shares))[:, None]
+        traits /= np.sqrt(np.einsum("ij,ij,j->i", traits, traits, self.shares) / len(self.shares))[:, None] + ROUNDING
+        return traits
+
+    @cached_property
+    def labels(self) -> list[Array]:
+        """For each way in which rows come in groups, a small number for each row's group."""
+        rows = self.rows
+        keys = [*rows.x.level_codes(), *(category.codes for category in rows.x.absorbed)]
+        if len(self._indicators):
+            marked = self._indicators > self._indicators.mean(1, keepdims=True) + ROUNDING
+            keys.append(np.arange(1, len(marked) + 1) ** 2 @ marked)
+        if np.ptp(rows.sqrt_weight):
+            keys.append(np.floor(np.log(rows.sqrt_weight / rows.sqrt_weight.min())))
+        if (rows.cluster != rows.row).any():
+            keys.append(rows.cluster)
+        return [np.unique(each, return_inverse=True)[1] for each in keys]
+
+    @cached_property
+    def _indicators(self) -> Array:
+        narrow = set(self.rows.x.narrow_columns.tolist())
+        return _features(self.design, self.rows, [j for j in self.design.columns.indicators if j in narrow])
+
+
+def refitted_columns(design: Design) -> Array:
+    """Those that are few enough to be fitted again for each candidate: the narrow ones, or none."""
+    rows = design.sample()
+    narrow = rows.x.narrow_columns
+    return narrow if len(narrow) <= min(MOST_REFITTED, len(rows.y) / 2) else narrow[:0]
+
+
+def _least_noise(design: Design, pilot: Pilot) -> float:
+    """With few rows for each coefficient, a pilot passes through many of them, and hides how noisy they are."""
+    leverage = min((len(pilot.theta) - len(refitted_columns(design))) / design.rows, 0.5)
+    return max(pilot.scale * leverage / (1 - leverage), ON_THE_FIT * design.zero_tolerance)
+
+
+def _features(design: Design, rows: Block, columns: list[int]) -> Array:
+    """(columns, rows), as they were before any rotation or weight."""
+    if not columns:
+        return np.zeros((0, len(rows.y)))
+    rows = design.columns.unrotated(rows)
+    return rows._replace(x=rows.x.selected(columns)).features().T
+
+
+def _columns(design: Design, rows: Block) -> Array:
+    """The response, then the predictors."""
+    return np.vstack([rows.response, _features(design, rows, list(design.columns.measurements))])
+
+
+def _column_gauges(design: Design, rows: Block) -> list[Gauge]:
+    """A column that is mostly one value takes its scale from the lower quartile of its other distances."""
+    values = _columns(design, rows)
+    centres = order_statistic(values, rows.counts, rows.n / 2)
+    distances = np.abs(values - centres[:, None])
+    usual = order_statistic(distances, rows.counts, rows.n / 2)
+    zeros = np.r_[design.zero_tolerance, np.full(len(values) - 1, ROUNDING)]
+    is_apart = distances > zeros[:, None]
+    for j in np.flatnonzero((usual <= zeros) & is_apart.any(1)):
+        counts = rows.counts[is_apart[j]]
+        usual[j] = order_statistic(distances[j, is_apart[j]], counts, counts.sum() / 4)
+    scales = np.maximum(usual / GAUSSIAN_MAD, zeros)
+    response, *predictors = zip(centres.tolist(), scales.tolist(), strict=True)
+    columns = zip(predictors, design.columns.measurements, strict=True)
+    return [Gauge("response", *response), *(Gauge("predictor", *each, column=j) for each, j in columns)]
