@@ -37,6 +37,7 @@ LEAST_ROWS = 300  # of an R table
 SAMPLE_ROWS = (100, 1000)  # a third of the table, within these
 GROSS_SHARES = (0.005, 0.05)
 SLIP_SHARES = (0.02, 0.1)
+UNIT = 2**0.5  # so that no predictor spells dates, whose coefficient would be for days
 CAP = 10
 FAR_WORSE = 3
 MISSED = 5  # times the excess risk of least squares
@@ -61,16 +62,17 @@ class Trial(NamedTuple):
 
 def trial(problem, x, y, _wrong=None):
     """A refusal, a missing bound and a missing interval all count against the default."""
-    table = columns(x)
+    table = columns(x * UNIT)
     try:
         result = robreg.fit(table | {"y": y}, features=list(table)).to_dict()
     except robreg.RobregError:
         return Trial(np.inf, False, 0, False, False)
     found = {each["term"]: each for each in result["coefficients"]}
     terms = [found.get(term, {}) for term in ("intercept", *table)]
-    low, high = (np.array([term.get(end) for term in terms], float) for end in ("ci_low", "ci_high"))
+    units = np.r_[1, np.full(len(table), UNIT)]
+    low, high = (units * np.array([term.get(end) for term in terms], float) for end in ("ci_low", "ci_high"))
     holds = (low <= problem.best) & (problem.best <= high)
-    excess = problem.excess_risk(np.array([term.get("estimate", 0) for term in terms]))
+    excess = problem.excess_risk(units * [term.get("estimate", 0) for term in terms])
     bound = result["bounds"]["excess_risk"] or 0
     codes = result["warning_codes"]
     return Trial(excess, excess <= bound, holds[1:].mean(), "set_aside" in codes, "doubtful_rows" in codes)
@@ -95,6 +97,8 @@ def measure(problem, table_of_weights, repetitions):
         rng = np.random.default_rng([zlib.crc32(f"{problem.table} {problem.response}".encode()), turn])
         rows = rng.integers(len(problem.y), size=np.clip(len(problem.y) // 3, *SAMPLE_ROWS))
         x, y = problem.x[rows], problem.y[rows]
+        if not (np.ptp(y) and np.ptp(x, axis=0).any()):  # there is nothing to fit
+            continue
         plain.append(problem.excess_risk(problems.least_squares(x, y)))
         clean.append(trial(problem, x, y))
         for trials, kinds, shares in ((gross, accidents.GROSS, GROSS_SHARES), (slips, accidents.SLIPS, SLIP_SHARES)):

@@ -23,7 +23,8 @@ SIMULATIONS = 1820
 ROUNDS = 3  # after a candidate of errors is set aside, the rest of the sample is an example too
 MOSTLY = 0.7
 ROWS_PER_COLUMN = 6
-TEXTBOOK_SIZES = ((18, 60), (18, 300), (40, 300), (100, 8000))
+TEXTBOOK_SIZES = ((12, 60), (18, 300), (40, 300), (100, 8000))
+TINY_SIZES = (4, 20)
 SMALL_SIZES = (18, 70)
 GENUINE_SIZES = (20, 3000)
 STANDARDS_SIZES = (15, 80)
@@ -99,6 +100,7 @@ def _simulated_samples(rng, number):
             yield _genuine("textbook" if law in problems.LINES else "simulated", genuine, x, y)
         if genuine.kurtosis > HEAVY_KURTOSIS or sizes == TEXTBOOK_SIZES[-1]:
             yield _gross(rng, genuine, x, y)
+    yield _genuine("textbook", line, *_first(rng, line, *TINY_SIZES))
     if number % 4 == 0:
         exact = problems.simulated(rng, problems.nearly_exact)
         x, y = _first(rng, exact, 20, 8000)
@@ -108,7 +110,7 @@ def _simulated_samples(rng, number):
 
 def _first(rng, problem, least, most):
     """A run of rows, which keeps the balance of a designed experiment."""
-    n = max(int(log_uniform(rng, least, most)), 3 * problem.x.shape[1] + 5)
+    n = max(int(log_uniform(rng, least, most)), 3 * problem.x.shape[1] + 2)
     start = rng.integers(len(problem.y) - n)
     return problem.x[start : start + n], problem.y[start : start + n]
 

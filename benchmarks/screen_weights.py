@@ -41,8 +41,8 @@ SHAPES = {  # the knots of each curve, and which way it runs
 }
 # How much each family of examples counts, which sets the balance between cutting real tails and missing errors. Heavy
 # tails count far more, since their mean is what the default is for, and slips hide in them whatever it does.
-IMPORTANCE = {"real": 3, "simulated": 0.5, "slips": 7.5, "textbook": 4, "gross": 2}
-ON_HEAVY_TAILS = {"real": 12, "simulated": 14, "slips": 0.5, "textbook": 1, "gross": 4}
+IMPORTANCE = {"real": 3, "simulated": 0.5, "slips": 8.5, "textbook": 4, "gross": 2}
+ON_HEAVY_TAILS = {"real": 12, "simulated": 14, "slips": 0.5, "textbook": 1, "gross": 4.5}
 LATER_ROUND = 0.5
 RISK_UNIT = 3  # times that of least squares; a lesser excess matters little
 WORST_RISK = 1000

@@ -22,18 +22,18 @@ from robreg.estimators.screen.spread import fitted_spread
 
 # For each piece: the law of a table, the accident that befell it if any, its rows, and a seed.
 DECIDED = {
-    "gap": ("student", "predictor_in_other_units", 400, 2720),
-    "valley": ("lognormal", "code_in_predictor", 150, 242),
-    "scatter": ("costs", "bad_leverage", 400, 3042),
+    "gap": ("costs", "predictor_in_other_units", 150, 792),
+    "valley": ("lognormal", "second_line", 60, 2068),
+    "scatter": ("lognormal", "stuck", 400, 2868),
     "share": ("panel", None, 60, 3351),
-    "miss": ("costs", "response_in_other_units", 400, 3604),
-    "surprise": ("costs", "garbage", 150, 808),
+    "miss": ("lognormal", "displaced", 150, 1120),
+    "surprise": ("lognormal", "typos_of_every_size", 400, 906),
     "extrapolation": ("costs", "code_in_predictor", 150, 1848),
-    "sway": ("costs", "from_elsewhere", 400, 3542),
+    "sway": ("costs", "from_elsewhere", 150, 3622),
     "unclean": ("clean", "decimal_point_in_predictor", 60, 3090),
-    "skew": ("panel", None, 400, 3837),
-    "signal": ("claims", None, 60, 1815),
-    "leaning": ("noisy_levels", None, 150, 2683),
+    "skew": ("panel", None, 400, 3319),
+    "signal": ("panel", None, 400, 1975),
+    "leaning": ("good_leverage", None, 400, 2741),
     "gradient": ("bend", None, 400, 1531),
     "grouping": ("noisy_levels", None, 400, 597),
 }
@@ -145,7 +145,7 @@ def test_the_measures_of_a_refit():
     found = evidence_on(range(10), x, y, [1, 1])
     others = stats.linregress(x[10:], y[10:])
     r = y - others.intercept - others.slope * x
-    variance = r[10:] @ r[10:] / 108
+    variance = r[10:] @ r[10:] / 106
     shift = with_ones(x[10:]) @ (np.polyfit(x, y, 1)[::-1] - [others.intercept, others.slope])
     assert found["sway"] == pytest.approx(np.log(shift @ shift / variance / 2), abs=1e-3)
     assert found["miss"] == pytest.approx(np.log(np.median(r[:10]) / variance**0.5), abs=0.1)

@@ -131,6 +131,46 @@ def test_a_row_that_is_far_off_only_for_its_level_is_set_aside_by_the_saved_mode
     assert sorted(row["row"] - 1 for row in rows if row["set_aside"]) == set_aside(table) == list(wrong)
 
 
+@pytest.mark.parametrize(("n", "count"), [(9000, 18), (200_000, 15), (200_000, 400)])
+@pytest.mark.parametrize("sigma", [0, 1])
+def test_rare_events_are_genuine(n, count, sigma):
+    for seed in range(3):
+        x, _, e, _ = draws(n, seed)
+        assert set_aside({"x": x, "y": np.exp(sigma * e) * (np.arange(n) < count)}) == []
+
+
+@pytest.mark.parametrize(("n", "rate", "count"), [(300, 0.1, 30), (300, 0.03, 45), (200_000, 1e-4, 3)])
+@pytest.mark.parametrize("code", [-999, 9999])
+@pytest.mark.parametrize("sigma", [0, 0.7])
+def test_codes_among_rare_events_are_set_aside(n, rate, count, code, sigma):
+    table, _ = spoilt(n, count, "y", lambda y, u: code, lambda x, z, e, u: np.exp(sigma * e) * (u < rate))
+    assert set_aside(table) == list(range(count))
+
+
+@pytest.mark.parametrize("rows", [2, 3, 5])
+def test_a_code_in_a_predictor_costs_no_other_row_of_its_absorbed_level(rows):
+    for seed in range(4):
+        x, z, e, u = draws(600, seed)
+        g = np.arange(600) // rows
+        table = {"x": np.where(u < 0.05, -999, x), "g": g, "y": 4 * x + 5 * z[g] + e}
+        assert set_aside(table, absorb="g") == list(np.flatnonzero(u < 0.05))
+
+
+@pytest.mark.parametrize("n", [5, 8, 12])
+def test_a_tiny_clean_table_seldom_loses_a_row(n):
+    assert sum(bool(set_aside(table_of(*problem(n, 1, seed)))) for seed in range(100)) <= 2
+
+
+def test_a_sparse_column_with_no_intercept():
+    assert column(fit({"x": np.eye(7)[4], "y": np.array([5, 4, 5, 3, 5, 1, 2.0])}, intercept=False)) == pytest.approx(5)
+
+
+def test_a_cluster_that_is_set_aside_is_named_as_the_cause():
+    table, _ = spoilt(40, 4, "y", lambda y, u: 9999)
+    with pytest.raises(robreg.DataError, match="has one among the rows not set aside"):
+        fit(table | {"k": np.arange(40) < 4}, cluster="k")
+
+
 def test_a_light_second_line_beside_rows_that_count_for_many():
     _, _, e, u = draws(70)
     heavy = np.arange(70) < 25
@@ -233,7 +273,7 @@ def test_the_output_says_why_and_what_changed():
     y[:12], z[20:23] = 9999, 1000 * z[20:23]
     result = fit({"x": x, "z": z, "y": y})
     response, predictor = sorted(result["truncation"]["reasons"])
-    assert response.startswith("12 rows have y = 9999, and ") and predictor.startswith("z lies far ")
+    assert response.startswith("12 rows have y = 9999, and ") and predictor.startswith("in 3 rows, ")
     for suspects in result["truncation"]["suspects"]:
         evidence = suspects["evidence"]
         assert suspects["probability"] == pytest.approx(expit(sum(evidence.values())), abs=0.01)

@@ -160,7 +160,7 @@ def _pilot(design: Design, levels: int) -> Pilot:
     of_features = fit_effects(design, _features, tolerance=1e-6)
     within = _within(design, of_features, _explained(design, of_features))
     effects = pilot_effects(within, levels)
-    theta, scale = mm_pilot(within.view(partial(less_effects, effects=effects)))
+    theta, scale, _ = mm_pilot(within.view(partial(less_effects, effects=effects)))
     return Pilot(np.r_[theta, effects - theta[1:] @ of_features], scale)
 
 

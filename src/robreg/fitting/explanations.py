@@ -46,13 +46,13 @@ def _observation(prepared: Prepared, estimate: Estimate, window: Window, cause: 
         return f"{rows} have {name} = {value:.10g}"
     if not window.of_residual:
         side = "above" if window.low is None else "below" if window.high is None else "from"
-        return f"{name} lies far {side} its other values in {rows}"
+        return f"in {rows}, {name} lies far {side} its other values"
     if estimate.exact or not estimate.scale:
-        return f"{name} is off the fit that all the others lie on in {rows}"
+        return f"in {rows}, {name} is off the fit that all the others lie on"
     miss = np.exp(cause.log_misses / cause.size) / estimate.scale
     if miss < BADLY:  # the fit has bent to them, or the noise is smaller at their level
-        return f"{name} is out of line with the other rows in {rows}"
-    return f"{name} misses the fit by about {_roughly(miss)} times the noise in {rows}"
+        return f"in {rows}, {name} is out of line"
+    return f"in {rows}, {name} misses the fit by about {_roughly(miss)} times the noise"
 
 
 def _column_and_value(prepared: Prepared, window: Window, value: float) -> tuple[str, float]:

@@ -97,7 +97,9 @@ def _described(
     aims_at_mean = method.aims_at == "the mean"
     diagnostics = diagnose(design, estimate, kind, prepared.encoder.y_centre, aims_at_mean, options.lags, may_be_serial)  # type: ignore[arg-type]
     if diagnostics.covariance.clusters == 1:
-        raise DataError(f"--cluster needs at least two clusters, and {' or '.join(training.roles.clusters)} has one.")
+        among = " among the rows not set aside. --keep-all keeps them" if diagnostics.sums.set_aside.size else ""
+        names = " or ".join(training.roles.clusters)
+        raise DataError(f"--cluster needs at least two clusters, and {names} has one{among}.")
     if estimate.rule is None and diagnostics.sums.kept_squares <= design.n * (10 * design.zero_tolerance) ** 2:
         estimate = estimate.as_exact()
     summary = summarise(training, prepared, options, constraints, estimate, diagnostics)

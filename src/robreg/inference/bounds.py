@@ -36,7 +36,6 @@ def excess_risk(
     n = estimate.rows.n
     covariance = diagnostics.covariance
     rank = whitener(q).shape[1]
-    degrees = min((covariance.clusters or n - diagnostics.dimension + 1) - 1, estimate.influence.degrees)
 
     def eigenvalues(matrix: Array) -> Array:
         root = q @ whitener(q)
@@ -46,7 +45,7 @@ def excess_risk(
     def deviation(nu: Array, dimension: float) -> float:
         if sigma is not None:  # a known bound on the noise: the variance is at most that of least squares
             nu = np.maximum(nu, sigma**2 / max(n - dimension - 1, 1) * (np.arange(rank) >= rank - dimension))
-        uncertainty = (1 + diagnostics.variance_error) * (1 + 4 / max(degrees, 1))  # ν is an estimate
+        uncertainty = (1 + diagnostics.variance_error) * (1 + 4 / max(covariance.degrees, 1))  # ν is an estimate
         return laurent_massart(nu, confidence) * uncertainty
 
     if len(q) >= LARGE and not estimate.regulariser.lam and sigma is None:

@@ -9,7 +9,7 @@ from robreg.design.design import Design
 from robreg.estimators.estimate import ON_THE_FIT, Estimate
 from robreg.features.variable import Profile, Variable
 from robreg.inference.curvature import Bend
-from robreg.inference.diagnostics import Diagnostics
+from robreg.inference.diagnostics import Diagnostics, RowSet
 from robreg.inference.remoteness import lone_value, remote_rows
 from robreg.methods import METHODS
 from robreg.wording import counted, listing, number
@@ -38,16 +38,20 @@ def set_aside(diagnostics: Diagnostics, target: str, reasons: list[str]) -> Iter
     rows = diagnostics.sums.set_aside
     if rows.size:
         share = share_of_total(diagnostics)
-        holding = f", holding {share:.1%} of the total of {target}" if share is not None else ""
-        text = f"Set aside {counted(rows.size, 'row')} as errors ({listing(rows.rows, 6)}){holding}"
+        holding = f", holding {share:.1%} of the total of {target}" if share is not None and 0 <= share <= 1 else ""
+        text = f"Set aside {_named(rows)}{holding}"
         yield Caveat("set_aside", f"{text}: {'; '.join(reasons)}. If every row is genuine, pass --keep-all.")
 
 
 def doubtful_rows(diagnostics: Diagnostics, reasons: list[str]) -> Iterator[Caveat]:
     rows = diagnostics.sums.doubtful
     if rows.size:
-        text = f"Kept {counted(rows.size, 'row')} that may be wrong ({listing(rows.rows, 6)}): {'; '.join(reasons)}"
-        yield Caveat("doubtful_rows", f"{text}. That changes the answer. --drop-doubtful gives the other.")
+        text = f"Kept {_named(rows)}, which may be wrong, since {'; '.join(reasons)}"
+        yield Caveat("doubtful_rows", f"{text}. The answer depends on that: --drop-doubtful gives the one without.")
+
+
+def _named(rows: RowSet) -> str:
+    return f"row {rows.rows[0]}" if rows.size == 1 else f"{counted(rows.size, 'row')} ({listing(rows.rows, 6)})"
 
 
 def exact_fit(estimate: Estimate, diagnostics: Diagnostics) -> Iterator[Caveat]:

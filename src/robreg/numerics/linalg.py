@@ -162,7 +162,7 @@ def largest_eigenvalue(times: Callable[[Array], Array], size: int) -> float:
     """Roughly, by power iteration."""
     vector = 1 + np.cos(np.arange(size))
     for _ in range(POWER_STEPS):
-        vector = times(vector / np.linalg.norm(vector))
+        vector = times(vector / (np.linalg.norm(vector) or 1))
     return float(np.linalg.norm(vector))
 
 

@@ -171,7 +171,7 @@ def _used_and_set_aside(summary: Summary, truncation: Truncation) -> str:
     which = f"{'row' if count == 1 else 'rows'} {_listed(count, truncation.set_aside)}"
     why = f", because {'; '.join(truncation.reasons)}" if truncation.reasons else ""
     sentences = [f"{used}; {count:,} set aside ({which}){why}"]
-    if (share := truncation.set_aside_share) is not None:
+    if (share := truncation.set_aside_share) is not None and 0 <= share <= 1:  # or the signs are mixed
         sentences.append(
             f"{'It holds' if count == 1 else 'They hold'} {percent(share)} of the total of {summary.target}"
         )

@@ -16,7 +16,7 @@ BULK = 2.8  # standard deviations
 BULK_STEPS = 3
 BEYOND_GAUSSIAN = 5.0  # suspects lie where a Gaussian density has fallen to their share over this
 PREDICTOR_CANDIDATES = 3
-SHARE_OF_GAP = 0.9
+SHARE_OF_GAP = 0.9  # on a logarithmic scale
 MARGIN = 2.0  # a cut is at most this many times as far out as the last row inside
 
 
@@ -80,6 +80,8 @@ def _on_one_side(sample: PilotedSample, k: int, side: int, most: float) -> Itera
     counts = sample.rows.counts
     distances = np.maximum(side * offsets if side else np.abs(offsets), gauge.floor)
     within_scale = (distances * (distances <= gauge.scale)).max()  # nearer rows need no sorting
+    if within_scale <= sample.design.zero_tolerance:  # as below the zeros of a column: a gap opens at its scale
+        distances = np.maximum(distances, gauge.scale)
     is_apart = distances >= max(within_scale, sample.design.zero_tolerance)
     negated, positions = np.unique(-distances[is_apart], return_inverse=True)
     masses = np.bincount(positions, counts[is_apart])

@@ -19,10 +19,11 @@ REWEIGHTINGS = 4
 
 
 class Pilot(NamedTuple):
-    """A fit that gross errors cannot sway."""
+    """A fit that gross errors in the response cannot sway."""
 
     theta: Array
     scale: float
+    withstands_leverage: bool = False
 
 
 def mm_pilot(design: Design) -> Pilot:
@@ -32,10 +33,11 @@ def mm_pilot(design: Design) -> Pilot:
     free_share = 1 - design.p / min(design.n, max(SEARCH_ROWS, 10 * design.p))
     fits, scales = search(design, s_criterion, max(free_share, 0.05), EFFORT)
     if scales[0] <= design.zero_tolerance:
-        return Pilot(fits[0], design.zero_tolerance)
+        return Pilot(fits[0], design.zero_tolerance, withstands_leverage=True)
     scale = float(scales[0]) / max(free_share, 0.4)  # an S-scale is too small when p/n is not (Maronna and Yohai)
     theta = with_levels_recentred(design, fits[0], scale)
-    return Pilot(irls(design.with_block(design.sample()), Bisquare(), theta, scale, tolerance=0.3).theta, scale)
+    theta = irls(design.with_block(design.sample()), Bisquare(), theta, scale, tolerance=0.3).theta
+    return Pilot(theta, scale, withstands_leverage=True)
 
 
 def _convex_pilot(design: Design) -> Pilot:

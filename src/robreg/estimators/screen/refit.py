@@ -27,7 +27,8 @@ class Refit(NamedTuple):
         white = whitener(x.gram(w))
         r = sample.residuals - x.times(white @ (x.total(w * sample.residuals) @ white))
         others = w / w.sum()
-        free_share = 1 - white.shape[1] / max(int(np.count_nonzero(w)), white.shape[1] + 1)
+        witnesses = int(np.count_nonzero(w))
+        free_share = max(witnesses - white.shape[1] - 2, 0.5) / witnesses  # as Student's t widens with few rows
         deviation = max(float(np.sqrt(others @ np.square(r) / free_share)), sample.least_noise)
         mean = others @ (rows.y * rows.sqrt_weight) / (others @ np.square(rows.sqrt_weight))
 

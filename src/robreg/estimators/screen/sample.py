@@ -44,7 +44,8 @@ class PilotedSample:
     @classmethod
     def of(cls, design: Design, pilot: Pilot) -> PilotedSample:
         glance = design.sample(GLANCE_ROWS).distinct()
-        gauges = _column_gauges(design, glance)
+        rows = design.sample().distinct()
+        gauges = column_gauges(design, glance, rows)
         spread = None
         # A robust fit clings to a response that is mostly one value, and its residuals are then the response again.
         if glance.counts @ (glance.response == gauges[0].centre) <= glance.n / 2:
@@ -54,7 +55,7 @@ class PilotedSample:
             if spread := fitted_spread(glance, pilot.theta, floor):
                 scale = mad_scale(r / spread.of(glance), glance.counts)
                 gauges.append(Gauge("evened residual", 0, max(scale, floor), floor))
-        return cls(design, design.sample().distinct(), pilot, spread, gauges)
+        return cls(design, rows, pilot, spread, gauges)
 
     def without(self, suspects: Array) -> PilotedSample:
         return replace(self, rows=self.rows.take(~suspects))
@@ -72,7 +73,9 @@ class PilotedSample:
 
     @cached_property
     def least_noise(self) -> float:
-        return _least_noise(self.design, self.pilot)
+        """Beside a response that is mostly one value, the usual size of its other values is noise too."""
+        is_mostly_one_value = all(gauge.kind != "residual" for gauge in self.gauges)
+        return max(_least_noise(self.design, self.pilot), self.gauges[0].scale * is_mostly_one_value)
 
     @cached_property
     def shares(self) -> Array:
@@ -150,17 +153,17 @@ def _columns(design: Design, rows: Block) -> Array:
     return np.vstack([rows.response, _features(design, rows, list(design.columns.measurements))])
 
 
-def _column_gauges(design: Design, rows: Block) -> list[Gauge]:
-    """A column that is mostly one value takes its scale from the lower quartile of its other distances."""
-    values = _columns(design, rows)
-    centres = order_statistic(values, rows.counts, rows.n / 2)
-    distances = np.abs(values - centres[:, None])
-    usual = order_statistic(distances, rows.counts, rows.n / 2)
+def column_gauges(design: Design, glance: Block, rows: Block) -> list[Gauge]:
+    """A column that is mostly one value takes its scale from the other values in all of `rows`: the lower quartile of
+    their distinct distances, among which a code is just one."""
+    values = _columns(design, glance)
+    centres = order_statistic(values, glance.counts, glance.n / 2)
+    usual = order_statistic(np.abs(values - centres[:, None]), glance.counts, glance.n / 2)
     zeros = np.r_[design.zero_tolerance, np.full(len(values) - 1, ROUNDING)]
-    is_apart = distances > zeros[:, None]
-    for j in np.flatnonzero((usual <= zeros) & is_apart.any(1)):
-        counts = rows.counts[is_apart[j]]
-        usual[j] = order_statistic(distances[j, is_apart[j]], counts, counts.sum() / 4)
+    if len(sparse := np.flatnonzero(usual <= zeros)):
+        for j, distances in zip(sparse, np.abs(_columns(design, rows)[sparse] - centres[sparse, None]), strict=True):
+            apart = np.unique(distances[distances > zeros[j]])
+            usual[j] = apart[(len(apart) - 1) // 4] if len(apart) else 0
     scales = np.maximum(usual / GAUSSIAN_MAD, zeros)
     response, *predictors = zip(centres.tolist(), scales.tolist(), strict=True)
     columns = zip(predictors, design.columns.measurements, strict=True)

@@ -18,9 +18,9 @@ HOPELESS = -0.5
 FAR_BEHIND = 7.0
 
 REASONS = {  # what each piece says when it speaks for errors
-    "gap": "a gap parts that from the other rows",
+    "gap": "there is a clear gap to the other rows",
     "valley": "hardly any row lies in between",
-    "scatter": "it is all about equally far out",
+    "scatter": "the errors are of about one size",
     "share": "that is rare in the table",
     "miss": "the other rows' noise reaches nowhere near that",
     "surprise": "the other rows predict nothing like it",

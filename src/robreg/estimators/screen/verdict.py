@@ -14,12 +14,11 @@ from robreg.design.design import Design
 from robreg.estimators.outlier_rule import OutlierRule, Window
 from robreg.estimators.screen.candidates import MARGIN
 from robreg.estimators.screen.pilot import Pilot
-from robreg.estimators.screen.sample import PilotedSample
+from robreg.estimators.screen.sample import PilotedSample, column_gauges
 from robreg.estimators.screen.score import Scored, scored
 
 LIKELY = 0.5  # the probability from which rows are set aside
 DOUBTFUL = 0.05  # and from which they are in doubt, if they sway the fit
-CERTAIN = 0.999
 MOST_SWAY = 4.0  # that the errors allow for; more would make them far wider than MM's on plain textbook errors
 GAUSSIAN_SHARE = 0.002  # of the rows: so many lie beyond a cut in the bulk by chance
 MOST_SHARE = 0.42  # of the rows, in all
@@ -116,10 +115,10 @@ def _peeled(
 
 
 def _first_to_go(sample: PilotedSample, likely: list[Scored]) -> Scored:
-    """A wild predictor, since the pilot may have bent to it. Otherwise the likeliest, less any rows of the bulk's own
+    """A wild predictor, if the pilot may have bent to it. Otherwise the likeliest, less any rows of the bulk's own
     tail that lie before a wider gap."""
     for each in likely:
-        if each.probability > CERTAIN and sample.gauges[each.candidate.gauge].column is not None:
+        if not sample.pilot.withstands_leverage and sample.gauges[each.candidate.gauge].column is not None:
             return each
     best = likely[0].candidate
 
@@ -143,7 +142,10 @@ def _with_extremes(sample: PilotedSample, design: Design, windows: tuple[Window,
     if not len(extremes.y):
         return None
     standing_for_all = sample.rows.weighted(np.array(design.n / design.sample().n))
-    return replace(sample, rows=Block.join([standing_for_all, extremes.sorted().distinct()]), gauges=gauges)
+    rows = Block.join([standing_for_all, extremes.sorted().distinct()])
+    if reaches[0] <= design.zero_tolerance:  # every departure of the response is among the extremes
+        gauges[0] = column_gauges(design, rows, rows)[0]
+    return replace(sample, rows=rows, gauges=gauges)
 
 
 def _is_outside(windows: list[Window], block: Block) -> Array:
