@@ -108,6 +108,25 @@ def test_errors_that_leave_no_gap_are_cut_beside_the_bulk_however_many_they_are(
         assert any(abs(errors[-min(size, 400)] / cut - 1) < 0.08 for size in found)
 
 
+def test_a_sample_leaves_most_of_a_gap_to_the_tail_of_the_table():
+    sample = sample_of(np.linspace(-1, 1, 30_000), np.r_[gaussian(29_000), np.full(1000, 4000)])
+    (candidate, *_) = candidates(sample, 4000)
+    assert 1000 < candidate.window(sample).high < 3000
+
+
+def test_candidates_that_their_distances_rule_out_get_no_refit():
+    def counts(y):
+        sample = sample_of(gaussian(len(y) + 1)[1:], y)
+        return [len(list(scored(sample, len(y) / 3, every))) for every in (False, True)]
+
+    smooth = stats.t(4).ppf((np.arange(3000) + 0.5) / 3000)
+    shortlisted, every = counts(smooth)
+    assert shortlisted < every
+    spoilt = np.r_[smooth, np.full(30, 1000) + np.arange(30)]
+    sample = sample_of(gaussian(3030), spoilt)
+    assert {int(each.candidate.suspects.sum()) for each in scored(sample, 1000)} == {30}
+
+
 def test_a_cut_stays_near_the_last_row_inside():
     (candidate, *_) = candidates(sample_of(np.linspace(-1, 1, 101), np.r_[gaussian(100), 1e6]), 40)
     assert candidate.cut == pytest.approx(2 * candidate.edge)
@@ -175,6 +194,14 @@ def test_the_spread_follows_the_level_whatever_the_errors(growth):
     y = x + truth * gaussian(900) + 1e5 * (x > 85)
     rows = Block.of(with_ones(x), y)
     ratios = (fitted_spread(rows, np.array([0.0, 1]), 1e-9).of(rows) / truth)[100:760]
+    assert ratios.max() < 1.6 * ratios.min()
+
+
+def test_a_few_far_levels_do_not_move_the_start_of_the_spread():
+    x = np.r_[np.linspace(0, 100, 895), np.full(5, -1e4)]
+    truth = 1 + 3 * np.maximum(x, 0)
+    rows = Block.of(with_ones(x), x + truth * gaussian(900))
+    ratios = (fitted_spread(rows, np.array([0.0, 1]), 1e-9).of(rows) / truth)[100:890]
     assert ratios.max() < 1.6 * ratios.min()
 
 
