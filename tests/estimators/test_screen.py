@@ -4,10 +4,13 @@ import accidents
 import numpy as np
 import problems
 import pytest
-from helpers import column, fit, problem, skewed, table_of, theta
+from helpers import column, fit, problem, skewed, table_of, theta, with_ones
 from scipy.special import expit
 
 import robreg
+from robreg.design.block import Block
+from robreg.design.design import in_memory
+from robreg.estimators.screen.pilot import mm_pilot
 from robreg.estimators.screen.score import REASONS
 
 
@@ -185,6 +188,22 @@ def test_levels_of_few_rows_do_not_make_errors_of_noise(rows, options):
         x, z, e, _ = draws(150 * rows, seed)
         g = np.arange(len(x)) % 150
         assert set_aside({"x": x, "g": g, "y": x + 3 * z[g] + e}, **options) == []
+
+
+def test_an_offset_is_found_among_many_listed_levels():
+    x, z, e, u = draws(2000)
+    g = np.arange(2000) % 100
+    table = {"x": x, "g": g, "y": 20 * x + 50 * z[g] + e + 15 * (u < 0.1)}
+    assert set_aside(table, formula="y ~ x + cat(g)") == list(np.flatnonzero(u < 0.1))
+
+
+def test_the_pilot_finds_a_line_among_errors_that_are_ordinary_in_every_column():
+    def is_found(seed):
+        x, y = problem(80, 3, seed, noise=lambda rng, n: 0.05 * rng.standard_normal(n))
+        y[:30] = x[:30] @ [3, -2, 1] / 2
+        return np.allclose(mm_pilot(in_memory(Block.of(with_ones(x), y))).theta, [1, 1, 2, 3], atol=0.1)
+
+    assert sum(map(is_found, range(30))) >= 28
 
 
 def test_an_offset_is_found_among_absorbed_effects_and_collinear_columns():

@@ -9,8 +9,10 @@ from scipy.optimize import minimize
 import robreg
 from robreg.design.block import Block
 from robreg.design.design import in_memory
-from robreg.estimators.truncated import tolerance
+from robreg.estimators.truncated import shrinkage, tolerance
+from robreg.estimators.truncated.game import Game
 from robreg.estimators.truncated.shrinkage import anchored
+from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.scales import catoni_level
 
 GRID = np.array([[r * np.cos(a), r * np.sin(a)] for r in np.geomspace(1e-3, 20, 90) for a in np.arange(0, 6.28, 0.05)])
@@ -102,10 +104,25 @@ def test_the_game_is_played_where_the_shrunk_fit_is_too_far_from_the_min_max(mon
     assert any(distance_from_the_min_max(*table) > 6 for table in tables)
 
 
+def test_the_answer_stops_at_the_edge_of_the_tolerance():
+    x, y = problem(400, 1)
+    rows = in_memory(Block.of(with_ones(x), y))
+    game = Game(rows, 400, rows.gram, 0.3, Regulariser.none(2))
+    best = np.linalg.lstsq(with_ones(x), y)[0]
+    unit = 2 / 400
+
+    def units_after(units):
+        start = best + np.array([(units * unit) ** 0.5, 0])
+        return brute_value(tolerance.within_tolerance(game, start, best[None], unit).theta, x, y, 0.3) / unit
+
+    assert units_after(3) == pytest.approx(3, abs=0.3) and 2.8 < units_after(8) < 4
+
+
 def test_a_large_table_plays_its_rows_of_great_leverage_one_by_one():
     x, y = problem(20_000, 1)
     x[0], y[0] = 500, 501
-    assert 1 in anchored(in_memory(Block.of(with_ones(x), y))).tail.row
+    tail = anchored(in_memory(Block.of(with_ones(x), y))).tail
+    assert 1 in tail.row and 1000 < len(tail.y) < 2000
 
 
 @pytest.mark.parametrize(("n", "clipped"), [(50, 3), (1000, 9)])
@@ -243,6 +260,38 @@ def test_intervals_on_few_skewed_rows(n, least):
         return table_of(x, np.exp(0.3 * x[:, 0]) * rng.lognormal(-0.5, 1, n))
 
     assert errors_and_intervals(make, np.exp(0.045) * np.array([1, 0.3]), 200)[2].min() >= least
+
+
+def test_skew_that_changes_sides_along_a_predictor_does_not_bias_its_slope():
+    def slope(rng):
+        x = rng.standard_normal((3000, 2))
+        return theta(x, np.sign(x[:, 0]) * skewed(rng, 3000))[1]
+
+    assert abs(np.mean([slope(np.random.default_rng(seed)) for seed in range(10)])) < 0.04
+
+
+def test_light_noise_keeps_its_total_even_when_its_skew_is_too_slight_to_see():
+    tables = (table_of(*problem(150, 1, seed, noise=lambda rng, n: rng.gamma(12, 1, n))) for seed in range(40))
+    assert np.mean([np.isclose(robreg.fit(table).predict(table).sum(), table["y"].sum()) for table in tables]) > 0.7
+
+
+def test_under_skew_the_bound_allows_for_a_bias_that_is_lost_in_the_noise(monkeypatch):
+    table = table_of(*problem(500, 5, noise=skewed))
+    bound = fit(table)["bounds"]["excess_risk"]
+    monkeypatch.setattr(shrinkage, "HIDDEN_BIAS", 0)
+    assert bound > 1.02 * fit(table)["bounds"]["excess_risk"]
+
+
+def test_a_wide_fit_keeps_the_total_of_skewed_rows():
+    x, _ = problem(90, 40)
+    table = table_of(x, np.exp(1.5 * NOISE[:90]))
+    assert robreg.fit(table, lam=1, keep_all=True).predict(table).sum() == pytest.approx(table["y"].sum(), rel=0.05)
+
+
+def test_a_wide_fit_that_passes_through_its_rows_still_knows_their_noise():
+    x, _ = problem(40, 300)
+    model = robreg.fit(table_of(x, x @ np.ones(300) / 17), lam=1e-4)
+    assert model.fits[0].rule.scale >= 2.9 * model.to_dict()["scale"]
 
 
 def test_under_symmetric_tails_the_level_is_shrunk_too():

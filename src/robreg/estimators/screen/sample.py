@@ -17,7 +17,6 @@ from robreg.numerics.scales import GAUSSIAN_MAD, mad_scale, order_statistic
 
 GLANCE_ROWS = 1000  # enough for a median or a spread
 MOST_REFITTED = 40  # columns
-OVERFIT_MARGIN = 3.0  # residuals within this many times the least noise say nothing
 ROUNDING = 1e-9  # what undoing a rotation leaves in a column of about unit size
 
 
@@ -49,7 +48,7 @@ class PilotedSample:
         spread = None
         # A robust fit clings to a response that is mostly one value, and its residuals are then the response again.
         if glance.counts @ (glance.response == gauges[0].centre) <= glance.n / 2:
-            floor = OVERFIT_MARGIN * _least_noise(design, pilot)
+            floor = _least_noise(design, pilot)
             r = glance.residuals(pilot.theta)
             gauges.append(Gauge("residual", 0, max(mad_scale(r, glance.counts), floor), floor))
             if spread := fitted_spread(glance, pilot.theta, floor):
