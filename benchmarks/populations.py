@@ -99,10 +99,10 @@ SCENARIOS = {
     ),
     "skewed, typos 2%": Scenario("corrupted", LOGNORMAL, spoil=errors(0.02, y=lambda rng, y: 1000 * y)),
     "zeros, code in x": Scenario("corrupted", insured, spoil=errors(0.02, x0=lambda rng, x: -999)),
-    "near shift 10%": Scenario("out of reach", NORMAL, spoil=errors(0.1, y=lambda rng, y: y - 7)),
-    "far shift 35%": Scenario("out of reach", NORMAL, spoil=errors(0.35, y=lambda rng, y: y + 40)),
+    "near shift 10%": Scenario("corrupted", NORMAL, spoil=errors(0.1, y=lambda rng, y: y - 7)),
+    "far shift 35%": Scenario("corrupted", NORMAL, spoil=errors(0.35, y=lambda rng, y: y + 40)),
     "code 25%": Scenario("corrupted", NORMAL, spoil=errors(0.25, y=lambda rng, y: 9999)),
-    "near x 20%": Scenario("out of reach", NORMAL, correlated, errors(0.2, x0=lambda rng, x: x + 12)),
+    "near x 20%": Scenario("corrupted", NORMAL, correlated, errors(0.2, x0=lambda rng, x: x + 12)),
 }
 
 

@@ -118,9 +118,10 @@ def test_the_answer_stops_at_the_edge_of_the_tolerance():
     assert units_after(3) == pytest.approx(3, abs=0.3) and 2.8 < units_after(8) < 4
 
 
-def test_a_large_table_plays_its_rows_of_great_leverage_one_by_one():
-    x, y = problem(20_000, 1)
-    x[0], y[0] = 500, 501
+@pytest.mark.parametrize("p", [1, 60])
+def test_a_large_table_plays_its_rows_of_great_leverage_one_by_one(p):
+    x, y = problem(20_000, p)
+    x[0, 0], y[0] = x[0, 0] + 500, y[0] + 500
     tail = anchored(in_memory(Block.of(with_ones(x), y))).tail
     assert 1 in tail.row and 1000 < len(tail.y) < 2000
 

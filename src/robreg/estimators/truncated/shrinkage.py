@@ -22,7 +22,7 @@ from robreg.numerics.scales import catoni_level, mad_scale, quantile
 CLIPPED_ROWS = 9.0
 ROWS_PER_CLIPPED_ROW = 25  # in a small table, where clipping more would miss the mean
 TAIL_ROWS = 1500  # of a large table, so many of the largest residuals are held in memory
-REMOTE = 1e-3  # and the rows whose squared length is this share of all the rows' together
+REMOTE = 100  # and the rows whose squared length is this many times the mean
 TIGHT = Huber(1.0)
 WIDE = Huber(3.0)  # sees the skew of the bulk, and is deaf to a few huge rows
 LEAST_SCALE = 0.1  # of the clipped residuals' root mean square; a response that is mostly zero has no scale of its own
@@ -57,7 +57,7 @@ def anchored(design: Design) -> Anchor:
     q, xy = design.moments
     first = solve(q, xy)
     edge = -1.0
-    remote = REMOTE * design.n * np.trace(q) / design.p
+    remote = REMOTE * np.trace(q)
     if not design.is_small:
         sample = design.sample()
         share = max(TAIL_ROWS / design.rows, 3 / len(sample.y))
