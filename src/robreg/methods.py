@@ -15,7 +15,7 @@ class Method:
     estimator: str  # module:function in `estimators`. It takes a design, a `Regularisation`, and its `own` options
     aims_at: Literal["the mean", "the typical row", "a quantile"]
     own: tuple[str, ...] = ()  # options that only its estimator or its preparation takes
-    shared: tuple[str, ...] = ()  # options of the penalty, the constraints and absorbed effects that apply
+    shared: tuple[str, ...] = ()  # options that apply, and that the steps around the estimator take
     penalty: Literal["l1", "l2"] | None = None  # one that is part of the method; its λ is `auto` by default
     withstands_wild_predictors: bool = False
     preparation: str = "linear:prepare"  # module:function in `fitting`, which turns the rows into its design
@@ -37,8 +37,8 @@ METHODS = {
     "truncated": Method(
         "truncated:truncated",
         "the mean",
-        own=("alpha", "keep_all", "drop_doubtful"),
-        shared=(*PENALISED, "penalty", "constraint", "absorb"),
+        own=("alpha", "keep_all"),
+        shared=(*PENALISED, "penalty", "constraint", "absorb", "drop_doubtful"),
         withstands_wild_predictors=True,
     ),
     "ols": Method("least_squares:least_squares", "the mean", shared=("constraint", "absorb")),

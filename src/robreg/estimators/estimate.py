@@ -11,6 +11,7 @@ from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.design.subspace import Subspace
 from robreg.estimators.outlier_rule import OutlierRule
+from robreg.estimators.screen.verdict import Verdict
 from robreg.numerics.linalg import is_positive, solve
 from robreg.numerics.losses import Loss, Trim
 from robreg.numerics.regulariser import Regulariser
@@ -61,6 +62,7 @@ class Estimate:
     rule: OutlierRule | None = None  # None: least squares, which gives every row full weight
     scale: float | None = None  # of the noise; None: the root mean squared residual
     exact: bool = False
+    verdict: Verdict = field(default_factory=Verdict)  # of the screen, in the coordinates of the whole design
     details: dict[str, Any] = field(default_factory=dict)  # the method's own fields of the summary
     subspace: Subspace | None = None  # of a wide design; all else here is in its coordinates
 

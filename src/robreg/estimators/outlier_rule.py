@@ -3,7 +3,7 @@
 It is saved with the model, so that `fit` and `outliers` judge rows alike.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from msgspec import structs
@@ -64,6 +64,14 @@ class Window(Record, frozen=True):
         return structs.replace(self, theta=change(self.theta), spread=spread)
 
 
+def inside(windows: Iterable[Window], block: Block) -> Array:
+    """Whether each row is kept by all of them."""
+    kept = np.ones(len(block.y), bool)
+    for window in windows:
+        kept &= window.holds(window.values(block))
+    return kept
+
+
 class Departure(Record, frozen=True):
     """Adds `effect` to the logarithm of the noise wherever x·θ is not its usual value."""
 
@@ -102,18 +110,16 @@ class OutlierRule(Record, frozen=True):
     clip: float | None = None
 
     def keeps(self, block: Block) -> Array:
-        kept = np.ones(len(block.y), bool)
-        for window in self.windows:
-            values = window.values(block)
-            if window.of_residual and (self.noise or self.exempt):
-                kept &= window.holds(self._evened(block, values)) | self._is_exempt(block)
-            else:
-                kept &= window.holds(values)
+        if not (self.noise or self.exempt):
+            return inside(self.windows, block)
+        kept = inside((window for window in self.windows if not window.of_residual), block)
+        for window in (window for window in self.windows if window.of_residual):
+            kept &= window.holds(self._evened(block, window.values(block))) | self._is_exempt(block)
         return kept
 
     def is_doubtful(self, block: Block) -> Array:
         """Whether or not it is set aside."""
-        return ~OutlierRule(self.scale, windows=self.doubts).keeps(block)
+        return ~inside(self.doubts, block)
 
     def weights(self, block: Block, r: Array) -> Array:
         """Those of kept rows with residuals r, as shares of full weight."""

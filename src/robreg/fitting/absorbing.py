@@ -19,8 +19,9 @@ from robreg.design.matrix import FeatureMatrix
 from robreg.errors import DataError
 from robreg.estimators.absorbed import huber_effects, less_effects, pilot_effects
 from robreg.estimators.outlier_rule import Window
+from robreg.estimators.screen.peeling import kept_by, screen
 from robreg.estimators.screen.pilot import Pilot, mm_pilot
-from robreg.estimators.screen.verdict import Screen, Verdict, kept_by
+from robreg.estimators.screen.verdict import Verdict
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.linear import left_out
 from robreg.fitting.preparation import Absorption, Prepared, Training, own_options
@@ -43,7 +44,8 @@ class _Levels(NamedTuple):
     clusters: Array  # for each way of clustering: of a hash of the cluster, and of its square
 
 
-def prepare(training: Training, options: Options) -> Prepared:
+def prepare(training: Training, options: Options, verdict: Verdict | None = None) -> Prepared:
+    """`verdict` is that of a screen that has been made already."""
     method = METHODS[options.method]
     features = FeatureMap.learn(training.formula, training.profile, centre_powers=False)
     training.check_size(least_rows=2, p=len(features.names))
@@ -58,8 +60,8 @@ def prepare(training: Training, options: Options) -> Prepared:
         )
 
     screens = "keep_all" in method.options and not options.keep_all
-    pilot_of = partial(_pilot, levels=features.effect_count)
-    verdict = Screen(options.drop_doubtful)(design, pilot_of) if screens else Verdict()
+    if verdict is None:
+        verdict = screen(design, partial(_pilot, levels=features.effect_count)) if screens else Verdict()
     effects = fit_effects(kept_by(design, verdict.windows), _features_and_response)
     explained = _explained(design, effects)
     if method.aims_at != "the mean":

@@ -8,7 +8,6 @@ from robreg.arrays import Array
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.outlier_rule import Window
 from robreg.estimators.screen.score import strongest_reason
-from robreg.estimators.screen.verdict import Verdict
 from robreg.fitting.preparation import Prepared, Training
 from robreg.inference.diagnostics import Cause, Diagnostics
 from robreg.model.summary import Suspects
@@ -21,16 +20,14 @@ MOST_COMPANY = 3  # rows that share the trait, for each that fits badly
 MOST_TRAIT_SHARE = 0.35  # of all the rows
 
 
-def suspects_of(
-    prepared: Prepared, estimate: Estimate, diagnostics: Diagnostics, verdict: Verdict
-) -> Iterator[Suspects]:
+def suspects_of(prepared: Prepared, estimate: Estimate, diagnostics: Diagnostics) -> Iterator[Suspects]:
     """One for each window that sets rows aside, or puts them in doubt."""
-    for k, cause in enumerate(diagnostics.sums.causes):
-        finding = (verdict.errors + verdict.doubts)[k]
-        window = (diagnostics.rule.windows + diagnostics.rule.doubts)[k]
+    errors, doubts = estimate.verdict
+    windows = diagnostics.rule.windows + diagnostics.rule.doubts  # theirs, in the coordinates of the fit
+    for k, (finding, window, cause) in enumerate(zip(errors + doubts, windows, diagnostics.sums.causes, strict=True)):
         if cause.size:
             yield Suspects(
-                verdict="set_aside" if k < len(verdict.errors) else "doubtful",
+                verdict="set_aside" if k < len(errors) else "doubtful",
                 count=cause.size,
                 reason=f"{_observation(prepared, estimate, window, cause)}, and {strongest_reason(finding.points)}",
                 probability=round(finding.probability, 4),

@@ -11,6 +11,7 @@ from robreg.errors import DataError, FitError
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.outlier_rule import OUTLIER_WEIGHT, OutlierRule
 from robreg.estimators.regularisation import Regularisation
+from robreg.estimators.screen.verdict import Verdict
 from robreg.fitting import absorbing
 from robreg.fitting.constraints import Constraints
 from robreg.fitting.doubt import changes_the_answer
@@ -53,6 +54,12 @@ class _Solution(NamedTuple):
     constraints: Constraints
     estimate: Estimate
 
+    @classmethod
+    def of(cls, prepared: Prepared, options: Options) -> _Solution:
+        constraints = Constraints.parse(options.constraint or (), prepared)
+        estimate = _estimate(prepared, constraints, options)
+        return cls(narrowed(prepared, estimate.subspace) if estimate.subspace else prepared, constraints, estimate)
+
     def slopes(self) -> Array:
         """Those of φ, and then any absorbed effects."""
         coordinates = self.prepared.coordinates
@@ -64,23 +71,26 @@ class _Solution(NamedTuple):
 
 def _fit(training: Training, options: Options) -> Fitted:
     """If rows are in doubt, the fit is made both with and without them."""
-    solution = _solved(training, replace(options, drop_doubtful=False))
-    rule = solution.estimate.rule
-    if not (rule and rule.doubts):
+    prepare = absorbing.prepare if options.absorb else METHODS[options.method].load_preparation()
+    prepared: Prepared = prepare(training, options)
+    solution = _Solution.of(prepared, options)
+    estimate = solution.estimate
+    if not (estimate.rule and estimate.verdict.doubts):
         return _described(training, options, solution)
-    without = _described(training, options, _solved(training, replace(options, drop_doubtful=True)))
+    dropping = _dropping_doubts(training, options, prepared, estimate.verdict)
+    without = _described(training, options, _Solution.of(dropping, options))
     if not changes_the_answer(training, solution.slopes(), without):
-        estimate = replace(solution.estimate, rule=structs.replace(rule, doubts=()))
+        rule = structs.replace(estimate.rule, doubts=())
+        estimate = replace(estimate, rule=rule, verdict=Verdict(estimate.verdict.errors))
         return _described(training, options, solution._replace(estimate=estimate))
     return without if options.drop_doubtful else _described(training, options, solution, without.summary)
 
 
-def _solved(training: Training, options: Options) -> _Solution:
-    prepare = absorbing.prepare if options.absorb else METHODS[options.method].load_preparation()
-    prepared: Prepared = prepare(training, options)
-    constraints = Constraints.parse(options.constraint or (), prepared)
-    estimate = _estimate(prepared, constraints, options)
-    return _Solution(narrowed(prepared, estimate.subspace) if estimate.subspace else prepared, constraints, estimate)
+def _dropping_doubts(training: Training, options: Options, prepared: Prepared, verdict: Verdict) -> Prepared:
+    """Absorbed effects are those of the rows kept, so they are fitted again."""
+    if prepared.absorption:
+        return absorbing.prepare(training, options, prepared.absorption.verdict.dropping_doubts())
+    return replace(prepared, arguments=prepared.arguments | {"verdict": verdict.dropping_doubts()})
 
 
 def _described(

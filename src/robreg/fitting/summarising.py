@@ -8,7 +8,6 @@ from msgspec import structs
 
 from robreg.arrays import Array
 from robreg.estimators.estimate import Estimate, Withheld
-from robreg.estimators.screen.verdict import Verdict
 from robreg.features.bases import Levels
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.codes import missing_codes
@@ -61,7 +60,7 @@ def summarise(
     coefficients = _coefficients(prepared, constraints, estimate, diagnostics, options.confidence, has_error)
 
     details: dict[str, Any] = {"objective": None} | prepared.details | estimate.details
-    suspects = list(suspects_of(prepared, estimate, diagnostics, details.pop("verdict", Verdict())))
+    suspects = list(suspects_of(prepared, estimate, diagnostics))
     caveats = list(_warnings(training, prepared, options, estimate, diagnostics, suspects))
     notes = [*_notes(data), *prepared.notes]
     if diagnostics.kind == "serial":

@@ -5,7 +5,7 @@ from dataclasses import replace
 from robreg.design.design import Design
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.regularisation import Regularisation
-from robreg.estimators.screen.verdict import Screen, Verdict
+from robreg.estimators.screen.verdict import Verdict
 from robreg.estimators.truncated.default import default
 from robreg.estimators.truncated.plain import play
 from robreg.estimators.truncated.wide import wide
@@ -18,13 +18,12 @@ def truncated(
     regularisation: Regularisation,
     alpha: float | None = None,
     keep_all: bool = False,
-    drop_doubtful: bool = False,
     verdict: Verdict | None = None,
 ) -> Estimate:
     """`verdict` is that of a screen that has been made already."""
-    screen = Screen(drop_doubtful, Verdict() if keep_all else verdict)
+    verdict = Verdict() if keep_all else verdict
     is_wide = regularisation.lam != 0 and design.n < WIDE_ROWS_PER_COLUMN * design.p
-    guide = (wide if is_wide else default)(design, regularisation, screen)
+    guide = (wide if is_wide else default)(design, regularisation, verdict)
     if alpha is None:
         return guide
     regulariser = replace(regularisation, lam=guide.regulariser.lam).regulariser(design)

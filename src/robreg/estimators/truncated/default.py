@@ -10,10 +10,11 @@ from robreg.design.block import Block, CrossProducts
 from robreg.design.design import Design
 from robreg.estimators.cross_validation import cross_validated
 from robreg.estimators.estimate import ON_THE_FIT, Estimate, Influence
-from robreg.estimators.outlier_rule import OutlierRule, Window
+from robreg.estimators.outlier_rule import OutlierRule, Window, inside
 from robreg.estimators.regularisation import Regularisation
+from robreg.estimators.screen.peeling import kept_by, screen
 from robreg.estimators.screen.pilot import mm_pilot
-from robreg.estimators.screen.verdict import Screen, kept_by
+from robreg.estimators.screen.verdict import Verdict
 from robreg.estimators.truncated.game import Game
 from robreg.estimators.truncated.shrinkage import Anchor, Shrunk, anchored, shrunk
 from robreg.estimators.truncated.tolerance import Noise, within_tolerance
@@ -26,8 +27,8 @@ GREAT_LEVERAGE = 0.05
 LEAST_SAY = 1e-9  # keeps a direction that only remote rows have where it is
 
 
-def default(design: Design, regularisation: Regularisation, screen: Screen) -> Estimate:
-    verdict = screen(design, mm_pilot)
+def default(design: Design, regularisation: Regularisation, verdict: Verdict | None) -> Estimate:
+    verdict = verdict or screen(design, mm_pilot)
     rows, of_all_rows = _kept_rows(design, verdict.windows) if verdict.errors else (design, None)
     anchor = anchored(rows)
     zero = ON_THE_FIT * design.zero_tolerance
@@ -50,12 +51,12 @@ def default(design: Design, regularisation: Regularisation, screen: Screen) -> E
 
     influence = replace(_influence(fit, theta - fits[0], regulariser), inflation=verdict.inflation)
     rule = OutlierRule(max(anchor.clip, zero), Huber(1.0), verdict.windows, verdict.doubtful_windows)
-    estimate = Estimate(theta, rows, rows.gram, influence, regulariser, rule, _scale(rows, theta, anchor, exact), exact)
+    scale = _scale(rows, theta, anchor, exact)
+    estimate = Estimate(theta, rows, rows.gram, influence, regulariser, rule, scale, exact, verdict)
     is_comparable = not regulariser and not design.columns.absorbed
     return estimate.with_details(
         lambda_path=path,
         truncation={"alpha": game.alpha, "game_value": value},
-        verdict=verdict,
         least_squares=solve(of_all_rows.xx, of_all_rows.xy) if of_all_rows and is_comparable else None,
     )
 
@@ -69,10 +70,9 @@ def _influence(fit: Shrunk, moved: Array, regulariser: Regulariser) -> Influence
 
 def _kept_rows(design: Design, windows: tuple[Window, ...]) -> tuple[Design, CrossProducts]:
     """And the cross products of all the rows, from the same pass."""
-    keeps = OutlierRule(1.0, windows=windows).keeps
 
     def summarise(block: Block) -> tuple[CrossProducts, CrossProducts]:
-        kept = keeps(block)
+        kept = inside(windows, block)
         return block.weighted(kept).cross_products(), block.take(~kept).cross_products()
 
     kept, aside = design.reduce(summarise)

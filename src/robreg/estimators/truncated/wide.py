@@ -12,8 +12,9 @@ from robreg.estimators.estimate import Estimate, Influence
 from robreg.estimators.least_squares import least_squares
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.estimators.regularisation import Regularisation
+from robreg.estimators.screen.peeling import kept_by, screen
 from robreg.estimators.screen.pilot import Pilot, penalised_pilot
-from robreg.estimators.screen.verdict import Screen, kept_by
+from robreg.estimators.screen.verdict import Verdict
 from robreg.estimators.truncated.game import Game
 from robreg.estimators.truncated.tolerance import ALPHA, within_tolerance
 from robreg.numerics.losses import Huber
@@ -23,7 +24,7 @@ CLIPPED_ROWS = 1.5  # so few rows a column cannot spare more of the mean
 LEAST_CLIP = 3  # scales
 
 
-def wide(design: Design, regularisation: Regularisation, screen: Screen) -> Estimate:
+def wide(design: Design, regularisation: Regularisation, verdict: Verdict | None) -> Estimate:
     """Penalised least squares on the rows kept, with the largest residuals from the pilot clipped."""
     pilots = []
 
@@ -31,9 +32,9 @@ def wide(design: Design, regularisation: Regularisation, screen: Screen) -> Esti
         pilots.append(penalised_pilot(regularisation, rows))
         return pilots[-1]
 
-    verdict = screen(design, pilot_of)
-    pilot = pilots[-1] if pilots else pilot_of(design)
+    verdict = verdict or screen(design, pilot_of)
     rows = kept_by(design, verdict.windows)
+    pilot = pilots[-1] if pilots else pilot_of(rows)
     sample = rows.sample()
     r = sample.residuals(pilot.theta)
     clip = max(catoni_level(r, sample.counts, sample.counts @ (r * r), CLIPPED_ROWS), LEAST_CLIP * pilot.scale)
@@ -54,8 +55,8 @@ def wide(design: Design, regularisation: Regularisation, screen: Screen) -> Esti
     rival = fit.regulariser.step(fit.gram, np.zeros(rows.p), start)
     theta, value = within_tolerance(game, fit.theta, rival[None], variance * min(rows.p / rows.n, 1))
     influence = Influence(fit.gram, lambda _, r: np.clip(r, -clip, clip))
-    estimate = replace(fit, theta=theta, rows=rows, influence=influence, rule=rule, scale=pilot.scale)
-    return estimate.with_details(truncation={"alpha": game.alpha, "game_value": value}, verdict=verdict)
+    estimate = replace(fit, theta=theta, rows=rows, influence=influence, rule=rule, scale=pilot.scale, verdict=verdict)
+    return estimate.with_details(truncation={"alpha": game.alpha, "game_value": value})
 
 
 def _clipped(block: Block, theta: Array, clip: float) -> Block:

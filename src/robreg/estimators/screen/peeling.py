@@ -1,0 +1,104 @@
+"""Sets the likeliest errors aside, one candidate after another, and names one more that is in doubt."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.estimators.outlier_rule import Window, inside
+from robreg.estimators.screen.candidates import MARGIN
+from robreg.estimators.screen.pilot import Pilot
+from robreg.estimators.screen.sample import PilotedSample, column_gauges
+from robreg.estimators.screen.score import Scored, scored
+from robreg.estimators.screen.verdict import LIKELY, Finding, Verdict
+
+DOUBTFUL = 0.05  # the probability from which rows are in doubt, if they sway the fit
+GAUSSIAN_SHARE = 0.002  # of the rows: so many lie beyond a cut in the bulk by chance
+MOST_SHARE = 0.42  # of the rows, in all
+
+
+def screen(design: Design, pilot_of: Callable[[Design], Pilot]) -> Verdict:
+    def piloted(errors: tuple[Finding, ...]) -> PilotedSample:
+        rows = kept_by(design, Verdict(errors).windows)
+        return PilotedSample.of(rows, pilot_of(rows))
+
+    sample = piloted(())
+    verdict, sample = _peeled(sample, (1 - MOST_SHARE) * sample.rows.n, piloted)
+    if design.is_small or not (widened := _with_extremes(sample, design, verdict.windows)):
+        return verdict
+    rare, _ = _peeled(widened, (1 - MOST_SHARE) * widened.rows.n, None)
+    return Verdict(verdict.errors + rare.errors, verdict.doubts or rare.doubts)
+
+
+def kept_by(design: Design, windows: tuple[Window, ...]) -> Design:
+    return design.view(lambda block: block.weighted(inside(windows, block))) if windows else design
+
+
+def _peeled(
+    sample: PilotedSample, least: float, piloted: Callable[[tuple[Finding, ...]], PilotedSample] | None
+) -> tuple[Verdict, PilotedSample]:
+    """And the rows left, whose counts sum to `least` or more. After a wild predictor, the pilot is fitted again."""
+    errors: tuple[Finding, ...] = ()
+    while True:
+        ranked = sorted(scored(sample, sample.rows.n - least), key=lambda each: -each.log_odds)
+        if not (likely := [each for each in ranked if each.probability >= LIKELY]):
+            doubts = [_finding(sample, each) for each in ranked if each.probability > DOUBTFUL and each.sway > 1]
+            return Verdict(errors, tuple(doubts[:1])), sample
+        chosen = _first_to_go(sample, likely)
+        errors += (_finding(sample, chosen),)
+        is_of_predictor = not errors[-1].window.of_residual
+        sample = piloted(errors) if piloted and is_of_predictor else sample.without(chosen.candidate.suspects)
+
+
+def _finding(sample: PilotedSample, found: Scored) -> Finding:
+    return Finding(found.candidate.window(sample), found.probability, found.points, found.sway)
+
+
+def _first_to_go(sample: PilotedSample, likely: list[Scored]) -> Scored:
+    """A wild predictor, if the pilot may have bent to it. Otherwise the likeliest, less any rows of the bulk's own
+    tail that lie before a wider gap."""
+    for each in likely:
+        if not sample.pilot.withstands_leverage and sample.gauges[each.candidate.gauge].column is not None:
+            return each
+    best = likely[0].candidate
+
+    def is_alike(each: Scored) -> bool:
+        differing = best.distances[best.suspects != each.candidate.suspects]
+        return len(differing) <= GAUSSIAN_SHARE * len(best.suspects) and bool((differing < MARGIN * best.cut).all())
+
+    return max(filter(is_alike, likely), key=lambda each: each.candidate.gap)
+
+
+def _with_extremes(sample: PilotedSample, design: Design, windows: tuple[Window, ...]) -> PilotedSample | None:
+    """Errors too rare for the sample are found among the rows that lie well beyond all of it, if there are any."""
+    reaches = np.abs(sample.offsets).max(1)
+    gauges = [
+        gauge._replace(floor=MARGIN * max(reach, gauge.scale))
+        for gauge, reach in zip(sample.gauges, reaches, strict=True)
+        if gauge.kind != "evened residual"
+    ]
+    within = [sample.window(gauge, gauge.floor) for gauge in gauges]
+    extremes = kept_by(design, windows).collect(partial(_is_outside, within))
+    if not len(extremes.y):
+        return None
+    standing_for_all = sample.rows.weighted(np.array(design.n / design.sample().n))
+    rows = Block.join([standing_for_all, extremes.sorted().distinct()])
+    if reaches[0] <= design.zero_tolerance:  # every departure of the response is among the extremes
+        gauges[0] = column_gauges(design, rows, rows)[0]
+    return replace(sample, rows=rows, gauges=gauges)
+
+
+def _is_outside(windows: list[Window], block: Block) -> Array:
+    """Most windows on predictors hold the block's whole range, which is quickly found."""
+    reaches = block.x.reaches() / block.sqrt_weight.min(initial=1)
+    narrow = block.x.narrow_columns
+
+    def may_be_left(window: Window) -> bool:
+        reach = np.abs(window.theta[narrow]) @ reaches
+        return window.of_residual or not window.holds(np.array([-reach, reach])).all()
+
+    return ~inside(filter(may_be_left, windows), block)
