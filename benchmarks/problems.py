@@ -164,9 +164,21 @@ def pareto(line):
     return line.x, line.mean + line.rng.pareto(line.uniform(2.2, 4), len(line.x))
 
 
+def delays(line):
+    """Most rows are on time, and the others wait."""
+    waits = log_uniform(line.rng, 3, 15) * line.rng.weibull(line.uniform(0.7, 1.1), len(line.x))
+    return line.x, line.mean + line.noise + line.chance(line.uniform(0.08, 0.35)) * waits
+
+
 def fanning(line):
     noise = np.exp(line.noise) - np.exp(0.5) if line.rng.random() < 0.5 else line.noise
     return line.x, line.mean + noise * np.exp(line.uniform(0.3, 0.8) * line.first)
+
+
+def gains_and_losses(line):
+    """The long tail changes sides along a predictor."""
+    noise = np.exp(line.uniform(0.7, 1.3) * line.noise)
+    return line.x, line.mean + np.sign(line.first) * (noise - line.uniform(0.5, 1.2) * noise.mean())
 
 
 def costs(line):
@@ -175,7 +187,15 @@ def costs(line):
 
 def claims(line):
     claimed = line.chance(ndtr(0.4 * line.first + line.uniform(-2.3, 0.3)))
-    return line.x, claimed * np.exp(0.3 * line.first + line.uniform(0.3, 1.7) * line.noise)
+    amounts = np.exp(0.3 * line.first + line.uniform(0.3, 1.7) * line.noise)
+    fees = line.chance(line.rng.choice([0, 0, 0.01])) * log_uniform(line.rng, 0.001, 0.1)
+    return line.x, np.where(claimed, amounts, fees)
+
+
+def hurdle(line):
+    """Zero, or a usual amount, such as hours worked."""
+    amounts = np.exp(line.uniform(0, 0.05) * line.first + line.uniform(0.1, 0.3) * line.noise)
+    return line.x, line.chance(line.uniform(0.6, 0.85)) * amounts
 
 
 def counts(line):
@@ -229,11 +249,12 @@ def giants(line):
 
 
 def panel(line):
-    """Countries or firms of very unequal size, each seen in several periods."""
+    """Countries or firms of very unequal size, each seen in a run of periods."""
     rng = line.rng
     sizes = rng.lognormal(0, line.uniform(1.3, 2.4), rng.integers(40, 250))
     growth = np.exp(line.uniform(0, 0.2) * line.first + log_uniform(rng, 0.01, 0.2) * line.noise)
-    return line.x, rng.choice(sizes, len(line.x)) * growth
+    periods = round(log_uniform(rng, 1, 10))
+    return line.x, rng.choice(sizes, len(line.x)).repeat(periods)[: len(line.x)] * growth
 
 
 def partly_on_a_plane(line):
@@ -249,7 +270,8 @@ def many_skewed_predictors(line):
 LINES = [clean, good_leverage]
 GENUINE = [clean, student, lognormal, lognormal, lognormal, pareto, fanning, costs, costs, claims, claims, counts]
 GENUINE += [curve, bend, bend, mostly_zero_predictor, standards, standards, noisy_levels, giants, panel, panel]
-GENUINE += [good_leverage, good_leverage, partly_on_a_plane, many_skewed_predictors]
+GENUINE += [good_leverage, good_leverage, partly_on_a_plane, many_skewed_predictors, delays, hurdle, hurdle]
+GENUINE += [gains_and_losses]
 
 
 def simulated(rng, law):

@@ -14,12 +14,12 @@ from robreg.design.block import Block
 from robreg.design.columns import Columns
 from robreg.design.coordinates import centre_and_spread
 from robreg.design.design import in_memory
+from robreg.estimators.screen.peeling import MOST_SHARE
 from robreg.estimators.screen.pilot import mm_pilot
 from robreg.estimators.screen.sample import PilotedSample
 from robreg.estimators.screen.score import scored
-from robreg.estimators.screen.verdict import MOST_SHARE
 
-SIMULATIONS = 1820
+SIMULATIONS = 2100
 ROUNDS = 3  # after a candidate of errors is set aside, the rest of the sample is an example too
 MOSTLY = 0.7
 ROWS_PER_COLUMN = 6
@@ -27,7 +27,7 @@ TEXTBOOK_SIZES = ((12, 60), (18, 300), (40, 300), (100, 8000))
 TINY_SIZES = (4, 20)
 SMALL_SIZES = (18, 70)
 GENUINE_SIZES = (20, 3000)
-STANDARDS_SIZES = (15, 80)
+OWN_SIZES = {problems.standards: (15, 80), problems.panel: (200, 3000)}
 HEAVY_KURTOSIS = 20
 
 
@@ -37,6 +37,7 @@ class Example(NamedTuple):
     source: str  # a table, or a simulation
     is_heavy: bool  # whether the population's residuals have heavy tails
     family: str
+    rows: int
     round: int
     risk: float  # with no candidate set aside
     evidence: list[dict[str, float]]
@@ -96,11 +97,11 @@ def _simulated_samples(rng, number):
         share = rng.uniform(0.2, 0.37) if rng.random() < 0.25 else log_uniform(rng, 0.02, 0.24)
         yield "textbook", line, *spoilt(rng, line, *_first(rng, line, *sizes), kind, share)
         for each in (sizes, GENUINE_SIZES):
-            x, y = _first(rng, genuine, *(STANDARDS_SIZES if law is problems.standards else each))
-            yield _genuine("textbook" if law in problems.LINES else "simulated", genuine, x, y)
+            x, y = _first(rng, genuine, *OWN_SIZES.get(law, each))
+            yield _genuine("lines" if law in problems.LINES else "simulated", genuine, x, y)
         if genuine.kurtosis > HEAVY_KURTOSIS or sizes == TEXTBOOK_SIZES[-1]:
             yield _gross(rng, genuine, x, y)
-    yield _genuine("textbook", line, *_first(rng, line, *TINY_SIZES))
+    yield _genuine("lines", line, *_first(rng, line, *TINY_SIZES))
     if number % 4 == 0:
         exact = problems.simulated(rng, problems.nearly_exact)
         x, y = _first(rng, exact, 20, 8000)
@@ -138,7 +139,7 @@ def _rounds(rng, source, family, problem, x, y, wrong):
             return
         design, block = _design(x, y)
         sample = PilotedSample.of(design, mm_pilot(design))
-        if not (found := list(scored(sample, len(y) - least, every=True))):
+        if not (found := list(scored(sample, len(y) - least))):
             return
         windows = [each.candidate.window(sample) for each in found]
         kept = [window.holds(window.values(block)) for window in windows]
@@ -147,7 +148,8 @@ def _rounds(rng, source, family, problem, x, y, wrong):
         purities = [wrong[~mask].mean() if not mask.all() else 0 for mask in kept]
         evidence = [each.evidence for each in found]
         without = [risks[mask.tobytes()] for mask in kept]
-        yield Example(source, problem.kurtosis > HEAVY_KURTOSIS, family, turn, risk(...), evidence, without, purities)
+        is_heavy = problem.kurtosis > HEAVY_KURTOSIS
+        yield Example(source, is_heavy, family, len(y), turn, risk(...), evidence, without, purities)
         if not (errors := [k for k, purity in enumerate(purities) if purity > MOSTLY]):
             return
         chosen = max(errors, key=lambda k: evidence[k]["gap"]) if rng.random() < MOSTLY else rng.choice(errors)

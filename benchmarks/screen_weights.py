@@ -26,12 +26,15 @@ FOR, AGAINST = 1, -1
 SHAPES = {  # the knots of each curve, and which way it runs
     "gap": ((-1, 0, 1, 2, 4), FOR),
     "valley": ((-2, -1, 0, 1), AGAINST),
-    "scatter": ((0.11, 0.18, 0.25, 1.5, 3), (AGAINST, AGAINST, AGAINST, FOR)),  # no tail with a mean is so wide
+    "taper": ((0, 0.2, 0.4, 0.6, 0.8, 1), AGAINST),
+    "count": ((0, 0.7, 1.6, 3), FOR),
     "share": ((0.05, 0.1, 0.15, 0.2, 0.3, 0.42), AGAINST),
     "miss": ((0, 1, 2, 3, 4, 6), FOR),
     "surprise": ((0, 1, 2, 4, 7), FOR),
-    "extrapolation": ((-3, -1, 0, 1, 2, 4), FOR),
-    "sway": ((-2, 0, 1.5, 3, 6, 14), FOR),
+    "extrapolation": ((-3, -1, 0, 1, 2, 3, 5), FOR),
+    "scatter": ((-4, -1, 0, 0.5, 1.2, 1.8, 4), (FOR, AGAINST, AGAINST, AGAINST, FOR, FOR)),  # tails lie in the middle
+    "heap": ((0.05, 0.1, 0.15, 0.2, 0.3), AGAINST),
+    "sway": ((-2, 0, 1.5, 3, 9, 14), FOR),
     "unclean": ((1.5, 2.5, 3.5, 5), AGAINST),
     "skew": ((0, 1, 3, 4.5), AGAINST),
     "signal": ((0, 0.3, 1), FOR),
@@ -40,9 +43,17 @@ SHAPES = {  # the knots of each curve, and which way it runs
     "grouping": ((0, 0.03, 0.1, 0.25, 0.5), AGAINST),
 }
 # How much each family of examples counts, which sets the balance between cutting real tails and missing errors. Heavy
-# tails count far more, since their mean is what the default is for, and slips hide in them whatever it does.
-IMPORTANCE = {"real": 3, "simulated": 0.5, "slips": 8.5, "textbook": 4, "gross": 2}
-ON_HEAVY_TAILS = {"real": 12, "simulated": 14, "slips": 0.5, "textbook": 1, "gross": 4.5}
+# tails count far more, since their mean is what the default is for, and slips hide in them whatever it does. So do the
+# genuine tails of small tables, where an error that is only put in doubt is easily looked up.
+IMPORTANCE = {  # usually, under heavy tails, and in a small table
+    "real": (6, 100, 6),
+    "simulated": (0.4, 4, 20),
+    "lines": (5, 5, 8),
+    "slips": (16, 4, 4),
+    "textbook": (5, 5, 5),
+    "gross": (3, 12, 3),
+}
+SMALL_TABLE = 50  # rows
 LATER_ROUND = 0.5
 RISK_UNIT = 3  # times that of least squares; a lesser excess matters little
 WORST_RISK = 1000
@@ -94,8 +105,9 @@ def fitted(examples, shapes=SHAPES):
 
 
 def _importance(example):
-    factor = ON_HEAVY_TAILS[example.family] if example.is_heavy else 1
-    return IMPORTANCE[example.family] * factor * (LATER_ROUND if example.round else 1)
+    usual, if_heavy, if_small = IMPORTANCE[example.family]
+    importance = if_heavy if example.is_heavy else if_small if example.rows < SMALL_TABLE else usual
+    return importance * (LATER_ROUND if example.round else 1)
 
 
 def _most_likely(features, examples):

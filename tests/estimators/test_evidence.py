@@ -15,6 +15,7 @@ from robreg.design.columns import Columns
 from robreg.design.design import in_memory
 from robreg.estimators.screen import verdict, weights
 from robreg.estimators.screen.candidates import candidates
+from robreg.estimators.screen.evidence import with_tail
 from robreg.estimators.screen.pilot import Pilot
 from robreg.estimators.screen.sample import PilotedSample
 from robreg.estimators.screen.score import REASONS, scored
@@ -22,20 +23,23 @@ from robreg.estimators.screen.spread import fitted_spread
 
 # For each piece: the law of a table, the accident that befell it if any, its rows, and a seed.
 DECIDED = {
-    "gap": ("costs", "predictor_in_other_units", 150, 792),
-    "valley": ("lognormal", "second_line", 60, 2068),
-    "scatter": ("lognormal", "stuck", 400, 2868),
-    "share": ("panel", None, 60, 3351),
-    "miss": ("lognormal", "displaced", 150, 1120),
-    "surprise": ("lognormal", "typos_of_every_size", 400, 906),
-    "extrapolation": ("costs", "code_in_predictor", 150, 1848),
-    "sway": ("costs", "from_elsewhere", 150, 3622),
-    "unclean": ("clean", "decimal_point_in_predictor", 60, 3090),
-    "skew": ("panel", None, 400, 3319),
-    "signal": ("panel", None, 400, 1975),
-    "leaning": ("good_leverage", None, 400, 2741),
-    "gradient": ("bend", None, 400, 1531),
-    "grouping": ("noisy_levels", None, 400, 597),
+    "gap": ("lognormal", "offset", 400, 194),
+    "valley": ("panel", None, 400, 33),
+    "taper": ("delays", None, 150, 55),
+    "count": ("costs", "stuck", 150, 79),
+    "share": ("delays", None, 60, 207),
+    "miss": ("lognormal", "displaced", 60, 169),
+    "surprise": ("lognormal", "offset", 400, 194),
+    "extrapolation": ("costs", "predictor_in_other_units", 400, 13),
+    "scatter": ("noisy_levels", None, 60, 159),
+    "heap": ("hurdle", None, 400, 56),
+    "sway": ("lognormal", "offset", 400, 194),
+    "unclean": ("panel", None, 400, 33),
+    "skew": ("delays", None, 400, 267),
+    "signal": ("panel", None, 400, 33),
+    "leaning": ("good_leverage", None, 400, 242),
+    "gradient": ("bend", None, 150, 0),
+    "grouping": ("noisy_levels", None, 60, 16),
 }
 
 
@@ -82,7 +86,7 @@ def sizes_of_candidates(y, side=1):
 
 def evidence_on(rows, x, y, theta=None):
     sample = sample_of(x, y, theta)
-    found = (each for each in scored(sample, len(y) / 2, every=True) if each.candidate.side)
+    found = (each for each in scored(sample, len(y) / 2) if each.candidate.side)
     return next(
         each.evidence
         for each in found
@@ -114,17 +118,11 @@ def test_a_sample_leaves_most_of_a_gap_to_the_tail_of_the_table():
     assert 1000 < candidate.window(sample).high < 3000
 
 
-def test_candidates_that_their_distances_rule_out_get_no_refit():
-    def counts(y):
-        sample = sample_of(gaussian(len(y) + 1)[1:], y)
-        return [len(list(scored(sample, len(y) / 3, every))) for every in (False, True)]
-
-    smooth = stats.t(4).ppf((np.arange(3000) + 0.5) / 3000)
-    shortlisted, every = counts(smooth)
-    assert shortlisted < every
-    spoilt = np.r_[smooth, np.full(30, 1000) + np.arange(30)]
-    sample = sample_of(gaussian(3030), spoilt)
-    assert {int(each.candidate.suspects.sum()) for each in scored(sample, 1000)} == {30}
+def test_only_candidates_that_cannot_reach_the_least_odds_are_passed_over():
+    y = np.r_[stats.t(4).ppf((np.arange(3000) + 0.5) / 3000), 1000 + np.arange(30)]
+    sample = sample_of(gaussian(3030), y)
+    every, shortlisted = ([each.log_odds for each in scored(sample, 1000, least)] for least in (-np.inf, 0))
+    assert {odds for odds in every if odds >= 0} <= set(shortlisted) < set(every) and shortlisted
 
 
 def test_a_cut_stays_near_the_last_row_inside():
@@ -145,7 +143,8 @@ def test_the_measures_of_distances():
     far = np.linspace(7, 9, 11)
     found = evidence_on(range(200, 211), np.resize([-1.0, 0, 1], 211), np.r_[noise, far])
     assert found["share"] == pytest.approx(11 / 211)
-    assert found["scatter"] == pytest.approx(np.log(far).std() + 0.2 / 11)
+    assert found["count"] == pytest.approx(np.log(11))
+    assert found["taper"] == pytest.approx(far.std() / (8 - noise.max()) / np.log(far / noise.max()).mean())
     assert found["valley"] == pytest.approx(np.log((np.count_nonzero(noise > 2) + 0.5) / 11.5))
     heaviness = np.mean(noise**2) / np.mean(np.abs(noise)) ** 2
     assert found["gap"] == pytest.approx(np.log(11 * np.log(7 / noise.max()) / heaviness), abs=0.01)
@@ -170,7 +169,20 @@ def test_the_measures_of_a_refit():
     assert found["miss"] == pytest.approx(np.log(np.median(r[:10]) / variance**0.5), abs=0.1)
     assert found["signal"] == pytest.approx(np.log(y[10:].std() / variance**0.5))
     assert found["skew"] == pytest.approx(np.arcsinh(stats.skew(r[10:]) * np.sqrt(110 / 6)))
+    assert found["scatter"] == pytest.approx(np.log(y[:10].std() / y[10:].std()), abs=0.02)
     assert 0 <= np.expm1(found["unclean"]) - stats.jarque_bera(r[10:]).statistic < 6
+
+
+def test_a_heap_is_the_share_of_suspects_with_one_response_that_the_fit_leaves_unexplained():
+    x = np.resize([-1.0, 1], 200)
+    y = np.r_[np.full(30, -20), -21, -22, gaussian(168) + x[32:]]
+    unexplained = np.exp(-2 * (found := evidence_on(range(32), x + np.arange(200) / 1e6, y, [0, 1]))["signal"])
+    assert found["heap"] == pytest.approx(30 / 200 * unexplained) and 0.4 < unexplained < 0.6
+
+
+@pytest.mark.parametrize(("taper", "unclean"), [(0, 1), (0.5, 2), (1, 5)])
+def test_a_tail_that_tapers_off_makes_the_line_less_clean(taper, unclean):
+    assert with_tail({"taper": taper, "unclean": 1})["unclean"] == unclean
 
 
 @pytest.mark.parametrize(("at", "spread"), [(19, 1.8), (-20, 0.3)])
@@ -211,7 +223,7 @@ def test_even_noise_seldom_has_a_spread():
 
 
 @pytest.mark.parametrize(
-    ("log_odds", "status"), [(0.2, "set_aside"), (-0.2, "doubtful"), (-2.8, "doubtful"), (-3.1, None)]
+    ("log_odds", "status"), [(0.2, "set_aside"), (-0.2, "doubtful"), (-3.8, "doubtful"), (-4, None)]
 )
 def test_the_verdict_follows_the_probability(log_odds, status, monkeypatch):
     monkeypatch.setattr(weights, "CURVES", dict.fromkeys(weights.CURVES, ((0,), (0,))))
@@ -225,7 +237,7 @@ def test_an_unsure_verdict_widens_the_errors():
     def inflation(log_odds, sway):
         return verdict.Verdict((verdict.Finding(None, stats.logistic.cdf(log_odds), {"": log_odds}, sway),)).inflation
 
-    assert [inflation(0, 2), inflation(0, 1e6), inflation(40, 1e6), inflation(-1, 4)] == pytest.approx([2, 3, 1, 1])
+    assert [inflation(0, 1), inflation(0, 99), inflation(40, 99), inflation(-1, 4)] == pytest.approx([1.5, 1.75, 1, 1])
 
 
 @pytest.mark.parametrize(("count", "found"), [(200, 200), (230, 0)])

@@ -254,7 +254,7 @@ def test_a_group_with_a_longer_tail_keeps_its_total_and_its_interval():
     assert np.square(ours[:, 1:5]).mean() < 0.7 * np.square(plain[:, 1:5]).mean()
 
 
-@pytest.mark.parametrize(("n", "least"), [(20, 0.8), (50, 0.86)])
+@pytest.mark.parametrize(("n", "least"), [(20, 0.8), (50, 0.88)])
 def test_intervals_on_few_skewed_rows(n, least):
     def make(rng):
         x = rng.standard_normal((n, 1))

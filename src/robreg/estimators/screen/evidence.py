@@ -9,12 +9,12 @@ from robreg.arrays import Array
 from robreg.estimators.screen.candidates import Candidate
 from robreg.estimators.screen.refit import Refit
 from robreg.estimators.screen.sample import PilotedSample
-from robreg.numerics.linalg import TINY
+from robreg.numerics.linalg import TINY, squared_row_norms
 from robreg.numerics.scales import median
 
 VALLEY = (0.25, 0.6)  # of the suspects' median distance
 LONG_REACH = 2.2  # a tail that reaches beyond e^this scales has gaps by chance, and its valley lies farther in
-LONE_SCATTER = 0.2  # one suspect cannot show that suspects are alike
+UNCLEAN = 5.0  # log(1 + χ²) of noise that is plainly not Gaussian
 LEAST_SPREAD = 0.3  # of the mean one, at any level
 EXACT = 1e-3  # of the least variance that a refit can have
 # Part of a real table may lie exactly on a plane. So an exact fit shows neither a clean line nor a great miss.
@@ -33,12 +33,13 @@ def of_distances(sample: PilotedSample, candidate: Candidate) -> Evidence:
     return {
         "gap": _log(candidate.gap * candidate.leapers) - np.log(_heaviness(sample, candidate)),
         "valley": np.log((_mass_in_valley(sample, candidate, far) + 0.5) / (mass + 0.5)),
-        "scatter": np.log(far).std() + LONE_SCATTER / len(far),
+        "taper": _taper(sample, candidate, far),
+        "count": np.log(len(far)),
         "share": mass / len(shares),
     }
 
 
-def of_refit(refit: Refit, suspects: Array) -> Evidence:
+def of_refit(sample: PilotedSample, refit: Refit, suspects: Array) -> Evidence:
     """From how the other rows fit, and how they predict the suspects."""
     misses = np.abs(refit.residuals[suspects])
     fitted = refit.fitted[suspects]
@@ -52,6 +53,8 @@ def of_refit(refit: Refit, suspects: Array) -> Evidence:
         "miss": UNKNOWN_MISS if is_exact else _log(median(misses / prediction_errors)),
         "surprise": _log(median(misses / (np.abs(fitted) + refit.deviation))),
         "extrapolation": _log(median(possible_misses / (np.abs(response[suspects]) + response_deviation))),
+        "scatter": _log(response[suspects].std() / response_deviation) if len(misses) > 1 else 0.0,
+        "heap": _largest_heap(sample, suspects) * min(refit.deviation / response_deviation, 1) ** 2,
         "sway": _log(refit.sway),
         "unclean": unclean,
         "skew": np.arcsinh(skew * np.sign(refit.residuals[suspects]).mean()),
@@ -72,12 +75,18 @@ def of_other_columns(sample: PilotedSample, candidate: Candidate) -> Evidence:
     unexplained = np.minimum(np.abs(leanings), np.abs(leanings - correlations * leanings[strongest]))
     witnesses = np.count_nonzero(suspects) / (1 - shares.mean())
     traits = max(len(leanings) - 1, 1)
-    graded = min(np.log(candidate.distances[suspects]).std(), 1) * np.exp(-candidate.gap)  # as along a bend
+    graded = min(np.log(candidate.distances[suspects]).std(), 1)  # as along a bend
     return {
         "leaning": np.log((unexplained @ unexplained * witnesses + 1) / traits),
         "gradient": _monopoly(np.sign(leanings[strongest]) * sample.traits[strongest], suspects) * graded,
         "grouping": max((_excess_of_fellows(labels, suspects) for labels in sample.labels), default=0.0),
     }
+
+
+def with_tail(evidence: Evidence) -> Evidence:
+    """Suspects that taper off from the others are part of their noise, which is then no clean line's."""
+    unclean = evidence["unclean"]
+    return evidence | {"unclean": unclean + evidence["taper"] ** 2 * max(UNCLEAN - unclean, 0)}
 
 
 def _log(ratio: float) -> float:
@@ -91,6 +100,32 @@ def _heaviness(sample: PilotedSample, candidate: Candidate) -> float:
     sizes = np.maximum(np.abs(sample.offsets[candidate.gauge]), sample.gauges[candidate.gauge].floor)
     weighted = others * sizes
     return float((weighted @ sizes * others.sum() + TINY) / (weighted.sum() ** 2 + TINY))
+
+
+def _taper(sample: PilotedSample, candidate: Candidate, far: Array) -> float:
+    """1 for a tail that starts at the others' edge and thins out on one side only, as waiting times do: its excess has
+    a deviation as large as its mean. Less if it is too long to have a mean. That of a predictor is not at stake."""
+    if sample.gauges[candidate.gauge].column is not None:
+        return 0.0
+    offsets = sample.offsets[candidate.gauge]
+    beyond = np.abs(offsets) > candidate.cut
+    sides = np.sign(offsets[beyond])
+    variation = min(far.std() / (far.mean() - candidate.edge), 1)
+    one_sidedness = max(abs(sides.mean()), _foretold(sides, sample.traits[1:, beyond]) * variation**2)
+    hill_index = np.log(far / candidate.edge).mean()
+    return float(one_sidedness * variation / max(hill_index, 1))
+
+
+def _foretold(sides: Array, traits: Array) -> float:
+    """How well one predictor tells the side that a row is on: a correlation, less two standard errors."""
+    correlations = np.abs(traits @ sides) / np.sqrt(squared_row_norms(traits) * len(sides) + TINY)
+    return float(correlations.max(initial=0) - 2 / np.sqrt(len(sides)))
+
+
+def _largest_heap(sample: PilotedSample, suspects: Array) -> float:
+    """The share of the table that is suspects with one and the same response, such as no hours worked."""
+    _, heaps = np.unique(sample.rows.response[suspects], return_inverse=True)
+    return float(np.bincount(heaps, sample.shares[suspects]).max() / len(suspects))
 
 
 def _mass_in_valley(sample: PilotedSample, candidate: Candidate, far: Array) -> float:

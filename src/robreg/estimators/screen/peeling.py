@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from math import log
 
 import numpy as np
 
@@ -15,9 +16,11 @@ from robreg.estimators.screen.pilot import Pilot
 from robreg.estimators.screen.sample import PilotedSample, column_gauges
 from robreg.estimators.screen.score import Scored, scored
 from robreg.estimators.screen.verdict import LIKELY, Finding, Verdict
+from robreg.numerics.scales import order_statistic
 
-DOUBTFUL = 0.05  # the probability from which rows are in doubt, if they sway the fit
+DOUBTFUL = log(0.02 / 0.98)  # the log odds from which rows are in doubt, if they sway the fit
 GAUSSIAN_SHARE = 0.002  # of the rows: so many lie beyond a cut in the bulk by chance
+RARE = 2  # rows of a sample: so few are better judged with their like in the whole table
 MOST_SHARE = 0.42  # of the rows, in all
 
 
@@ -44,9 +47,9 @@ def _peeled(
     """And the rows left, whose counts sum to `least` or more. After a wild predictor, the pilot is fitted again."""
     errors: tuple[Finding, ...] = ()
     while True:
-        ranked = sorted(scored(sample, sample.rows.n - least), key=lambda each: -each.log_odds)
+        ranked = sorted(scored(sample, sample.rows.n - least, DOUBTFUL), key=lambda each: -each.log_odds)
         if not (likely := [each for each in ranked if each.probability >= LIKELY]):
-            doubts = [_finding(sample, each) for each in ranked if each.probability > DOUBTFUL and each.sway > 1]
+            doubts = [_finding(sample, each) for each in ranked if each.log_odds > DOUBTFUL and each.sway > 1]
             return Verdict(errors, tuple(doubts[:1])), sample
         chosen = _first_to_go(sample, likely)
         errors += (_finding(sample, chosen),)
@@ -74,22 +77,28 @@ def _first_to_go(sample: PilotedSample, likely: list[Scored]) -> Scored:
 
 
 def _with_extremes(sample: PilotedSample, design: Design, windows: tuple[Window, ...]) -> PilotedSample | None:
-    """Errors too rare for the sample are found among the rows that lie well beyond all of it, if there are any."""
-    reaches = np.abs(sample.offsets).max(1)
+    """Errors too rare for the sample are found among the rows that lie well beyond nearly all of it, if any do."""
+    each_once = np.ones(len(sample.shares))
+    reaches = order_statistic(np.abs(sample.offsets), each_once, len(each_once) - RARE)
+    has_rare_events = reaches[0] <= design.zero_tolerance  # every departure of the response is then an extreme
+    gauges = list(sample.gauges)
+    if has_rare_events:
+        gauges[0] = gauges[0]._replace(scale=design.zero_tolerance)
     gauges = [
         gauge._replace(floor=MARGIN * max(reach, gauge.scale))
-        for gauge, reach in zip(sample.gauges, reaches, strict=True)
+        for gauge, reach in zip(gauges, reaches, strict=True)
         if gauge.kind != "evened residual"
     ]
     within = [sample.window(gauge, gauge.floor) for gauge in gauges]
     extremes = kept_by(design, windows).collect(partial(_is_outside, within))
     if not len(extremes.y):
         return None
-    standing_for_all = sample.rows.weighted(np.array(design.n / design.sample().n))
-    rows = Block.join([standing_for_all, extremes.sorted().distinct()])
-    if reaches[0] <= design.zero_tolerance:  # every departure of the response is among the extremes
+    ordinary = sample.rows.take(inside(within, sample.rows))
+    stands_for = design.n / design.sample().n
+    rows = Block.join([ordinary.weighted(np.array(stands_for)), extremes.sorted().distinct()])
+    if has_rare_events:
         gauges[0] = column_gauges(design, rows, rows)[0]
-    return replace(sample, rows=rows, gauges=gauges)
+    return replace(sample, rows=rows, gauges=gauges, stands_for=stands_for)
 
 
 def _is_outside(windows: list[Window], block: Block) -> Array:

@@ -36,7 +36,10 @@ class Refit(NamedTuple):
         weighted = z.T * sample.shares[suspects]
         shift = np.linalg.solve(jittered(np.eye(len(weighted)) + weighted @ z), weighted @ r[suspects]) / deviation
         fitted = rows.y - r - mean * rows.sqrt_weight
-        return cls(r, fitted, others, deviation, squared_row_norms(z), float(shift @ shift) / x.width)
+        sway = float(shift @ shift) / x.width
+        if deviation == sample.least_noise:  # otherwise a sample may have missed most of a long tail's variance
+            sway *= sample.stands_for
+        return cls(r, fitted, others, deviation, squared_row_norms(z), sway)
 
 
 def _regressors(sample: PilotedSample, column: int | None) -> FeatureMatrix:

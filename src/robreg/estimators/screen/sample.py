@@ -39,6 +39,7 @@ class PilotedSample:
     pilot: Pilot
     spread: Spread | None
     gauges: list[Gauge]  # the response, the predictors, then any of residuals
+    stands_for: float = 1.0  # times as many rows, once it holds the extremes of them all
 
     @classmethod
     def of(cls, design: Design, pilot: Pilot) -> PilotedSample:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from math import exp, tanh
+from math import exp, inf, tanh
 
 import numpy as np
 
@@ -13,18 +13,17 @@ from robreg.estimators.screen.evidence import Evidence
 from robreg.estimators.screen.refit import Refit
 from robreg.estimators.screen.sample import PilotedSample
 
-# Points from distances alone. These limits pass over under 1% of the winning candidates in the training examples.
-HOPELESS = -0.5
-FAR_BEHIND = 7.0
-
 REASONS = {  # what each piece says when it speaks for errors
     "gap": "there is a clear gap to the other rows",
     "valley": "hardly any row lies in between",
-    "scatter": "the errors are of about one size",
+    "taper": "they do not thin out from the other rows like a tail",
+    "count": "several rows agree on that",
     "share": "that is rare in the table",
     "miss": "the other rows' noise reaches nowhere near that",
     "surprise": "the other rows predict nothing like it",
     "extrapolation": "the other rows predict a far more extreme response there",
+    "scatter": "their responses are spread unlike those of any tail",
+    "heap": "that is no common value of the response",
     "sway": "that alone would move the fit far",
     "unclean": "the other rows form a clean line",
     "skew": "the other rows have no long tail on that side",
@@ -64,23 +63,25 @@ def strongest_reason(points: dict[str, float]) -> str:
     return REASONS[max(REASONS, key=points.__getitem__)]
 
 
-def scored(sample: PilotedSample, most: float, every: bool = False) -> Iterator[Scored]:
-    """The candidates that hold at most `most` of the counts. A refit is dear, so unless `every` one is wanted, those
-    whose distances alone speak far less for errors than another's get none."""
-    found = [Scored(each, evidence.of_distances(sample, each)) for each in candidates(sample, most)]
-    if found and not every:
-        glances = [sum(_points(*piece) for piece in each.evidence.items()) for each in found]
-        least = max(HOPELESS, max(glances) - FAR_BEHIND)
-        found = [each for each, glance in zip(found, glances, strict=True) if glance >= least]
+def scored(sample: PilotedSample, most: float, least_log_odds: float = -inf) -> Iterator[Scored]:
+    """The candidates that hold at most `most` of the counts, less any that cannot reach `least_log_odds`."""
     refitted: dict[tuple[bytes, int | None], Evidence] = {}  # several gauges often pick the same rows
-    for each in found:
-        suspects = each.candidate.suspects
+    for candidate in candidates(sample, most):
+        suspects = candidate.suspects
         if np.count_nonzero(~suspects) < min(sample.design.p + 2, len(suspects) / 2 + 1):
             continue
-        column = sample.gauges[each.candidate.gauge].column
+        column = sample.gauges[candidate.gauge].column
         if (key := (suspects.tobytes(), column)) not in refitted:
-            refitted[key] = evidence.of_refit(Refit.of(sample, suspects, column), suspects)
-        yield Scored(each.candidate, each.evidence | refitted[key] | evidence.of_other_columns(sample, each.candidate))
+            refitted[key] = evidence.of_refit(sample, Refit.of(sample, suspects, column), suspects)
+        pieces = evidence.with_tail(evidence.of_distances(sample, candidate) | refitted[key])
+        if _greatest_log_odds(pieces) >= least_log_odds:
+            yield Scored(candidate, pieces | evidence.of_other_columns(sample, candidate))
+
+
+def _greatest_log_odds(pieces: Evidence) -> float:
+    """Whatever the other pieces turn out to be."""
+    curves = weights.CURVES.items()
+    return weights.PRIOR + sum(_points(name, pieces[name]) if name in pieces else max(ys) for name, (_, ys) in curves)
 
 
 def _points(name: str, value: float) -> float:

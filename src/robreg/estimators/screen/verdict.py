@@ -1,13 +1,12 @@
 """What the screen has found: sets of rows that are errors, and one that may be."""
 
 from collections.abc import Callable
-from math import exp
 from typing import NamedTuple
 
 from robreg.estimators.outlier_rule import Window
 
 LIKELY = 0.5  # the probability from which rows are set aside
-MOST_SWAY = 4.0  # that the errors allow for; more would make them far wider than MM's on plain textbook errors
+MOST_SWAY = 1.5  # that the errors allow for; more would make them far wider than MM's on plain textbook errors
 
 
 class Finding(NamedTuple):
@@ -20,11 +19,8 @@ class Finding(NamedTuple):
 
     @property
     def inflation(self) -> float:
-        """What the chance that the rows are genuine adds to the fit's variance. Errors are commoner in the training
-        examples than in practice, so that chance is taken at half the log odds. A user who drops rows is sure."""
-        if self.probability < LIKELY:
-            return 0.0
-        return min(self.sway, MOST_SWAY) / (1 + exp(sum(self.points.values()) / 2))
+        """What the chance that the rows are genuine adds to the fit's variance. A user who drops rows is sure."""
+        return min(self.sway, MOST_SWAY) * (1 - self.probability) if self.probability >= LIKELY else 0.0
 
 
 class Verdict(NamedTuple):
