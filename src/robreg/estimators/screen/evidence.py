@@ -14,6 +14,7 @@ from robreg.numerics.scales import median
 
 VALLEY = (0.25, 0.6)  # of the suspects' median distance
 LONG_REACH = 2.2  # a tail that reaches beyond e^this scales has gaps by chance, and its valley lies farther in
+DEEP_VALLEY = -1.0  # the logarithm of the rows in it over the suspects
 UNCLEAN = 5.0  # log(1 + χ²) of noise that is plainly not Gaussian
 LEAST_SPREAD = 0.3  # of the mean one, at any level
 EXACT = 1e-3  # of the least variance that a refit can have
@@ -62,7 +63,7 @@ def of_refit(sample: PilotedSample, refit: Refit, suspects: Array) -> Evidence:
     }
 
 
-def of_other_columns(sample: PilotedSample, candidate: Candidate) -> Evidence:
+def of_other_columns(sample: PilotedSample, candidate: Candidate, valley: float) -> Evidence:
     """An accident strikes a row whatever its other columns hold. A leaning is the suspects' mean of one trait. Errors
     may share one, as a cluster of bad leverage points does, so only what the strongest does not explain counts."""
     suspects = candidate.suspects
@@ -76,6 +77,7 @@ def of_other_columns(sample: PilotedSample, candidate: Candidate) -> Evidence:
     witnesses = np.count_nonzero(suspects) / (1 - shares.mean())
     traits = max(len(leanings) - 1, 1)
     graded = min(np.log(candidate.distances[suspects]).std(), 1)  # as along a bend
+    graded *= min(np.exp((valley - DEEP_VALLEY) / 2), 1)  # which leaves no valley
     return {
         "leaning": np.log((unexplained @ unexplained * witnesses + 1) / traits),
         "gradient": _monopoly(np.sign(leanings[strongest]) * sample.traits[strongest], suspects) * graded,

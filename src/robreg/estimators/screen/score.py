@@ -75,7 +75,7 @@ def scored(sample: PilotedSample, most: float, least_log_odds: float = -inf) -> 
             refitted[key] = evidence.of_refit(sample, Refit.of(sample, suspects, column), suspects)
         pieces = evidence.with_tail(evidence.of_distances(sample, candidate) | refitted[key])
         if _greatest_log_odds(pieces) >= least_log_odds:
-            yield Scored(candidate, pieces | evidence.of_other_columns(sample, candidate))
+            yield Scored(candidate, pieces | evidence.of_other_columns(sample, candidate, pieces["valley"]))
 
 
 def _greatest_log_odds(pieces: Evidence) -> float:
