@@ -251,7 +251,7 @@ def genuine(n):
         "delays": ({"x": x, "y": x + e - 6 * np.log(u / 0.2) * (u < 0.2)}, {}),
         "claims": ({"x": x, "y": claims(x, z, e, u)}, {}),
         "a few tiny claims": ({"x": x, "y": np.where(u < 0.1, 1 + u, 0) + 0.001 * (np.arange(n) < 2)}, {}),
-        "clusters with a large effect": ({"x": x, "f": firm, "y": x + e + 15 * (firm < 3)}, {"cluster": "f"}),
+        "clusters with a large effect": ({"x": x, "f": firm, "y": x + e + 9 * (firm < 3)}, {"cluster": "f"}),
     }
 
 
