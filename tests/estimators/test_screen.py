@@ -352,6 +352,11 @@ def test_the_extremes_of_a_long_tail_in_a_large_table_are_genuine(law):
         assert set_aside({"x": draws(200_000, seed + 9)[0], "y": noise}) == []
 
 
+def test_one_side_of_a_symmetric_tail_is_never_cut_alone():
+    levels = [theta(*draw("two scales", 10_000, 10, seed))[0] for seed in range(9)]
+    assert np.abs(np.subtract(levels, 3)).max() < 0.08
+
+
 def test_a_run_of_errors_in_a_short_series():
     year, noise = np.arange(24.0), 0.1 * draws(24)[2]
     assert set_aside({"year": year, "y": year / 10 + noise + 12 * (np.abs(year - 17) <= 2.5 + (year < 17))}) == [

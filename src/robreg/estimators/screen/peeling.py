@@ -21,6 +21,8 @@ from robreg.numerics.scales import order_statistic
 DOUBTFUL = log(0.02 / 0.98)  # the log odds from which rows are in doubt, if they sway the fit
 GAUSSIAN_SHARE = 0.002  # of the rows: so many lie beyond a cut in the bulk by chance
 RARE = 2  # rows of a sample: so few are better judged with their like in the whole table
+TELLING_COUNT = 50  # of suspects, to compare the two sides
+ALIKE = 0.7  # the lesser side over the greater
 MOST_SHARE = 0.42  # of the rows, in all
 
 
@@ -47,7 +49,8 @@ def _peeled(
     """And the rows left, whose counts sum to `least` or more. After a wild predictor, the pilot is fitted again."""
     errors: tuple[Finding, ...] = ()
     while True:
-        ranked = sorted(scored(sample, sample.rows.n - least, DOUBTFUL), key=lambda each: -each.log_odds)
+        found = scored(sample, sample.rows.n - least, DOUBTFUL)
+        ranked = sorted((each for each in found if not _is_half(sample, each)), key=lambda each: -each.log_odds)
         if not (likely := [each for each in ranked if each.probability >= LIKELY]):
             doubts = [_finding(sample, each) for each in ranked if each.log_odds > DOUBTFUL and each.sway > 1]
             return Verdict(errors, tuple(doubts[:1])), sample
@@ -55,6 +58,16 @@ def _peeled(
         errors += (_finding(sample, chosen),)
         is_of_predictor = not errors[-1].window.of_residual
         sample = piloted(errors) if piloted and is_of_predictor else sample.without(chosen.candidate.suspects)
+
+
+def _is_half(sample: PilotedSample, found: Scored) -> bool:
+    """Whether it is one side of a tail that is about as long on the other. Without just that, the mean would move."""
+    candidate = found.candidate
+    count = np.count_nonzero(candidate.suspects)
+    if sample.gauges[candidate.gauge].column is not None or count < TELLING_COUNT:
+        return False
+    opposite = np.count_nonzero(-candidate.side * sample.offsets[candidate.gauge] > candidate.cut)
+    return bool(ALIKE * count < opposite < count / ALIKE)
 
 
 def _finding(sample: PilotedSample, found: Scored) -> Finding:
