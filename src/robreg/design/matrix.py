@@ -101,7 +101,7 @@ class FeatureMatrix:
     def repeats(self, positions: Array) -> Array:
         """Those of these rows that equal the row before."""
         for column in (*self._values.T, *self.level_codes(), *(category.codes for category in self.absorbed)):
-            positions = positions[column[positions] == column[positions - 1]]
+            positions = _repeated(column, positions)
             if not len(positions):
                 break
         return positions
@@ -209,7 +209,7 @@ class CodedMatrix(FeatureMatrix):
     def repeats(self, positions: Array) -> Array:
         positions = super().repeats(positions)
         for term in self._coded:
-            positions = positions[term.values[positions] == term.values[positions - 1]]
+            positions = _repeated(term.values, positions)
         return positions
 
     def dense(self) -> Array:
@@ -227,3 +227,8 @@ class CodedMatrix(FeatureMatrix):
 
     def _changed(self, narrow: FeatureMatrix, change: Callable[[Codes], Codes]) -> FeatureMatrix:
         return CodedMatrix(narrow, self._positions, tuple(map(change, self._coded)))
+
+
+def _repeated(column: Array, positions: Array) -> Array:
+    """Those of the positions whose value equals the one before."""
+    return positions.compress(column.take(positions) == column.take(positions - 1))

@@ -123,7 +123,7 @@ def _sums(block: Block, loss: Loss, here: _Point, last: _Point | None, damping: 
     if last:
         moved = block.x.times((here.theta - last.theta) / last.scale)
         reach = FAR + 2 * np.abs(moved)
-        now = np.minimum(np.maximum(r / last.scale, -reach), reach)
+        now = np.clip(r / last.scale, -reach, reach)
         gain = 2 * last.scale**2 * float(block.counts @ (loss.rho(now + moved) - loss.rho(now)))
     u = r / here.scale
     weight = loss.weight(u)

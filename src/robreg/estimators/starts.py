@@ -59,7 +59,8 @@ def trimmed_criterion(r: Array, counts: Array, share: float, least_scale: float)
     n = counts.sum()
     size = np.abs(r)
     edges = order_statistic(size, counts, share * n)
-    objectives = np.square(np.minimum(size, edges[:, None])) @ counts - (n - share * n) * edges**2
+    capped = np.minimum(size, edges[:, None])
+    objectives = np.square(capped) @ counts - (n - share * n) * edges**2
     return Judgement(objectives, np.maximum(edges, least_scale), (size <= edges[:, None]).astype(float))
 
 
@@ -80,7 +81,8 @@ def search(design: Design, criterion: Criterion, share: float, effort: Effort) -
         objectives, scales, weights = criterion(r, sample.counts, share, design.zero_tolerance)
         ranking = np.concatenate([np.zeros(protected), objectives[protected:]])
         best = np.argsort(ranking, kind="stable")[: count + protected]
-        median_weights = scales[best, None] / np.maximum(np.abs(r[best]), scales[best, None])
+        corners = scales[best, None]
+        median_weights = corners / np.abs(r[best]).clip(min=corners)
         fits = _refitted(sample, fits[best], weights[best] + FAINT * tame * median_weights)
         protected = 0
     objectives, scales, _ = criterion(sample.residuals(fits), sample.counts, share, design.zero_tolerance)

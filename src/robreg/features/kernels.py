@@ -44,7 +44,8 @@ class Kernel(Record, frozen=True):
             np.maximum(exponent, -LARGEST_DECAY, out=exponent)
             np.exp(exponent, out=exponent)
             return exponent
-        d = np.minimum(np.sqrt(np.maximum(-6 * exponent, 0)), LARGEST_DECAY)  # √3·d
+        squares = np.clip(-6 * exponent, 0, LARGEST_DECAY**2)
+        d = np.sqrt(squares)  # √3·d
         matern: Array = (1 + d) * np.exp(-d)
         return matern
 

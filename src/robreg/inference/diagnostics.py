@@ -161,7 +161,8 @@ def diagnose(
         y = centred + y_centre
         variation = Variation.of(block, centred, r)
         raw_residual = r / block.sqrt_weight
-        held_out = np.square(r * kept / np.maximum(1 - leverage, 1e-3)) if penalised else np.zeros(len(r))
+        unfitted_share = np.maximum(1 - leverage, 1e-3)
+        held_out = np.square(r * kept / unfitted_share) if penalised else np.zeros(len(r))
         return Sums(
             response=float(block.counts @ y),
             magnitude=float(block.counts @ np.abs(y)),

@@ -95,7 +95,8 @@ class Fitted(Record, frozen=True):
             lower = -upper
         found: Array = np.array([fitted, fitted + lower, fitted + upper]) + self.encoder.y_centre
         if self.nonnegative:  # a cost is never negative
-            found[1:] = np.maximum(found[1:], np.minimum(found[0], 0))
+            least = np.minimum(found[0], 0)
+            found[1:] = found[1:].clip(min=least)
         return found
 
     def mean_interval(self, rows: Rows, coverage: float) -> Array:

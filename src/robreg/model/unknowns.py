@@ -67,7 +67,8 @@ def predict(fit: Fitted, rows: Rows, coverage: float | None, average_unseen: boo
     noise = _noise(fit, rows, gaps, coverage) if gaps else found[1:] - found[0]
     lower, upper = noise + np.array([[-1], [1]]) * (np.hypot(noise, reach) - np.abs(noise))
     # Gaps may go with more noise than complete rows have, and then the calibration knows it.
-    ends = centre + np.array([np.minimum(lower, found[1] - found[0]), np.maximum(upper, found[2] - found[0])])
+    calibrated_lower, calibrated_upper = found[1:] - found[0]
+    ends = centre + np.array([lower.clip(max=calibrated_lower), upper.clip(min=calibrated_upper)])
     if fit.nonnegative:
         ends = np.maximum(ends, np.minimum(centre, 0))
     return np.vstack([centre, ends])

@@ -70,7 +70,9 @@ def _far_sides(sample: PilotedSample) -> Iterator[tuple[int, int]]:
         values, counts = sample.offsets[k, far] / scales[k], rows.counts[far]
         order = np.argsort(-np.abs(values))
         possible = np.abs(values[order]) >= _least_distance(np.minimum(2 * counts[order].cumsum() / n, 1))
-        sides = set(np.sign(values[order[: possible.nonzero()[0].max(initial=-1) + 1]]).tolist())
+        count = int(np.flatnonzero(possible).max(initial=-1)) + 1
+        farthest = values[order[:count]]
+        sides = set(np.sign(farthest).tolist())
         yield from ((k, side) for side in (1, -1, 0) if side in sides or len(sides) > 1)
 
 

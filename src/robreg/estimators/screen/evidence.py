@@ -99,7 +99,8 @@ def _log(ratio: float) -> float:
 def _heaviness(sample: PilotedSample, candidate: Candidate) -> float:
     """The other rows' mean square over their squared mean size, which is π/2 for a Gaussian."""
     others = sample.shares * ~candidate.suspects
-    sizes = np.maximum(np.abs(sample.offsets[candidate.gauge]), sample.gauges[candidate.gauge].floor)
+    floor = sample.gauges[candidate.gauge].floor
+    sizes = np.abs(sample.offsets[candidate.gauge]).clip(min=floor)
     weighted = others * sizes
     return float((weighted @ sizes * others.sum() + TINY) / (weighted.sum() ** 2 + TINY))
 
