@@ -19,6 +19,7 @@ from robreg.model.model import Model
 from robreg.model.predictor import add_predictions, member_name
 from robreg.options import AGGREGATING_METHODS, DEFAULT_METHOD, Options
 from robreg.stores.store import Store
+from robreg.tables.notation import Conventions
 from robreg.tables.rows import Rows
 from robreg.wording import listing
 
@@ -66,6 +67,7 @@ def aggregate(
         options=options.given(),
         roles=roles,
         inputs=inputs,
+        conventions=Conventions.shared([member.conventions for member in members]),
         by=[],
         fits=[fit],
         failures=[],

@@ -13,8 +13,8 @@ from robreg.features.recoding import MISSING_LEVEL
 from robreg.model.model import Model
 from robreg.stores.loading import Table
 from robreg.tables.chunk import Chunk, match_name
+from robreg.tables.evidence import is_identifier, kind_of
 from robreg.tables.rows import Column, Rows
-from robreg.tables.survey import is_identifier, kind_of
 
 SHOWN_VARIABLES = 3
 SAMPLE_CELLS = 2 * 10**6  # of the rows that show what is usual

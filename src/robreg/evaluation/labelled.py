@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from robreg.errors import DataError
@@ -13,6 +14,7 @@ from robreg.options import sorted_out
 from robreg.stores.loading import Table, opened
 from robreg.stores.store import Store
 from robreg.tables.chunk import Purpose, folded, match_name
+from robreg.tables.notation import Conventions
 from robreg.tables.rows import Column, Rows
 from robreg.wording import listing
 
@@ -31,10 +33,13 @@ def opened_for(
     _, reading, resources = sorted_out(options, allowed=())
     columns = [*inputs_of(models), *(column for model in models for column in role_columns(model.roles))]
     columns += [Column(name, "text") for name in labels]
-    text = frozenset(folded(column.name) for column in columns if column.kind == "text")
+    conventions = Conventions.shared([model.conventions for model in models])
+    known = conventions.columns
+    unparsed = [name for name in known if known[name].decimal == "," or known[name].unit == "%"]
+    text = frozenset(map(folded, [*unparsed, *(column.name for column in columns if column.kind == "text")]))
     purpose = Purpose(columns=None if whole else frozenset(folded(column.name) for column in columns), text=text)
-    with opened(data, reading, purpose, resources) as table:
-        yield table
+    with opened(data, conventions.beside(reading), purpose, resources) as table:
+        yield replace(table, survey=replace(table.survey, known=known))
 
 
 def roles_in(table: Table, roles: Roles) -> Roles:

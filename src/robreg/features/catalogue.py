@@ -106,6 +106,11 @@ class Call:
         return [*self.operands, *inside]
 
     @property
+    def is_bare(self) -> bool:
+        """Whether it is a column's name alone, which leaves open if that is a number or a category."""
+        return not self.basis and not self.operands[0].transforms
+
+    @property
     def label(self) -> str:
         inside = ", ".join([*(x.name for x in self.operands), *(f"{value:g}" for _, value in self.arguments)])
         return f"{self.basis}({inside})" if self.basis else inside

@@ -65,6 +65,7 @@ def fit_table(table: Table, options: Options) -> Model:
         options=options.given(),
         roles=selection.roles,
         inputs=selection.inputs,
+        conventions=table.conventions(selection.columns),
         by=selection.by,
         fits=fits,
         failures=failures,

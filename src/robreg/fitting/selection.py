@@ -17,9 +17,9 @@ from robreg.model.encoder import Roles
 from robreg.options import Names, Options, split_names
 from robreg.stores.loading import Table
 from robreg.tables.chunk import Purpose, folded
+from robreg.tables.evidence import are_all_seasons, code_among, is_identifier, kind_of, missing_labels
 from robreg.tables.labels import NA_MARKS
 from robreg.tables.rows import Column
-from robreg.tables.survey import is_identifier, kind_of, missing_labels
 from robreg.wording import listing
 
 MOST_ABSORBED = 3
@@ -133,6 +133,7 @@ def select(table: Table, options: Options) -> Selection:
         c.name for c in (*inputs, *role_columns(roles)) if c.kind == "number" and table.evidence[c.name].units["%"]
     ]
     notes += table.date_notes(inputs)
+    notes += _notes_on_kinds(table, formula, [*inputs, Column(formula.target.column, "number")])
     if percent:
         notes.append(f"Percentages in {listing(percent)} are read as fractions: 5% is 0.05.")
     return Selection(formula, roles, by, inputs, list(dict.fromkeys(notes)), _time(table, time), _is_dated(table))
@@ -150,6 +151,18 @@ def _notes_on_marks(table: Table, inputs: list[Column]) -> Iterator[str]:
             yield f"{mark} is read as missing in {listing(gaps)}. With --missing impute, such rows have a level."
         if codes := [column.name for column in marked if mark not in column.missing_marks]:
             yield f"{mark} is read as a level in {listing(codes)}, among codes like it. --na {mark} makes it missing."
+
+
+def _notes_on_kinds(table: Table, formula: Formula, columns: list[Column]) -> Iterator[str]:
+    """On columns that are read as something else than they seem."""
+    alone = {call.operands[0].source for term in formula.terms for call in term if call.is_bare}
+    for name in (column.name for column in columns if column.kind == "text" and column.name in alone):
+        if are_all_seasons(table.evidence[name]):
+            yield f"{name} holds seasons, such as {min(table.evidence[name].distinct['season'])}, and is a category."
+        elif kind_of(table.evidence[name]) == "number" and (code := code_among(table.evidence[name])):
+            yield f"{name} holds codes, such as {code}, and is a category. I({name}) in a formula reads it as numbers."
+    if texts := [c.name for c in columns if c.kind == "number" and table.evidence[c.name].rows["stored as text"]]:
+        yield f"Stored as text, and read as numbers: {listing(texts)}. cat() in a formula reads categories."
 
 
 def _time(table: Table, name: str | None) -> Column | None:
@@ -171,6 +184,8 @@ def _default_target(table: Table, candidates: list[str], notes: list[str]) -> st
     if (target := named_target(candidates)) is None:
         target = guessed_target(table, candidates)
         notes.append(f"The target {target} is a guess. -y names the column to predict.")
+    elif any(kind_of(table.evidence[name]) == "number" for name in candidates[candidates.index(target) + 1 :]):
+        notes.append(f"The target is {target}, for its name. -y names another column to predict.")
     return target
 
 
@@ -208,7 +223,8 @@ def _inputs(table: Table, formula: Formula) -> Iterator[Column]:
             kind = kind_of(table.evidence[x.column])
             if kind == "empty":
                 raise DataError(f"The column {x.column} has no values.")
-            if call.basis == "cat" or (kind == "text" and not call.basis and not x.transforms):
+            are_labels = kind == "text" or (kind == "number" and code_among(table.evidence[x.column]))
+            if call.basis == "cat" or (call.is_bare and are_labels):
                 yield Column(x.column, "text")
             elif kind == "text":
                 raise DataError(f"{call.label} needs numbers, but {x.column} holds text.")

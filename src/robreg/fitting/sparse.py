@@ -4,8 +4,8 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.stores.loading import Table
+from robreg.tables.evidence import kind_of, missing_labels
 from robreg.tables.rows import Column, Rows
-from robreg.tables.survey import kind_of, missing_labels
 
 LEAST_COMPLETE = 0.5  # the share of the labelled rows that the default features must leave
 

@@ -8,8 +8,8 @@ import numpy as np
 from robreg.errors import DataError
 from robreg.stores.loading import Table
 from robreg.tables.chunk import folded
+from robreg.tables.evidence import code_among, is_identifier, kind_of
 from robreg.tables.rows import Column, Rows
-from robreg.tables.survey import is_identifier, kind_of
 from robreg.wording import listing
 
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -74,7 +74,9 @@ def is_row_counter(table: Table, name: str) -> bool:
 def _is_measurement(table: Table, name: str) -> bool:
     words = _words(name)
     last_word = words[-1] if words and "per" not in words else ""
-    if is_identifier(name, table.evidence[name]) or DATE_PART.fullmatch(last_word) or LABEL.fullmatch(last_word):
+    evidence = table.evidence[name]
+    is_label = is_identifier(name, evidence) or code_among(evidence) or LABEL.fullmatch(last_word)
+    if is_label or DATE_PART.fullmatch(last_word):
         return False
     steps = _steps(table, name)
     if steps.total < LEAST_STEPS:

@@ -1,6 +1,6 @@
 """Predicting a stream of rows. A bad row gets no prediction, and is counted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,11 +21,13 @@ from robreg.model.scored_table import ScoredTable
 from robreg.numerics.summaries import merge
 from robreg.progress import watch
 from robreg.stores.threads import single_threaded_blas
+from robreg.tables.cells import Fault, refuse, typed
 from robreg.tables.chunk import Chunk, Purpose, Reading, match_name
-from robreg.tables.numbers import is_plain, plain_numbers
-from robreg.tables.rows import Fault, Rows, refuse, typed
+from robreg.tables.evidence import Findings, examine
+from robreg.tables.numbers import plain_numbers
+from robreg.tables.rows import Column, Rows
 from robreg.tables.sources import pieces_of
-from robreg.tables.survey import Findings, Survey, examine
+from robreg.tables.survey import UNKNOWN, Survey
 from robreg.tables.writing import Delimited
 from robreg.wording import counted, listing, suggestion
 
@@ -53,6 +55,7 @@ class Batch:
 
     def __post_init__(self) -> None:
         self.request.check(self.model.fits, aggregate=bool(self.model.members))
+        self.reading = self.model.conventions.beside(self.reading)
         self._drift = Monitor(self.model, self.request)
 
     def run(self, data: Any) -> Iterator[tuple[Chunk, Array]]:
@@ -113,21 +116,39 @@ class Batch:
 
     def _scored(self, data: Any) -> Iterator[tuple[Chunk, Rows, Array]]:
         purpose = Purpose(verbatim=True, block_bytes=self.block_bytes)
-        chunks = (chunk for piece in pieces_of(data) for chunk in piece.chunks(self.reading, purpose))
+        chunks = (chunk for piece in pieces_of(data) for chunk in self._complete(piece.chunks(self.reading, purpose)))
         for chunk in watch(chunks, "predicting"):
             with single_threaded_blas():
                 rows, predictions = self._predict(chunk)
             self._notes += chunk.notes
             yield chunk, rows, predictions
 
+    def _complete(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """Those of one source, which must have every column. JSON Lines need only those that would be imputed, since
+        the others leave their rows unscored; and a key may first come in the last chunk."""
+        absent = self.model.inputs
+        held = None
+        for chunk in chunks:
+            if held:
+                yield held
+            header = set(chunk.header)
+            needed = (column for column in absent if column.optional or not chunk.sparse)
+            absent = [column for column in needed if match_name(column.name, header) is None]
+            held = chunk if absent else None
+            if not held:
+                yield chunk
+            elif not chunk.sparse:
+                break
+        if held:
+            names = [column.name for column in absent]
+            near = suggestion(names[0], held.header)
+            raise DataError(f"{held.source} lacks columns that the model needs: {listing(names)}. {near}")
+
     def _predict(self, chunk: Chunk) -> tuple[Rows, Array]:
-        header = set(chunk.header)
-        if not chunk.sparse and (absent := [c.name for c in self.model.inputs if match_name(c.name, header) is None]):
-            near = suggestion(absent[0], chunk.header)
-            raise DataError(f"{chunk.source} lacks columns that the model needs: {listing(absent)}. {near}")
-        rows, faults = typed(
-            self._settled(chunk), self.model.inputs, Survey(self._findings, self.reading), self.rows + 1
-        )
+        columns = [*self.model.inputs, *self._weights(chunk)]
+        settled = self._settled(chunk, columns)
+        survey = Survey(self._findings, self.reading, self.model.conventions.columns)
+        rows, faults = typed(settled, columns, survey, self.rows + 1)
         predictions = self.model.predict_rows(rows, self.request)
         empty = np.isnan(predictions[0])
         cautions = list(_out_of_range(self.model, rows, ~empty))
@@ -148,24 +169,31 @@ class Batch:
                     self._uncalibrated += int(np.isfinite(predictions[1, positions]).sum())
         return rows, predictions
 
-    def _settled(self, chunk: Chunk) -> Chunk:
-        """With its bare numbers parsed. If some are not bare, what they show of the file's habits is kept."""
-        texts = [
-            (c.kind, s)
-            for c in self.model.inputs
-            if c.kind != "text" and (s := chunk.column(c.name)).dtype == pl.String
-        ]
-        numbers = [series for kind, series in texts if kind == "number"]
-        trusting = self.reading.decimal == "." or chunk.separator in (",", None)
-        unsettled = [series for _, series in texts]
-        if self.reading.decimal != "," and not any(evidence.rows["comma"] for evidence in self._findings.values()):
-            plain = plain_numbers(pl.DataFrame(numbers))
-            if pl.String not in plain.dtypes and (
-                trusting or all(is_plain(s.drop_nulls().head(200).to_list(), False) for s in numbers)
-            ):
+    def _weights(self, chunk: Chunk) -> list[Column]:
+        """The fit's weights set the widths of prediction intervals."""
+        name = self.model.roles.weights
+        is_wanted = name and self.request.interval and match_name(name, chunk.header)
+        return [Column(name, "number", optional=True)] if name and is_wanted else []
+
+    def _settled(self, chunk: Chunk, columns: Sequence[Column]) -> Chunk:
+        """With its numbers parsed, if all are bare. Otherwise what they show of the file's habits is kept."""
+        known = self.model.conventions.columns
+        texts = {column: series for column in columns if (series := chunk.column(column.name)).dtype == pl.String}
+        notations = [known.get(column.name, UNKNOWN) for column in texts if column.kind == "number"]
+        numbers = {series.name: series for column, series in texts.items() if column.kind == "number"}
+        has_commas = any(evidence.rows["comma"] for evidence in self._findings.values())
+        marks = {self.reading.decimal or notation.decimal for notation in notations}
+        if not (has_commas or "," in marks or any(notation.unit == "%" for notation in notations)):
+            plain = plain_numbers(pl.DataFrame(numbers), marks == {"."} or chunk.separator in (",", None))
+            if pl.String not in plain.dtypes:
                 chunk = replace(chunk, frame=chunk.frame.with_columns(plain))
-                unsettled = [series for kind, series in texts if kind == "time"]
-        self._findings = merge(self._findings, examine(chunk, self.reading, unsettled))
+                texts = {column: series for column, series in texts.items() if column.kind != "number"}
+        telling = (
+            series
+            for column, series in texts.items()
+            if column.kind != "text" or known.get(column.name, UNKNOWN).levels != "text"
+        )
+        self._findings = merge(self._findings, examine(chunk, self.reading, telling))
         return chunk
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from robreg.features.bases import Levels
 from robreg.model.predictor import Predictor
+from robreg.tables.cells import Fault
 from robreg.tables.chunk import Chunk, folded
-from robreg.tables.rows import Fault, Rows
+from robreg.tables.rows import Rows
 from robreg.wording import listing
 
 MOST_VALUES = 100  # that are kept for one cause

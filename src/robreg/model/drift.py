@@ -15,8 +15,9 @@ from robreg.model.predictor import Predictor
 from robreg.model.request import Request
 from robreg.model.shifts import LEAST_ROWS, Comparison, Kind, Shift, comparisons_in
 from robreg.record import Record
+from robreg.tables.cells import SHOWN_CELL
 from robreg.tables.labels import Labels
-from robreg.tables.rows import SHOWN_CELL, Rows
+from robreg.tables.rows import Rows
 from robreg.wording import counted
 
 SAMPLE_ROWS = 5000

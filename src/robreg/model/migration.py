@@ -1,7 +1,8 @@
 """From a model file of each format version to the next, as plain JSON values.
 
 Version 1 gave its vectors in the coordinates of the fit, x = ((φ − centre)/spread)[kept] · rotation. It has no
-covariance and no options. Version 2 has no doubtful rows, and no window that follows the spread.
+covariance and no options. Version 2 has no doubtful rows, no window that follows the spread, and nothing on how
+its columns were written: its levels are named by their text.
 """
 
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import numpy as np
 Json = dict[str, Any]
 ToSlopes = Callable[[Any], list[float]]
 
+AS_WRITTEN = {"decimal": None, "unit": None, "date_order": None, "free_dates": False, "levels": "text"}
 NEW_ROLES = {"second_cluster": None, "time": None}
 
 
@@ -20,18 +22,23 @@ def from_version_1(document: Json) -> Json:
 
 
 def from_version_2(document: Json) -> Json:
-    return document | {"format_version": 3, "model": _with_doubts(document["model"])}
+    return document | {"format_version": 3, "model": _in_version_3(document["model"])}
 
 
 STEPS = {1: from_version_1, 2: from_version_2}
 
 
-def _with_doubts(model: Json) -> Json:
+def _in_version_3(model: Json) -> Json:
     def of_fit(fit: Json) -> Json:
         windows = [window | {"spread": None} for window in fit["rule"]["windows"]]
         return fit | {"rule": fit["rule"] | {"windows": windows, "doubts": []}}
 
-    return model | {"fits": [*map(of_fit, model["fits"])], "members": [*map(_with_doubts, model["members"])]}
+    columns = {column["name"]: AS_WRITTEN for column in model["inputs"] if column["kind"] == "text"}
+    return model | {
+        "conventions": {"na": [], "dash_zero": False, "strip_flags": False, "columns": columns},
+        "fits": [*map(of_fit, model["fits"])],
+        "members": [*map(_in_version_3, model["members"])],
+    }
 
 
 def _with_transforms(node: Any) -> Any:

@@ -13,6 +13,7 @@ from robreg.model.fitted import Fitted
 from robreg.model.request import Request
 from robreg.model.summary import Failure, Summary
 from robreg.record import Record
+from robreg.tables.notation import Conventions
 from robreg.tables.numbers import plain_number
 from robreg.tables.rows import Column, Rows
 
@@ -23,6 +24,7 @@ class Predictor(Record, frozen=True, kw_only=True, dict=True):
     options: dict[str, Any] | None  # those given to the fit; None: not recorded
     roles: Roles
     inputs: list[Column]  # what a prediction needs
+    conventions: Conventions  # how they, and the columns of `roles`, are read
     by: list[str]
     fits: list[Fitted]
     failures: list[Failure]

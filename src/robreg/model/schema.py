@@ -37,6 +37,21 @@ class Column(Part):
     first_year: Annotated[int, Meta(ge=1000, le=9900)] | UnsetType = UNSET  # only for dates with two-digit years
 
 
+class Notation(Part):
+    decimal: Literal[".", ","] | None
+    unit: str | None
+    date_order: Literal["dmy", "mdy"] | None
+    free_dates: bool
+    levels: Literal["text", "numbers", "times"]
+
+
+class Conventions(Part):
+    na: list[str]
+    dash_zero: bool
+    strip_flags: bool
+    columns: dict[str, Notation]
+
+
 class Roles(Part):
     target: Variable
     weights: str | None
@@ -276,6 +291,7 @@ class Model(Part):
     options: dict[str, Any] | None
     roles: Roles
     inputs: list[Column]
+    conventions: Conventions
     by: list[str]
     fits: Annotated[list[Fit], Meta(min_length=1)]
     failures: list[Failure]

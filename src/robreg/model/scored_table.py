@@ -8,11 +8,11 @@ import polars as pl
 from robreg.errors import UsageError
 from robreg.tables.chunk import Chunk, Reading, match_name
 from robreg.tables.dialect import Dialect
+from robreg.tables.evidence import Findings
 from robreg.tables.json_text import with_members
 from robreg.tables.merging import Schema, aligned, common_schema, conformed
 from robreg.tables.rows import Column, Rows
 from robreg.tables.sources import Piece, format_of
-from robreg.tables.survey import Findings
 from robreg.tables.writing import Delimited
 
 

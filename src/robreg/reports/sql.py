@@ -20,7 +20,7 @@ from robreg.tables.rows import Column
 
 # The fields that the query accounts for. A model that uses any other is refused.
 TRANSLATED: dict[type, set[str]] = {
-    Predictor: {"options", "roles", "inputs", "by", "fits", "failures", "members", "notes"},
+    Predictor: {"options", "roles", "inputs", "conventions", "by", "fits", "failures", "members", "notes"},
     Column: {"name", "kind", "optional", "missing_marks", "first_year"},
     Encoder: {"roles", "features", "centre", "y_centre", "mean_weight", "recoding"},
     FeatureMap: {"intercept", "terms", "absorbed"},

@@ -16,11 +16,14 @@ from robreg.stores.local import LocalStore
 from robreg.stores.machine import container_memory, free_memory
 from robreg.stores.store import Store
 from robreg.stores.threads import single_threaded_blas
+from robreg.tables.cells import MISSING, ragged_rows, refuse, typed
 from robreg.tables.chunk import Chunk, Purpose, Reading, match_name
 from robreg.tables.dates import POSIX_FIRST_YEAR, full_years, likeliest_first_year
-from robreg.tables.rows import MISSING, Column, Rows, ragged_rows, refuse, typed
+from robreg.tables.evidence import Evidence, Findings, examine, kind_of
+from robreg.tables.notation import Conventions
+from robreg.tables.rows import Column, Rows
 from robreg.tables.sources import Piece, pieces_of, split_row_groups
-from robreg.tables.survey import Evidence, Findings, Survey, examine, kind_of
+from robreg.tables.survey import Survey
 from robreg.wording import suggestion
 
 CHUNK_ROWS = 2**16
@@ -99,6 +102,11 @@ class Table:
             return Column(name, "time")
         first_year = self.survey.reading.first_year or likeliest_first_year(evidence.short_years)
         return Column(name, "time", first_year=first_year)
+
+    def conventions(self, columns: Sequence[Column]) -> Conventions:
+        """What a model must keep, beside these columns, to read later rows in the same way."""
+        quantities = [column.name for column in columns if column.kind in ("number", "time")]
+        return self.survey.conventions(quantities, [column.name for column in columns if column.kind == "text"])
 
     def date_notes(self, columns: Sequence[Column]) -> Iterator[str]:
         """On the guesses made in reading these columns."""

@@ -13,6 +13,10 @@ YEAR_FIRST = r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}|\d{4}-(?:0[1-9]|1[0-2])"
 YEAR_LAST = r"(\d{1,2})[-/.](\d{1,2})[-/.](?:\d{4}|\d{2})"
 NAMED = r"\d{1,2}\.?[- ][A-Za-z]{3,9}\.?[- ](?:\d{4}|\d{2})|[A-Za-z]{3,9}\.? \d{1,2},? \d{4}"
 DATE = rf"^(?<day>{YEAR_FIRST}|{YEAR_LAST}|{NAMED}){CLOCK}{ZONE}$"
+# The forms that SQL can read too.
+SIMPLE_DAY = r"\d{4}[-/.]\d{2}[-/.]\d{2}|\d{1,2}[-/.]\d{1,2}[-/.]\d{4}"
+SIMPLE_CLOCK = r"[T ]\d{2}:\d{2}(?::\d{2}(?:\.\d+)?)?(?:Z|[+-]\d{2}(?::?\d{2})?)?"
+SIMPLE_DATE = rf"^(?:(?:{SIMPLE_DAY})(?:{SIMPLE_CLOCK})?|\d{{4}}-\d{{2}}|\d{{4}}-?Q\d)$"
 SHORT_YEAR = r"^\d{1,2}\.?[-/. ](?:\d{1,2}|[A-Za-z]{3,9})\.?[-/. ](\d{2})(?:$|[T ,])"
 CENTURY = 100
 POSIX_FIRST_YEAR = 1969  # of the hundred that two digits stand for, where no fit has settled it
@@ -26,6 +30,18 @@ def day_and_month(text: pl.Series) -> tuple[pl.Series, pl.Series]:
     """The first two numbers of dates like 01/02/2024, whichever they mean; null for other dates."""
     first, second = (text.str.extract(f"^{YEAR_LAST}", group).cast(pl.Int32, strict=False) for group in (1, 2))
     return first, second
+
+
+def are_seasons(text: pl.Series) -> pl.Series:
+    """Which texts are a year and the next, as 2009-10 is."""
+    year, following = (text.str.extract(r"^(\d{4})-(\d{2})$", group).cast(pl.Int32, strict=False) for group in (1, 2))
+    return ((year + 1) % CENTURY == following).fill_null(False)
+
+
+def date_names(days: pl.Series) -> pl.Series:
+    """In ISO form and UTC, with no more of the clock than is needed."""
+    instants = (days * MICROSECONDS_PER_DAY).round().cast(pl.Int64).cast(pl.Datetime("us"))
+    return instants.dt.to_string("%Y-%m-%d %H:%M:%S%.f").str.strip_suffix(" 00:00:00")
 
 
 def short_years(text: pl.Series) -> frozenset[int]:

@@ -73,14 +73,18 @@ def read_delimited(stream: IO[bytes], source: str, reading: Reading, purpose: Pu
     layout = find_layout(head, source, reading)
     *above, head = head.split("\n", layout.lines) if head.count("\n") >= layout.lines else (head, "")
     data = data[len("\n".join([*above, ""]).encode()) :]
-    plain = [] if purpose.verbatim else _plain_columns(head, layout, reading, purpose)
+    point_is_decimal = layout.separator == "," or reading.decimal == "."
+    plain = {} if purpose.verbatim else _plain_columns(head, layout, reading, purpose, point_is_decimal)
+    fractional = [name for name, has_point in plain.items() if has_point]
     body = _without_footer(chain([data], blocks), layout, reading)
-    parsed = ((block, footer, _parse_quickly(block, layout, plain)) for block, footer in body)
+    parsed = ((block, footer, _parse_quickly(block, layout, fractional)) for block, footer in body)
     line = layout.lines
     notes = list(layout.notes)
     held = None  # the latest chunk, since the last may end in a row of totals
     for block, footer, frame in _ahead(parsed):
-        chunk, count = _chunk_of(block, frame, source, line, layout, plain, purpose.verbatim)
+        chunk, count = _chunk_of(block, frame, source, line, layout, purpose.verbatim)
+        if texts := [name for name in plain if chunk.frame[name].dtype == pl.String]:
+            chunk = replace(chunk, frame=chunk.frame.with_columns(plain_numbers(chunk.frame[texts], point_is_decimal)))
         if footer and reading.footer_rows is None:
             place = f"{source}, line {line + count + 1}"
             notes.append(f"{place} starts closing notes, which are left out; --footer-rows 0 reads them as data.")
@@ -150,22 +154,24 @@ def _text(data: bytes, source: str, line: int) -> str:
         ) from None
 
 
-def _plain_columns(head: str, layout: Layout, reading: Reading, purpose: Purpose) -> list[str]:
-    """Those that polars can parse as numbers while it reads, with no risk of taking 1.234 for what it is not."""
+def _plain_columns(
+    head: str, layout: Layout, reading: Reading, purpose: Purpose, point_is_decimal: bool
+) -> dict[str, bool]:
+    """Those that start with bare numbers, and whether with fractions. Only then may polars parse them while it reads:
+    whole numbers may go on with 007 or 1.234."""
     rows = [row for row in first_rows(head, layout.separator) if len(row) >= len(layout.names)]
     commas = any(re.search(r"\d,\d", cell) for row in rows for cell in row if "," in cell)
     if reading.decimal == "," or (commas and reading.decimal is None):
-        return []
-    point_is_decimal = layout.separator == "," or reading.decimal == "."
-    return [
-        name
+        return {}
+    return {
+        name: any("." in cell and cell.strip(" .") for cell in cells)
         for name, cells in zip(layout.names, zip(*rows, strict=False), strict=False)
         if folded(name) not in purpose.text and is_plain(cells, point_is_decimal)
-    ]
+    }
 
 
 def _chunk_of(
-    data: bytes, frame: pl.DataFrame | None, source: str, line: int, layout: Layout, plain: list[str], verbatim: bool
+    data: bytes, frame: pl.DataFrame | None, source: str, line: int, layout: Layout, verbatim: bool
 ) -> tuple[Chunk, int]:
     """The rows of a block that starts after `line`, and the number of its lines. `frame` is its quick parse."""
     if frame is None:
@@ -176,10 +182,7 @@ def _chunk_of(
             lines += frame.select(pl.sum_horizontal(pl.col(pl.String).str.count_matches("\n"))).to_series().to_numpy()
         chunk = Chunk(frame, source, line + 1 + np.cumsum(lines) - lines)
         count = int(lines.sum())
-    frame = chunk.frame
-    if plain and frame[plain[0]].dtype == pl.String:
-        frame = frame.with_columns(plain_numbers(frame[plain]))
-    return replace(chunk, frame=frame, unit="line", separator=layout.separator, header=layout.names), count
+    return replace(chunk, unit="line", separator=layout.separator, header=layout.names), count
 
 
 def _parse_quickly(data: bytes, layout: Layout, plain: list[str]) -> pl.DataFrame | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from robreg.tables.chunk import Chunk, Reading
-from robreg.tables.survey import Findings, examine, kind_of
+from robreg.tables.evidence import Findings, examine, kind_of
 
 TELLING_ROWS = 200  # the first of a file, in which the columns that no one has read are searched for a decimal mark
 

@@ -1,7 +1,7 @@
 """Columns of labels: their cleaning, counting and look-up, at a cost that hardly depends on how many differ."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +20,8 @@ PIECES_GROWTH = 4  # how many times the merged counts the unmerged ones may be
 SLOTS_PER_COUNTED_ROW = 4  # whole numbers that lie further apart than this are counted by their hashes
 SLOTS_PER_LEVEL = 32  # whole numbers that lie further apart than this are looked up as text
 
+type Names = Callable[[pl.Series], pl.Series]
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -28,11 +30,16 @@ class Labels:
     values: pl.Series  # of Int64 or String
 
     @classmethod
-    def read(cls, series: pl.Series, missing: Sequence[str] = (), marks: Sequence[str] = ()) -> Labels:
+    def read(
+        cls, series: pl.Series, missing: Sequence[str] = (), marks: Sequence[str] = (), names: Names | None = None
+    ) -> Labels:
         """Padding, the form of an accent, and the .0 of a whole number do not make another label.
 
-        `missing` has the user's own values for a gap, and `marks` those of `NA_MARKS` that are gaps here.
+        `missing` has the user's own values for a gap, and `marks` those of `NA_MARKS` that are gaps here. `names` gives
+        the one name of each value, if the labels are numbers or times.
         """
+        if series.dtype == pl.Duration:
+            series = series.dt.cast_time_unit("us").dt.to_string()
         if series.dtype.is_integer() or series.dtype == pl.String:
             numbers = _whole_numbers(series) if series.dtype == pl.String else series.cast(pl.Int64, strict=False)
             if numbers.null_count() == series.null_count():
@@ -44,7 +51,10 @@ class Labels:
             clean = untidy.str.strip_chars().str.normalize("NFC").str.replace(r"^(-?[0-9]+)\.0$", "${1}")
             clean = clean.replace(["True", "TRUE", "False", "FALSE"], ["true", "true", "false", "false"])
             text = text.replace(untidy, _without(clean, ["", *marks]))
-        return cls(_without(text, missing))
+        text = _without(text, missing)
+        if names and len(distinct := text.drop_nulls().unique()):
+            text = _without(text.replace(distinct, names(distinct)), missing)
+        return cls(text)
 
     @classmethod
     def join(cls, parts: Sequence[Labels]) -> Labels:

@@ -10,8 +10,9 @@ from robreg.tables.chunk import MISSING_MARKS
 EXACT_INTEGERS = 2**53  # a float holds every whole number below this
 CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|kr\.?|zł)"
 WORD = r"[a-df-jl-qs-y]|^[A-Z]{1,2}[-_0-9]"  # letters that are part of no exponent and no currency
-PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+PLAIN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 GROUPED_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
+ZERO_LED = r"^0[0-9]+$"
 FLAG = r"\s+[A-Za-z]{1,3}|\s*[(\[][A-Za-z]{1,3}[)\]]|\s*[*†‡]+"
 FLAGGED = rf"^\s*([-+−\p{{Sc}}]*[0-9.,' ]*[0-9]%?|:|\.\.)(?:{FLAG})\s*$"
 
@@ -35,16 +36,39 @@ def is_plain(cells: Sequence[str], point_is_decimal: bool) -> bool:
     return point_is_decimal or not dotted or not all(map(GROUPED_OR_DECIMAL.fullmatch, dotted))
 
 
-def plain_numbers(texts: pl.DataFrame) -> pl.DataFrame:
-    """Each column as floats if it holds only bare numbers and missing marks, or else as it is."""
+def plain_numbers(texts: pl.DataFrame, point_is_decimal: bool) -> pl.DataFrame:
+    """Each column as floats if it holds only bare numbers and missing marks, or else as it is. So it stays if it may
+    hold codes such as 007, or unless `point_is_decimal`, if each of its points could group thousands."""
 
     def is_read(text: pl.Series, numbers: pl.Series) -> bool:
+        if text.filter(text.str.starts_with("0")).str.contains(ZERO_LED).any():
+            return False
+        if not point_is_decimal:
+            dotted = text.filter(text.str.contains(".", literal=True) & numbers.is_not_null())
+            if len(dotted) and dotted.str.contains(f"^{GROUPED_OR_DECIMAL.pattern}$").all():
+                return False
         if numbers.null_count() == text.null_count():
             return True
         return text.filter(numbers.is_null()).str.strip_chars().str.to_lowercase().is_in(MISSING_MARKS).all()
 
     pairs = zip(texts, texts.cast(pl.Float64, strict=False), strict=True)
     return pl.DataFrame([numbers if is_read(text, numbers) else text for text, numbers in pairs])
+
+
+def number_names(text: pl.Series, decimal: str) -> pl.Series:
+    """One spelling for each value: 0.50 is 0.5, and −0 is 0. Any other text, and 007, stays as it is."""
+    parts = dissect(text)
+    bare = _bare_digits(parts, decimal)
+    shortest = bare.cast(pl.Float64, strict=False).cast(pl.String)
+    name = pl.when(bare.str.contains(r"^[+-]?[0-9]+(\.0*)?$")).then(bare).otherwise(shortest)  # long ones stay exact
+    name = name.str.replace_all(r"^\+|\.0*$", "").replace("-0", "0")
+    is_number = parts[decimal] & (parts["unit"] == "") & ~text.str.contains(ZERO_LED)
+    return pl.select(pl.when(is_number).then(name).otherwise(text)).to_series()
+
+
+def _bare_digits(parts: pl.DataFrame, decimal: str) -> pl.Series:
+    """With a point, and no thousands marks."""
+    return parts["digits"].str.replace_all("," if decimal == "." else ".", "", literal=True).str.replace(",", ".")
 
 
 def _written_with(decimal: str) -> str:
@@ -79,7 +103,7 @@ def to_numbers(text: pl.Series, decimal: str, units: Sequence[str]) -> pl.Series
         if numbers.null_count() == text.null_count():
             return numbers
     parts = dissect(text)
-    bare = parts["digits"].str.replace_all("," if decimal == "." else ".", "", literal=True).str.replace(",", ".")
+    bare = _bare_digits(parts, decimal)
     value = pl.when(parts[decimal] & (parts["unit"].is_in(units) | (bare == "0"))).then(
         bare.cast(pl.Float64, strict=False)
     )

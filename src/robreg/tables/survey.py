@@ -1,219 +1,25 @@
-"""What each column holds. Every chunk gives evidence, and the decisions are made once, from all of it.
+"""How each column is to be read, settled from the evidence of all the files, or by the model that reads them."""
 
-Evidence counts the rows whose cell shows each trait:
-
-number, time, text, other   what the cell could be; `other` is a list, a record or bytes
-with unit                   a number with a unit or a flag, such as 12 kg or 125 b
-point, comma                a number only if this is the decimal mark
-grouping points             a number such as 1.234,5
-1.234, 1,234                a number with either decimal mark, and so ambiguous
-dmy, mdy                    a date only in this order
-01/02                       a date in either order, and so ambiguous
-NA, N/A, n/a, #N/A          just this text
-20221001, 202210            a whole number that spells a date, or a month
-named as time               a number under a name such as `date`
-period                      a date such as Jan 2010, 2010-Q1 or 20140624T000000
-repeated                    unfit for an identifier: seen before, or a fraction
-index                       part of a stored pandas index
-separated by ;              not a count: the file's separator
-"""
-
-import re
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import cast
 
-import polars as pl
-
-from robreg import limits
 from robreg.errors import DataError
-from robreg.tables.chunk import Chunk, Reading, match_name
-from robreg.tables.date_forms import ANY_FORM
-from robreg.tables.dates import DATE, day_and_month, short_years
-from robreg.tables.labels import NA_MARKS, are_codes
-from robreg.tables.numbers import FLAGGED, dissect, without_flags
+from robreg.tables.chunk import Reading, folded, match_name
+from robreg.tables.evidence import Evidence, Findings, are_spelt_as_numbers, kind_of, numbers_are_dates
+from robreg.tables.notation import Conventions, DateOrder, Mark, Naming, Notation, agreed
 
-Kind = Literal["number", "time", "text", "empty", "other"]
-
-INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
-ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|index|key|no|nr|uuid|row|rownames|#)\.?|id[\W_].*)|.*[a-z](Id|ID)")
-TIME_NAME = re.compile(r"(?i:date|datum|fecha|yyyymm|ymd|(?<![a-z])(time|timestamp|day|dt|month|period|ym)(?![a-z]))")
-FIRST_MONTH = 1600_01
-FIRST_DAY = 1600_01_01
-LAST_DAY = 2199_12_31
-LEAST_UNNAMED_DATES = 8  # under any other name; at most 4% of the numbers of eight digits spell a date by chance
-WITH_UNIT = r"^-?[0-9]+(?:[.,][0-9]+\s*|\s+)[^\s0-9]{1,8}$|^-?[0-9]+(?:[kmc]?[gml]|lbs?|ms|[kKM]|°[CF]?)$"
-AMBIGUOUS = ("1.234", "1,234", "01/02")  # the traits of which a message may need an example
-MONTHS = 12
-FRACTION_SAMPLE = 100  # the first rows of a chunk, in which a fraction is looked for
-MOST_LEVELS_WITH_UNIT = 10  # with more distinct values such as 12 kg, a column is no category
-IDENTIFIER_SHARE = 0.75  # text is an identifier if its distinct values pass this share of the rows
-
-
-@dataclass
-class Evidence:
-    rows: Counter[str] = field(default_factory=Counter)  # how many rows show each trait
-    examples: dict[str, str] = field(default_factory=dict)  # where a trait was first seen, and the value
-    distinct: dict[str, frozenset[str]] = field(default_factory=dict)  # of numbers and of text, up to a limit
-    units: Counter[str] = field(default_factory=Counter)  # currencies, % and none, by rows
-    short_years: frozenset[int] = frozenset()  # those written with two digits
-
-    def __add__(self, other: Evidence) -> Evidence:
-        distinct = other.distinct | self.distinct
-        for trait, values in other.distinct.items():
-            if len(distinct[trait]) <= limits.LEVELS:
-                distinct[trait] |= values
-        return Evidence(
-            rows=self.rows + other.rows,
-            examples=other.examples | self.examples,
-            distinct=distinct,
-            units=self.units + other.units,
-            short_years=self.short_years | other.short_years,
-        )
-
-
-Findings = dict[tuple[str, str], Evidence]  # by source and column
-
-
-def examine(chunk: Chunk, reading: Reading, columns: Iterable[pl.Series] | None = None) -> Findings:
-    found = {s.name: _evidence(chunk, s, reading) for s in (chunk.frame if columns is None else columns)}
-    for name in found.keys() & set(chunk.index):
-        found[name].rows["index"] = len(chunk.places)
-    return {(chunk.source, name): evidence for name, evidence in found.items()}
-
-
-def _evidence(chunk: Chunk, series: pl.Series, reading: Reading) -> Evidence:
-    dtype = series.dtype
-    present = len(series) - series.null_count()
-    if dtype.is_numeric():
-        return _numeric_evidence(chunk, series, present)
-    if isinstance(dtype, pl.Date | pl.Datetime | pl.Duration):
-        return Evidence(Counter(time=present))
-    if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
-        return Evidence(Counter(other=present))
-    counts = series.cast(pl.String).drop_nulls().alias("text").value_counts()
-    if dtype != pl.String:  # declared to be categories
-        traits = Counter(text=present)
-        traits.update(dict(counts.filter(pl.col("text").is_in(NA_MARKS)).rows()))
-        return Evidence(traits, distinct={"text": frozenset(counts["text"].head(limits.LEVELS + 1))})
-    return _text_evidence(chunk, series, counts, reading)
-
-
-def _numeric_evidence(chunk: Chunk, series: pl.Series, present: int) -> Evidence:
-    traits = Counter(number=present)
-    if series.dtype.is_float() and present and series[0] != series[0]:  # it may hold nothing but NaN
-        traits["number"] -= int(series.is_nan().sum())
-    if chunk.separator not in (None, ",") and (series.head(FRACTION_SAMPLE) % 1 != 0).any():
-        traits["point"] = present
-    if ID_NAME.fullmatch(series.name):
-        fractions = int((series % 1 != 0).sum())
-        traits["repeated"] = present - series.drop_nulls().n_unique() + fractions
-    if _may_spell_dates(series):
-        counts = series.drop_nulls().alias("text").value_counts()
-        traits += _date_numbers(series.name, counts["text"].cast(pl.String), counts["count"])
-    return Evidence(traits)
-
-
-def _may_spell_dates(numbers: pl.Series) -> bool:
-    """Spares nearly every column a look at all its values."""
-    if numbers.is_empty():
-        return False
-    if TIME_NAME.search(numbers.name):
-        return bool(((numbers.cast(pl.Float64) >= FIRST_MONTH) & (numbers % 1 == 0)).any())
-    first = numbers[0]
-    if first is None or first != first:
-        first = numbers.max()
-    return first is not None and bool(FIRST_DAY <= first <= LAST_DAY)
-
-
-def _date_numbers(name: str, numbers: pl.Series, counts: pl.Series) -> Counter[str]:
-    """The traits by which numbers are told to be dates. `numbers` is their distinct texts."""
-    named = bool(TIME_NAME.search(name))
-    if ID_NAME.fullmatch(name) and not named:
-        return Counter()
-    spells_date = numbers.str.contains(ANY_FORM)
-    is_month = numbers.str.contains(r"^\d{6}(?:\.0+)?$")
-    traits = Counter({"20221001": int(counts.filter(spells_date & ~is_month).sum())})
-    if named:
-        traits["202210"] = int(counts.filter(spells_date & is_month).sum())
-        traits["named as time"] = int(counts.sum())
-    return +traits
-
-
-def _text_evidence(chunk: Chunk, series: pl.Series, counts: pl.DataFrame, reading: Reading) -> Evidence:
-    """`counts` has each distinct `text` of the series, and its `count`."""
-    text = counts["text"].str.strip_chars()
-    if reading.strip_flags:
-        text = text.zip_with(text.str.contains(ANY_FORM), without_flags(text))  # the Jan of 2010 Jan is no flag
-    missing = text.str.to_lowercase().is_in([*reading.missing_marks, "-"])
-    evidence = Evidence()
-    traits = {"text": ~missing}
-    if text.str.contains(r"\d").any():
-        parts = dissect(text)
-        traits = _traits(text, parts, missing)
-        units = pl.DataFrame([parts["unit"], counts["count"]]).filter(traits["number"])
-        evidence.units = Counter(dict(units.group_by("unit").sum().sort("unit").rows()))
-        numbers = traits["number"]
-        if numbers.any():
-            evidence.rows += _date_numbers(series.name, text.filter(numbers), counts["count"].filter(numbers))
-        evidence.short_years = short_years(text.filter(traits["time"]))
-    if missing.any():
-        traits |= {mark: text == mark for mark in NA_MARKS}
-    for trait, mask in traits.items():
-        if not mask.any():
-            continue
-        evidence.rows[trait] = int(counts["count"].filter(mask).sum())
-        if trait in AMBIGUOUS:
-            evidence.examples[trait] = _first_example(chunk, series, counts.filter(mask))
-        if trait in ("number", "text"):
-            evidence.distinct[trait] = frozenset(text.filter(mask).head(limits.LEVELS + 1))
-    evidence.rows["repeated"] = int(counts["count"].sum()) - len(counts)
-    evidence.rows["separated by " + (chunk.separator or ",")] = 1
-    return evidence
-
-
-def _traits(text: pl.Series, parts: pl.DataFrame, missing: pl.Series) -> dict[str, pl.Series]:
-    """Which of the texts show each trait. `parts` is their dissection as numbers."""
-    reads_with_point = parts["."]
-    reads_with_comma = parts[","]
-    is_number = reads_with_point | reads_with_comma
-    reads_with_both = reads_with_point & reads_with_comma
-    has_point = parts["digits"].str.contains(".", literal=True)
-    has_comma = parts["digits"].str.contains(",", literal=True)
-    is_period = text.str.contains(ANY_FORM) & ~text.str.contains(r"^[\d.]+$")
-    is_date = text.str.contains(DATE) | is_period
-    traits = {
-        "number": is_number,
-        "time": is_date & ~is_number,
-        "period": is_period,
-        "text": ~(missing | is_number | is_date),
-        "with unit": text.str.contains(f"{WITH_UNIT}|{FLAGGED}"),
-        "point": reads_with_point & ~reads_with_comma,
-        "comma": reads_with_comma & ~reads_with_point,
-        "grouping points": reads_with_comma & ~reads_with_point & has_point,
-        "1.234": reads_with_both & has_point,
-        "1,234": reads_with_both & has_comma,
-    }
-    if is_date.any():
-        first, second = day_and_month(text)
-        traits["dmy"] = first > MONTHS
-        traits["mdy"] = second > MONTHS
-        traits["01/02"] = (first != second) & (first <= MONTHS) & (second <= MONTHS)
-    return traits
-
-
-def _first_example(chunk: Chunk, series: pl.Series, wanted: pl.DataFrame) -> str:
-    """The place and the value of the first cell that is a `text` of `wanted`."""
-    matches = series.to_frame("text").with_row_index().join(wanted, on="text", how="semi")
-    position = int(matches["index"].to_numpy().min())
-    return f"{chunk.place(position)}, column '{series.name}': '{series[position].strip()}'"
+CONVINCING_VALUES = 10  # with another decimal mark than the model's, and none with its own: the file is another dialect
+UNKNOWN = Notation()
 
 
 @dataclass(frozen=True)
 class Survey:
     findings: Findings
     reading: Reading
+    known: Mapping[str, Notation] = field(default_factory=dict)  # from a model
 
     def pooled(self, names: Iterable[str]) -> dict[str, Evidence]:
         """The evidence on each of these columns from all the sources, however each spells its name."""
@@ -224,102 +30,165 @@ class Survey:
                 pool[match] = evidence if pool[match] is none else pool[match] + evidence
         return pool
 
-    def _file_traits(self, source: str) -> Counter[str]:
-        """The traits in a source's columns of numbers and dates."""
-        columns = (e for (s, _), e in self.findings.items() if s == source and kind_of(e) != "text")
-        return sum((evidence.rows for evidence in columns), Counter[str]())
+    def conventions(self, quantities: Iterable[str], labels: Iterable[str]) -> Conventions:
+        """What a model that reads these columns must keep."""
+        labels = set(labels)
+        columns = {name: self._notation(name, is_label=name in labels) for name in (*quantities, *sorted(labels))}
+        columns = {name: notation for name, notation in columns.items() if notation != UNKNOWN or name in labels}
+        return Conventions(list(self.reading.na), self.reading.dash_zero, self.reading.strip_flags, columns)
 
-    def decimal(self, source: str, name: str) -> str:
-        """The decimal mark of a column: the option's, the column's own, or that of the rest of its file."""
-        own = self.findings.get((source, name), Evidence())
+    def decimal(self, source: str, name: str) -> Mark:
+        """The option's. Or else that which the column shows, in this file or in the others, or the rest of the file."""
         if self.reading.decimal:
-            return self.reading.decimal
+            return cast(Mark, self.reading.decimal)
+        own = self._own(source, name)
+        file = self._file_traits[source]
+        if known := self._known(name).decimal:
+            return _mark(own.rows) or _mark(file) or known
         if not (own.rows["comma"] or own.rows["1.234"] or own.rows["1,234"]):
             return "."
-        file = self._file_traits(source)
-        traits = own.rows if own.rows["point"] or own.rows["comma"] else file
-        if traits["comma"] > traits["point"]:
-            mark = ","
-            ambiguity = None if file["grouping points"] else "1.234"
-        elif traits["point"] or own.rows["separated by ,"]:
-            return "."
-        else:
-            mark = "."
-            ambiguity = "1.234" if own.rows["separated by ;"] and own.rows["1.234"] else "1,234"
-        if ambiguity in own.examples:
+        elsewhere = agreed(*(_mark(each.rows) for each in self._by_source(name).values()))
+        mark = _mark(own.rows) or agreed(elsewhere, _mark(file))
+        doubts: tuple[str, ...] = ()
+        if mark == ",":
+            has_groups = any(traits["grouping points"] for traits in self._file_traits.values())
+            doubts = () if has_groups else ("1.234",)
+        elif mark is None and elsewhere:
+            doubts = ("1.234", "1,234")
+        elif mark is None and not own.rows["separated by ,"]:
+            doubts = ("1.234", "1,234") if own.rows["separated by ;"] else ("1,234",)
+        for example in filter(None, map(own.examples.get, doubts)):
             raise DataError(
-                f"{own.examples[ambiguity]} could have a decimal mark or a thousands mark. "
+                f"{example} could have a decimal mark or a thousands mark. "
                 "Say which is the decimal mark with --decimal . or --decimal ,"
             )
-        return mark
+        return mark or "."
 
-    def units(self, source: str, name: str) -> list[str]:
-        """Those that a column's numbers may have: % alone, or its commonest currency and none."""
-        found = [unit for unit, _ in self.findings.get((source, name), Evidence()).units.most_common()]
-        if found[:1] == ["%"]:
+    def disputes_decimal(self, source: str, name: str) -> bool:
+        """Whether the file speaks against the model's mark, but too little to settle a value such as 1.234."""
+        known = self._known(name).decimal
+        if self.reading.decimal or known in (None, self.decimal(source, name)):
+            return False
+        for_model, against = sorted(self._file_traits[source][trait] for trait in ("point", "comma"))
+        return bool(for_model) or against < CONVINCING_VALUES
+
+    def units(self, name: str) -> list[str]:
+        """Those that a column's numbers may have: % alone, or one currency and none."""
+        known = self._known(name).unit
+        found = [known] if known else [unit for unit, _ in self._all(name).units.most_common()]
+        if found[:1] == ["%"] and known != "":
             return ["%"]
         currencies = [unit for unit in found if unit not in ("", "%")]
         return ["", *currencies[:1]]
 
-    def date_order(self, source: str, name: str) -> str:
-        own = self.findings.get((source, name), Evidence())
-        if self.reading.date_order:
-            return self.reading.date_order
-        for traits in (own.rows, self._file_traits(source), self.pooled([name])[name].rows):
-            if traits["dmy"] != traits["mdy"]:
-                return "dmy" if traits["dmy"] > traits["mdy"] else "mdy"
-        if "01/02" in own.examples:
+    def date_order(self, source: str, name: str) -> DateOrder:
+        if order := self._shown_order(source, name):
+            return order
+        if example := self._own(source, name).examples.get("01/02"):
             raise DataError(
-                f"{own.examples['01/02']} could have the day or the month first. "
-                "Say which with --date-order dmy or --date-order mdy."
+                f"{example} could have the day or the month first. Say which with --date-order dmy or --date-order mdy."
             )
         return "dmy"
 
+    def disputes_date_order(self, source: str, name: str) -> bool:
+        """Whether most of the column's telling dates are in another order than the model's."""
+        known = self._known(name).date_order
+        shown = _order(self._own(source, name).rows)
+        return bool(known and shown and shown != known and not self.reading.date_order)
 
-def kind_of(evidence: Evidence) -> Kind:
-    """Stray text does not turn numbers into categories: it must outnumber them, in rows and in distinct values."""
-    rows = evidence.rows
-    distinct_texts = len(evidence.distinct.get("text", ()))
-    distinct_numbers = len(evidence.distinct.get("number", ()))
-    if rows["other"]:
-        return "other"
-    if rows["time"] and rows["time"] >= max(rows["number"], rows["text"]):
-        return "time"
-    if numbers_are_dates(evidence):
-        return "time"
-    if rows["number"] and (rows["number"] >= rows["text"] or distinct_numbers > distinct_texts or not distinct_numbers):
-        return "number"
-    if 2 * rows["with unit"] > rows["text"] and distinct_texts > MOST_LEVELS_WITH_UNIT:
-        return "number"  # such as "12 kg", which is then refused
-    return "text" if rows["text"] else "empty"
+    def naming(self, name: str) -> Naming:
+        """What a column's labels are named by. Where their values are in doubt, that is their text."""
+        if name in self.known:
+            return self.known[name].levels
+        evidence = self._all(name)
+        rows = evidence.rows
+        kind = kind_of(evidence)
+        if kind == "number" or numbers_are_dates(evidence):
+            is_declared_text = rows["stored as text"] == rows["number"]
+            are_numbers = not is_declared_text and all(map(are_spelt_as_numbers, self._by_source(name).values()))
+            return "numbers" if are_numbers and self._is_settled(self.decimal, name) else "text"
+        if kind != "time":
+            return "text"
+        are_days = not (rows["period"] or evidence.short_years) and self._is_settled(self.date_order, name)
+        return "times" if rows["stored as time"] or are_days else "text"
+
+    def _notation(self, name: str, is_label: bool) -> Notation:
+        evidence = self._all(name)
+        sources = self._by_source(name)
+        is_written = bool(evidence.units)  # as numbers in text
+        orders = [self._shown_order(source, name) for source in sources if evidence.rows["time"]]
+        return Notation(
+            decimal=agreed(*(self._shown_decimal(source, name) for source in sources)) if is_written else None,
+            unit=self.units(name)[-1] if is_written else None,
+            date_order=agreed(*orders),
+            free_dates=bool(evidence.rows["free date"]),
+            levels=self.naming(name) if is_label else "text",
+        )
+
+    def _shown_decimal(self, source: str, name: str) -> Mark | None:
+        own = self._own(source, name).rows
+        if self.reading.decimal or ((own["1.234"] or own["1,234"]) and self._is_settled(self.decimal, name)):
+            return self.decimal(source, name)
+        return _mark(own) or _mark(self._file_traits[source])
+
+    def _shown_order(self, source: str, name: str) -> DateOrder | None:
+        given = cast(DateOrder | None, self.reading.date_order) or self._known(name).date_order
+        shown = (self._own(source, name).rows, self._all(name).rows, self._file_traits[source])
+        return given or next(filter(None, map(_order, shown)), None)
+
+    def _is_settled(self, decide: Callable[[str, str], object], name: str) -> bool:
+        try:
+            return all(decide(source, name) for source in self._by_source(name))
+        except DataError:
+            return False
+
+    def _known(self, name: str) -> Notation:
+        return self.known.get(name, UNKNOWN)
+
+    def _own(self, source: str, name: str) -> Evidence:
+        return self._by_source(name).get(source) or Evidence()
+
+    def _all(self, name: str) -> Evidence:
+        if name not in self._pools:
+            first, *others = self._by_source(name).values() or [Evidence()]
+            self._pools[name] = sum(others, first)
+        return self._pools[name]
+
+    def _by_source(self, name: str) -> dict[str, Evidence]:
+        """A source that has the name in this very spelling gives that column."""
+        spellings = self._spellings.get(folded(name), {})
+        others = {source: evidence for each in spellings.values() for source, evidence in each.items()}
+        return others | spellings.get(name, {})
+
+    @cached_property
+    def _pools(self) -> dict[str, Evidence]:
+        return {}
+
+    @cached_property
+    def _spellings(self) -> dict[str, dict[str, dict[str, Evidence]]]:
+        """By folded name, then by spelling, and then by source."""
+        found: dict[str, dict[str, dict[str, Evidence]]] = {}
+        for (source, name), evidence in self.findings.items():
+            found.setdefault(folded(name), {}).setdefault(name, {})[source] = evidence
+        return found
+
+    @cached_property
+    def _file_traits(self) -> dict[str, Counter[str]]:
+        """Those in each source's columns of numbers and dates."""
+        traits: dict[str, Counter[str]] = defaultdict(Counter)
+        for (source, _), evidence in self.findings.items():
+            if kind_of(evidence) != "text":
+                traits[source].update(evidence.rows)
+        return traits
 
 
-def missing_labels(evidence: Evidence) -> tuple[str, ...]:
-    """The marks that mean missing in a column of labels. NA is a level among codes like itself."""
-    if are_codes(evidence.distinct.get("text", frozenset()).difference(NA_MARKS)):
-        return tuple(mark for mark in NA_MARKS if mark != "NA")
-    return NA_MARKS
+def _mark(traits: Counter[str]) -> Mark | None:
+    if traits["comma"] > traits["point"]:
+        return ","
+    return "." if traits["point"] else None
 
 
-def numbers_are_dates(evidence: Evidence) -> bool:
-    """Under a name such as `date` most must be, and the rest are then refused. Under any other, all must be."""
-    rows = evidence.rows
-    if rows["number"] < max(rows["text"], 1):
-        return False
-    if rows["named as time"]:
-        return 2 * rows["20221001"] > rows["number"] or rows["202210"] == rows["number"]
-    return rows["20221001"] == rows["number"] >= LEAST_UNNAMED_DATES
-
-
-def is_identifier(name: str, evidence: Evidence) -> bool:
-    rows = evidence.rows
-    kind = kind_of(evidence)
-    if INDEX_NAME.fullmatch(name) or rows["index"]:
-        return True
-    if kind != "text":
-        return kind == "number" and bool(ID_NAME.fullmatch(name)) and not rows["repeated"]
-    total = rows["text"] + rows["number"]
-    distinct = sum(map(len, evidence.distinct.values()))
-    if distinct > limits.LEVELS:  # they were not all kept
-        distinct = total - rows["repeated"]
-    return distinct > IDENTIFIER_SHARE * total
+def _order(traits: Counter[str]) -> DateOrder | None:
+    if traits["dmy"] == traits["mdy"]:
+        return None
+    return "dmy" if traits["dmy"] > traits["mdy"] else "mdy"
