@@ -49,9 +49,10 @@ def test_stdin_and_json_match_the_python_api():
     ],
 )
 def test_bad_input_gets_its_exit_code_and_keeps_the_previous_output(write, arguments, code, message):
-    output = write("previous", "out.csv")
+    previous = '{"format":"robreg-model"}' if arguments[0] == "fit" else "x,prediction\n1,2\n"
+    output = write(previous, "out.csv")
     done = cli(*arguments, "-o", output, code=code)
-    assert message in done.stderr and not done.stdout and output.read_text() == "previous"
+    assert message in done.stderr and not done.stdout and output.read_text() == previous
 
 
 def test_debug_shows_the_traceback():
@@ -118,7 +119,7 @@ def test_a_closed_pipe_ends_quietly(model, write):
 
 @pytest.mark.parametrize("ending", ["kill", "interrupt", "full disk", "bad row"])
 def test_a_batch_that_stops_halfway_leaves_only_the_previous_file(model, write, ending):
-    output = write("previous", "out/scored.csv")
+    output = write("x,prediction\n", "out/scored.csv")
     command = [*COMMAND, "predict", model, "-", "-o", output, "--strict", "--memory-limit", "1MB"]
 
     def limit():
@@ -137,7 +138,7 @@ def test_a_batch_that_stops_halfway_leaves_only_the_previous_file(model, write, 
         else:
             process.communicate(b"x,plan\n" + b"1,a\n" * 100_000 + b"oops,a\n" * (ending == "bad row"))
     assert process.returncode == {"kill": -signal.SIGKILL, "interrupt": 130}.get(ending, 3)
-    assert output.read_text() == "previous" and list(output.parent.iterdir()) == [output]
+    assert output.read_text() == "x,prediction\n" and list(output.parent.iterdir()) == [output]
 
 
 def on_a_terminal(*arguments, **environment):

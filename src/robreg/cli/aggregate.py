@@ -33,10 +33,10 @@ def aggregate(
     \b
     robreg aggregate line.json spline.json --data holdout.csv -o both.json
     """
-    from robreg.cli.destinations import check_outputs, is_model, is_stdout, spare_models, spare_tables
+    from robreg.cli.destinations import check_outputs, is_model, is_stdout, spare_models, spare_others
 
     check_outputs([output], [*models, *data], as_json)
-    spare_tables(output, data, is_model)
+    spare_others(output, is_model)
     spare_models(output, models)
     with progress_bar(quiet):
         model = robreg.aggregate([robreg.load(path) for path in models], data, kind, method, **shared)

@@ -1,6 +1,7 @@
 """Before any work: each output can be written, and writing it loses no data."""
 
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -70,10 +71,10 @@ def _same_file(one: os.stat_result | None, other: os.stat_result | None) -> bool
     )
 
 
-def spare_tables(path: Path | None, inputs: Sequence[str], is_earlier_output: Callable[[Path], bool]) -> None:
+def spare_others(path: Path | None, is_earlier_output: Callable[[Path], bool]) -> None:
     """`-o data/*.csv`, with the output's name forgotten, makes the first table the output."""
-    if path and _holds_something(path) and not is_earlier_output(path) and _is_table(path, inputs):
-        raise _refusal(path, "holds a table that is no earlier output of this command")
+    if path and _holds_something(path) and not is_earlier_output(path):
+        raise _refusal(path, "holds something that is no earlier output of this command")
 
 
 def spare_models(path: Path | None, members: Sequence[Path]) -> None:
@@ -93,11 +94,13 @@ def _holds_something(path: Path) -> bool:
 
 def is_model(path: Path) -> bool:
     head = _head(path)
-    return head.startswith(b"{") and f'"{FORMAT}"'.encode() in head
+    return bool(re.match(rb'\{\s*"format"\s*:\s*"' + FORMAT.encode() + b'"', head))
 
 
 def is_page(path: Path) -> bool:
-    return _head(path).lower().startswith((b"<!doctype html", b"<html"))
+    from robreg.reports.page import OPENING
+
+    return _head(path).startswith(OPENING.encode())
 
 
 def is_summary(path: Path) -> bool:
@@ -111,15 +114,6 @@ def has_predictions(path: Path, kind: str, name: str, separator: str | None = No
     separators = ["\t"] if kind == "tsv" else dict.fromkeys([separator or ",", *",;\t|"])  # as earlier inputs had
     chunks = (_first_chunk(piece, Reading(separator=mark, skip_rows=0)) for mark in separators)
     return any(chunk is not None and match_name(name, chunk.header) is not None for chunk in chunks)
-
-
-def _is_table(path: Path, inputs: Sequence[str]) -> bool:
-    chunk = _first_chunk(Piece(str(path), path), Reading())
-    if chunk is None:  # it may need options that only the inputs get
-        return any(
-            path.suffix == source.suffix and format_of(path) == format_of(source) for source in map(Path, inputs)
-        )
-    return len(chunk.header) > 1 or (format_of(path)[0] is not None and len(chunk.places) > 0)
 
 
 def _first_chunk(piece: Piece, reading: Reading) -> Chunk | None:

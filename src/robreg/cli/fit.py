@@ -37,12 +37,12 @@ def fit(
     robreg fit costs.csv -f 'cost ~ poly(age, 2) + region' --report fit.html
     robreg fit readings.parquet --by sensor --json
     """
-    from robreg.cli.destinations import check_outputs, is_model, is_page, is_stdout, spare_tables
+    from robreg.cli.destinations import check_outputs, is_model, is_page, is_stdout, spare_others
     from robreg.fitting.fit import fitting
 
     check_outputs([output, report], [*data, given["input_law"]], as_json)
-    spare_tables(output, data, is_model)
-    spare_tables(report, data, is_page)
+    spare_others(output, is_model)
+    spare_others(report, is_page)
     stdout_taken = is_stdout(output) or is_stdout(report)
     with progress_bar(quiet), fitting(data, **given) as (model, table, options):
         picture = html = None

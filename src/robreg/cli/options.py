@@ -40,7 +40,7 @@ class _Reading:
         int | None, Option("--header-rows", "N", "Of a text file: the names, and units under them. Default: detected.")
     ] = None
     footer_rows: Annotated[
-        int | None, Option("--footer-rows", "N", "Lines of notes that end a text file. Default: detected.")
+        int | None, Option("--footer-rows", "N", "Last lines that are notes or totals. Default: detected.")
     ] = None
     sheet: Annotated[str | None, Option("--sheet", "NAME", "Of a workbook. Default: the first visible one.")] = None
     na: Annotated[Names, Option("--na", "VALUE", "One more value that means missing. Repeatable.")] = None

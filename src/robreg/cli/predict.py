@@ -56,7 +56,7 @@ def predict(
     robreg predict model.json batches/ --interval 0.9 -o scored.parquet
     """
     from robreg.cli.batch_summary import summarising
-    from robreg.cli.destinations import check_outputs, has_predictions, is_stdout, is_summary, spare_tables
+    from robreg.cli.destinations import check_outputs, has_predictions, is_stdout, is_summary, spare_others
     from robreg.model.batch import BLOCK_BYTES, Batch
     from robreg.model.model import load
     from robreg.model.request import Request
@@ -66,12 +66,12 @@ def predict(
 
     output = output or Path("-")
     check_outputs([output, summary], [model, *data])
-    spare_tables(summary, data, is_summary)
+    spare_others(summary, is_summary)
     with summarising(summary) as record:
         most_unscored = None if max_unscored is None else _share(max_unscored)
         how = Reading.of(reading)
         kind, compression = output_format(output, kind)
-        spare_tables(output, data, partial(has_predictions, kind=kind, name=name, separator=how.separator))
+        spare_others(output, partial(has_predictions, kind=kind, name=name, separator=how.separator))
         block_bytes = Resources(memory_limit).block_bytes([], BLOCK_BYTES)
         request = Request(interval, mean_interval, scale, unseen=unseen)
         batch = record.batch = Batch(load(model), how, request, strict, block_bytes)

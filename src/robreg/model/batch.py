@@ -28,7 +28,6 @@ from robreg.tables.numbers import plain_numbers
 from robreg.tables.rows import Column, Rows
 from robreg.tables.sources import pieces_of
 from robreg.tables.survey import UNKNOWN, Survey
-from robreg.tables.writing import Delimited
 from robreg.wording import counted, listing, suggestion
 
 BLOCK_BYTES = 2**23
@@ -62,7 +61,7 @@ class Batch:
         """Each chunk of the input as it was, and its predictions as `Request.answer` gives them."""
         return ((chunk, predictions) for chunk, _, predictions in self._scored(data))
 
-    def frames(self, data: Any, name: str, kind: str) -> Iterator[pl.DataFrame | Delimited | bytes]:
+    def frames(self, data: Any, name: str, kind: str) -> Iterator[Any]:
         """The input's rows with the new columns, for `write_table` in the format `kind`."""
         names = [name, *(end if name == "prediction" else f"{name}_{end}" for end in self.request.ends)]
         table = ScoredTable.of(pieces_of(data), self.reading, self.model.inputs, kind)

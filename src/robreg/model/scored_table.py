@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import polars as pl
 
@@ -10,10 +11,10 @@ from robreg.tables.chunk import Chunk, Reading, match_name
 from robreg.tables.dialect import Dialect
 from robreg.tables.evidence import Findings
 from robreg.tables.json_text import with_members
-from robreg.tables.merging import Schema, aligned, common_schema, conformed
+from robreg.tables.merging import Schema, aligned, common_schema, conformed, differently_stored
 from robreg.tables.rows import Column, Rows
 from robreg.tables.sources import Piece, format_of
-from robreg.tables.writing import Delimited
+from robreg.tables.writing import ARROW_FORMATS, Delimited
 
 
 @dataclass
@@ -23,6 +24,7 @@ class ScoredTable:
     numeric: Sequence[str]  # the columns that the model reads as numbers
     schema: Schema
     from_csv: bool
+    converted: set[str] | None  # the columns that cannot keep their Arrow type; None: all
     dialects: dict[str, Dialect] = field(default_factory=dict)  # by source; the first is the output's
 
     @classmethod
@@ -31,11 +33,10 @@ class ScoredTable:
         line_for_line = kind == "jsonl" and formats == {kind}
         schema = {} if line_for_line else common_schema(pieces, reading)
         numeric = [column.name for column in inputs if column.kind == "number"]
-        return cls(kind, reading, numeric, schema, from_csv="csv" in formats)
+        converted = differently_stored(pieces, reading) if kind in ARROW_FORMATS else None
+        return cls(kind, reading, numeric, schema, "csv" in formats, converted)
 
-    def part(
-        self, chunk: Chunk, rows: Rows, added: pl.DataFrame, findings: Findings
-    ) -> pl.DataFrame | Delimited | bytes:
+    def part(self, chunk: Chunk, rows: Rows, added: pl.DataFrame, findings: Findings) -> Any:
         """A chunk, which was read as `rows`, in the form that `write_table` takes."""
         self.schema = self.schema or dict(chunk.frame.schema)
         for taken in {*added.columns} & {*self.schema, *chunk.header}:
@@ -48,7 +49,12 @@ class ScoredTable:
         frame = conformed(chunk, self.schema)
         if self.from_csv or chunk.separator:
             frame = frame.with_columns(self._numbers(frame, rows))
-        return frame.with_columns(added)
+        frame = frame.with_columns(added)
+        if self.kind not in ARROW_FORMATS:
+            return frame
+        from robreg.tables.arrow_output import with_originals
+
+        return with_originals(frame, None if self.converted is None else chunk.arrow, self.converted or ())
 
     def _delimited(self, chunk: Chunk, rows: Rows, added: pl.DataFrame, findings: Findings) -> Delimited:
         if chunk.source not in self.dialects:

@@ -29,6 +29,11 @@ DRAWN_CURVES = 6
 EQUATION_TERMS = 12
 THEORY_FACTS = {"Game"}
 POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+OPENING = (  # by which an earlier report is known
+    '<!doctype html><html lang="en"><meta charset="utf-8">\n'
+    '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+    f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
+)
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 68rem; margin: 2rem auto;
        padding: 0 1rem; overflow-wrap: anywhere }
@@ -64,9 +69,7 @@ def page(model: Model, table: Table, least_squares: Model | None, with_bounds: M
     assert isinstance(heading, Heading)
     return "\n".join(
         [
-            '<!doctype html><html lang="en"><meta charset="utf-8">',
-            '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">',
+            OPENING,
             f"<title>{_text(heading.text)}</title><style>{STYLE}</style><h1>{_text(heading.text)}</h1>",
             *map(_html, lead),
             *(f'<p class="warning">{_text(text)}</p>' for text in warnings),

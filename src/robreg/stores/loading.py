@@ -9,8 +9,11 @@ from itertools import accumulate
 from math import ceil
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from robreg import limits
 from robreg.errors import DataError, UsageError
+from robreg.numerics.summaries import merge
 from robreg.progress import watch
 from robreg.stores.local import LocalStore
 from robreg.stores.machine import container_memory, free_memory
@@ -24,6 +27,7 @@ from robreg.tables.notation import Conventions
 from robreg.tables.rows import Column, Rows
 from robreg.tables.sources import Piece, pieces_of, split_row_groups
 from robreg.tables.survey import Survey
+from robreg.tables.totals import is_of_totals, sums_above
 from robreg.wording import suggestion
 
 CHUNK_ROWS = 2**16
@@ -204,9 +208,12 @@ class _TableSummary(NamedTuple):
     header: dict[str, None]  # an ordered set
     notes: list[str]
     first_source: str | None
+    closing: list[Chunk]  # last rows that are labelled Total, which are in nothing else here
 
 
 def _summarise(chunk: Chunk, reading: Reading) -> _TableSummary:
+    if chunk.total_label is not None:
+        return _TableSummary({}, {chunk.key: 0}, {}, [], None, [chunk])
     is_first = chunk.key == (0, 0)
     return _TableSummary(
         findings=examine(chunk, reading),
@@ -214,11 +221,14 @@ def _summarise(chunk: Chunk, reading: Reading) -> _TableSummary:
         header=dict.fromkeys(chunk.header) if is_first or chunk.sparse else {},
         notes=list(chunk.notes),
         first_source=chunk.source if is_first else None,
+        closing=[],
     )
 
 
 def _surveyed(chunks: Store[Chunk], reading: Reading, budget: float) -> Table:
     summary = chunks.reduce(partial(_summarise, reading=reading))
+    if summary.closing:
+        chunks, summary = _without_totals(chunks, summary, reading)
     height = sum(summary.heights.values())
     if not height:
         raise DataError(f"{summary.first_source} has no rows of data.")
@@ -232,3 +242,21 @@ def _surveyed(chunks: Store[Chunk], reading: Reading, budget: float) -> Table:
         notes=summary.notes,
         budget=budget,
     )
+
+
+def _without_totals(
+    chunks: Store[Chunk], summary: _TableSummary, reading: Reading
+) -> tuple[Store[Chunk], _TableSummary]:
+    """Each closing row is left out, or else joins the summary."""
+    survey = Survey(summary.findings, reading)
+    sums = chunks.reduce(partial(sums_above, survey=survey, closing={row.key[0]: row for row in summary.closing}))
+    totals = set()
+    for row in summary.closing:
+        if is_of_totals(row, sums[row.key[0]], survey):
+            totals.add(row.key)
+            note = f"{row.place(0)} is a row of totals, and is left out; --footer-rows 0 reads it as data."
+        else:
+            summary = merge(summary, _summarise(replace(row, total_label=None), reading))
+            note = f"{row.place(0)} does not sum up the rows above, so it is data; --footer-rows 1 leaves it out."
+        summary.notes.append(note)
+    return chunks.view(lambda chunk: chunk.where(np.zeros(1, bool)) if chunk.key in totals else chunk), summary

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,9 @@ from robreg import limits
 from robreg.arrays import Array
 from robreg.errors import DataError, UsageError
 from robreg.keywords import keywords
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 MOST_HEADER_ROWS = 50
 MISSING_MARKS = ("", "na", "n/a", "nan", "null", "#n/a", ".", "..", ":", "?")
@@ -105,6 +108,8 @@ class Chunk:
     notes: Sequence[str] = ()
     key: tuple[int, int] = (0, 0)  # its piece of the input, and its number there
     json: JsonText | None = None  # only if read verbatim
+    arrow: pa.RecordBatch | None = None  # likewise
+    total_label: str | None = None  # the column in which this, the last row of a source, is labelled Total
 
     @classmethod
     def of(cls, frame: pl.DataFrame, source: str, first: int = 1) -> Chunk:

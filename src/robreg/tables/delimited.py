@@ -14,10 +14,11 @@ import polars as pl
 from robreg import limits
 from robreg.errors import DataError
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
-from robreg.tables.layout import Layout, find_layout, first_rows, without_empty_rows, without_totals
+from robreg.tables.layout import Layout, find_layout, first_rows, without_empty_rows
 from robreg.tables.margins import MOST_FOOTER_LINES, footer_lines
 from robreg.tables.numbers import is_plain, plain_numbers
 from robreg.tables.quoting import is_well_quoted, records
+from robreg.tables.totals import with_closing_row
 from robreg.wording import counted
 
 HEAD_BYTES = 2**16
@@ -64,6 +65,9 @@ def _until_quote_closes(stream: IO[bytes]) -> bytes:
 
 
 def read_delimited(stream: IO[bytes], source: str, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:
+    if purpose.verbatim:  # what looks like units or notes may be a row, so only the options leave one out
+        header_rows = reading.header_rows or (1 if reading.header else None)
+        reading = replace(reading, header_rows=header_rows, footer_rows=reading.footer_rows or 0)
     blocks = _ahead(line_blocks(stream, source, purpose.block_bytes))
     data = next(blocks, b"").removeprefix(BOM_UTF8)
     end = HEAD_BYTES
@@ -100,7 +104,7 @@ def read_delimited(stream: IO[bytes], source: str, reading: Reading, purpose: Pu
         else:
             held = replace(held, notes=[*held.notes, *chunk.notes])
     if held:
-        yield without_totals(held)
+        yield from with_closing_row(held, reading)
 
 
 def _without_footer(blocks: Iterable[bytes], layout: Layout, reading: Reading) -> Iterator[tuple[bytes, bytes]]:
@@ -216,7 +220,7 @@ def _parse_carefully(text: str, source: str, line: int, layout: Layout, verbatim
     notes = []
     count = 0
     for cells, lines, unclosed in records(text, layout.separator):
-        if layout.allows_comments and len(cells) != width and COMMENT.match(cells[0]):
+        if layout.allows_comments and not verbatim and len(cells) != width and COMMENT.match(cells[0]):
             notes = [f"Skipped # comments among the rows of {source}; with --skip-rows they are read as data."]
         elif len(cells) > 1 or cells[0].strip() or width == 1:
             if "".join(cells[width:]).strip() or (len(cells) < width and "".join(cells).strip()):

@@ -1,12 +1,11 @@
-"""Where the table is in a sheet of cells: its separator, its header row, and a closing row of totals."""
+"""Where the table is in a sheet of cells: its separator and its header row."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, islice, takewhile
 
-import numpy as np
 import polars as pl
 
 from robreg.errors import DataError
@@ -20,7 +19,6 @@ HEAD_ROWS = 100
 MOST_PREAMBLE_ROWS = 30
 FOOTER_COLUMNS = 20  # closing notes reach no further
 SPACED_NUMBER = re.compile(r"\W*\d+( \d{3})*([.,]\d+)?\W*")  # such as 1 234,50 €
-TOTAL = re.compile(r"(grand\s+)?(totals?|sum|summe|gesamt)\s*:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -237,15 +235,3 @@ def without_empty_rows(chunk: Chunk) -> Chunk:
     if not all(series.null_count() for series in chunk.frame.iter_columns()):
         return chunk
     return chunk.where(~chunk.frame.select(pl.all_horizontal(pl.all().is_null())).to_series().to_numpy())
-
-
-def without_totals(chunk: Chunk) -> Chunk:
-    """The last chunk of a sheet, less a last row that alone is labelled Total."""
-    height = chunk.frame.height
-    if height <= 1:
-        return chunk
-    for name, cell in chunk.frame.row(-1, named=True).items():
-        if isinstance(cell, str) and TOTAL.fullmatch(cell.strip()) and (chunk.frame[name] == cell).sum() == 1:
-            note = f"{chunk.place(height - 1)} is a row of totals, and is left out."
-            return replace(chunk.where(np.arange(height) < height - 1), notes=[*chunk.notes, note])
-    return chunk

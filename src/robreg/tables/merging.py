@@ -38,6 +38,23 @@ def common_schema(pieces: Sequence[Piece], reading: Reading) -> Schema:
     return schema
 
 
+def differently_stored(pieces: Sequence[Piece], reading: Reading) -> set[str] | None:
+    """The columns that some files lack, or have in another Arrow type. None if some file is not of Arrow's types."""
+    from robreg.tables.arrow_output import roomy
+
+    if len(pieces) == 1:
+        return set()
+    if not all(piece.path and piece.path.is_file() for piece in pieces):
+        return None
+    fields = []
+    for piece in pieces:
+        if (chunk := next(piece.chunks(reading, SCAN))).arrow is not None:
+            fields.append({(field.name, str(roomy(field).type)) for field in chunk.arrow.schema})
+        else:
+            return None
+    return {name for name, _ in set.union(*fields) - set.intersection(*fields)}
+
+
 def _widest(types: set[pl.DataType]) -> pl.DataType:
     if len(types) == 1:
         return next(iter(types))

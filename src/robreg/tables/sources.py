@@ -158,6 +158,7 @@ def pieces_of(data: Any) -> list[Piece]:
         raise UsageError("The data must be a path, a list of paths, a table, or a dict of arrays.")
     notes: list[str] = []
     pieces = [piece for item in data for piece in _pieces_at(item, notes)]
+    pieces = _each_once(pieces, notes)
     if 0 < len(empty := [piece.name for piece in pieces if not piece.size]) < len(pieces):
         notes.append(f"Skipped as empty: {listing(empty)}.")
         pieces = [piece for piece in pieces if piece.size]
@@ -168,6 +169,18 @@ def pieces_of(data: Any) -> list[Piece]:
     if found[0]:
         notes.append(f"Read as columns, from the names of folders: {listing(list(found[0]))}. -x picks the features.")
     return [replace(pieces[0], notes=tuple(notes)), *pieces[1:]]
+
+
+def _each_once(pieces: list[Piece], notes: list[str]) -> list[Piece]:
+    """A file may be named twice, or be in a folder that is named too, or have a link."""
+    firsts: dict[str | None, Piece] = {}
+    repeats = []
+    for piece in pieces:
+        if firsts.setdefault(piece.path and os.path.realpath(piece.path), piece) is not piece:
+            repeats.append(piece.name)
+    if repeats:
+        notes.append(f"Read only once, though named again: {listing(repeats)}.")
+    return list(firsts.values())
 
 
 def split_row_groups(piece: Piece, size: int) -> list[Piece]:

@@ -3,7 +3,7 @@
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,9 @@ from robreg.errors import DataError
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
 from robreg.tables.delimited import line_blocks
 from robreg.tables.json_text import parse_values, parse_verbatim
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 PARQUET_BUFFER_BYTES = 2**18
 
@@ -30,10 +33,11 @@ def read_parquet(stream: IO[bytes], source: str, purpose: Purpose, groups: range
     first = 1 + sum(file.metadata.row_group(i).num_rows for i in range(groups.start if groups else 0))
     rows = max(1, purpose.block_bytes // (8 * max(len(names), 1)))
     if not file.metadata.num_rows or not names:
-        yield header
+        yield replace(header, arrow=_no_rows(file.schema_arrow, purpose))
         return
     for batch in file.iter_batches(rows, row_groups=groups and list(groups), columns=names):
-        yield replace(Chunk.of(convert(batch), source, first), header=header.header, index=index)
+        chunk = Chunk.of(convert(batch), source, first)
+        yield replace(chunk, header=header.header, index=index, arrow=batch if purpose.verbatim else None)
         first += len(batch)
 
 
@@ -49,10 +53,17 @@ def read_arrow(stream: IO[bytes], source: str, purpose: Purpose) -> Iterator[Chu
     index = stored_index(reader.schema)
     first = 1
     for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
-        yield replace(Chunk.of(convert(batch), source, first), index=index)
+        yield replace(Chunk.of(convert(batch), source, first), index=index, arrow=batch if purpose.verbatim else None)
         first += len(batch)
     if first == 1:
-        yield Chunk.of(pl.DataFrame(schema=dict.fromkeys(reader.schema.names, pl.Null)), source)
+        header = Chunk.of(pl.DataFrame(schema=dict.fromkeys(reader.schema.names, pl.Null)), source)
+        yield replace(header, arrow=_no_rows(reader.schema, purpose))
+
+
+def _no_rows(schema: pa.Schema, purpose: Purpose) -> pa.RecordBatch | None:
+    import pyarrow as pa
+
+    return pa.RecordBatch.from_pylist([], schema) if purpose.verbatim else None
 
 
 def read_json_lines(stream: IO[bytes], source: str, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:

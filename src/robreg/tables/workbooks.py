@@ -14,8 +14,9 @@ import polars as pl
 from robreg.arrays import Array
 from robreg.errors import DataError, UsageError
 from robreg.tables.chunk import Chunk, Purpose, Reading
-from robreg.tables.layout import HEAD_ROWS, find_header, without_empty_rows, without_totals
+from robreg.tables.layout import HEAD_ROWS, find_header, without_empty_rows
 from robreg.tables.numbers import EXACT_INTEGERS
+from robreg.tables.totals import with_closing_row
 
 if TYPE_CHECKING:
     from fastexcel import ExcelReader, ExcelSheet
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 SHEET_LIST = "xl/workbook.xml"
 SHEET_LINKS = "xl/_rels/workbook.xml.rels"
 MERGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})["']""")
+ERROR_VALUE = re.compile(rb"(?<=v>)#[A-Z_]+[!?]?(?=</)")
 LONGEST_MERGE_BYTES = 2**8
 BLOCK_BYTES = 2**20
 
@@ -79,6 +81,28 @@ def read_sheet(stream: IO[bytes], source: str, reading: Reading, purpose: Purpos
     import fastexcel
 
     content = stream.read()
+    try:
+        return iter(list(_read_sheet(content, source, reading, purpose)))
+    except fastexcel.CalamineError:
+        if not content.startswith(b"PK"):
+            raise
+    return _read_sheet(_with_old_errors(content), source, reading, purpose)
+
+
+def _with_old_errors(content: bytes) -> bytes:
+    """fastexcel refuses a sheet that has one of Excel's newer errors, such as #SPILL!. Each becomes #N/A."""
+    import zipfile
+
+    copy = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(copy, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, ERROR_VALUE.sub(b"#N/A", old.read(name)))
+    return copy.getvalue()
+
+
+def _read_sheet(content: bytes, source: str, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:
+    import fastexcel
+
     book = fastexcel.read_excel(content)
     archive = Archive(content)
     sheets = [name for name in book.sheet_names if not archive.is_chart(name)]
@@ -100,7 +124,9 @@ def read_sheet(stream: IO[bytes], source: str, reading: Reading, purpose: Purpos
         if after.null_count() < before.null_count():
             notes.append(f"{source}, column '{name}': a merged cell gives its value to each row that it spans.")
     chunk = replace(without_empty_rows(Chunk.of(frame, source, skipped + start + 1)), notes=notes)
-    yield chunk if purpose.verbatim else without_totals(chunk)
+    if reading.footer_rows:
+        chunk = chunk.where(np.arange(len(chunk.places)) < len(chunk.places) - reading.footer_rows)
+    yield from [chunk] if purpose.verbatim else with_closing_row(chunk, reading)
 
 
 def _head(book: ExcelReader, sheets: Sequence[str], source: str, reading: Reading) -> ExcelSheet:

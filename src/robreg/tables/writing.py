@@ -19,6 +19,7 @@ from robreg.tables.sources import format_of
 from robreg.wording import printable
 
 OUTPUT_FORMATS = ("csv", "tsv", "parquet", "jsonl", "arrow")
+ARROW_FORMATS = ("parquet", "arrow")
 STDOUT = 1
 MOST_LINKS = 40  # in a chain, as in Linux
 
@@ -98,33 +99,24 @@ def output_format(path: Path | None, chosen: str | None) -> tuple[str, str | Non
     return kind, compression
 
 
-def write_table(
-    frames: Iterable[pl.DataFrame | Delimited | bytes], file: IO[bytes], kind: str, compression: str | None = None
-) -> None:
-    """The frames must have the same columns. Bytes are rows of text that are in the format already."""
+def write_table(parts: Iterable[Any], file: IO[bytes], kind: str, compression: str | None = None) -> None:
+    """The parts have the same columns. For Parquet and Arrow they are Arrow tables. Otherwise they are frames,
+    `Delimited`, or bytes that are in the format already."""
     with ExitStack() as stack:
         sink: Any = file
-        if compression or kind in ("parquet", "arrow"):
+        if compression or kind in ARROW_FORMATS:
             import pyarrow as pa
-            import pyarrow.parquet as pq
 
             sink = stack.enter_context(open(file.fileno(), "wb", closefd=False))  # pyarrow closes what it writes to
             sink = stack.enter_context(pa.CompressedOutputStream(sink, compression)) if compression else sink
-        writer = None
-        for number, frame in enumerate(frames):
-            if isinstance(frame, pl.DataFrame) and kind in ("parquet", "arrow"):
-                table = frame.to_arrow()
-                if writer is None:
-                    schema = table.schema
-                    writer = stack.enter_context(
-                        (pq.ParquetWriter if kind == "parquet" else pa.ipc.new_file)(sink, schema)
-                    )
-                if table.schema != schema:
-                    raise DataError("Later rows of the input differ in type from the first. Write CSV, or give files.")
-                writer.write_table(table)
-            else:
-                text = frame if isinstance(frame, bytes) else _encoded(frame, kind, header=number == 0)
-                sink.write(_for_terminal(text) if file.isatty() else text)
+        if kind in ARROW_FORMATS:
+            from robreg.tables.arrow_output import write_tables
+
+            write_tables(parts, sink, kind)
+            return
+        for number, part in enumerate(parts):
+            text = part if isinstance(part, bytes) else _encoded(part, kind, header=number == 0)
+            sink.write(_for_terminal(text) if file.isatty() else text)
 
 
 def _encoded(rows: pl.DataFrame | Delimited, kind: str, header: bool) -> memoryview:
