@@ -233,6 +233,11 @@ class Options:
         """The kind of standard errors."""
         return "cluster" if self.cluster else self.se or ("hac" if self.time else "robust")
 
+    @property
+    def chooses_errors(self) -> bool:
+        """Whether the residuals are left to show if the rows follow each other in time."""
+        return not (self.cluster or self.se or self.time or self.counts)
+
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults, as JSON values. The law of the inputs is data, not a choice."""
         names = [name for name in DECLARED if name != "input_law"]

@@ -29,7 +29,7 @@ def test_least_squares_inference_matches_statsmodels(ours, theirs):
     assert np.allclose(column(result, "std_error"), peer.bse)
     assert np.allclose(column(result, "p_value"), peer.pvalues)
     assert np.allclose(column(result, "ci_low"), peer.conf_int(0.1)[:, 0])
-    assert result["empirical_risk"] == pytest.approx(np.mean((y - with_ones(x) @ peer.params) ** 2))
+    assert result["empirical_risk"] == pytest.approx(np.average((y - with_ones(x) @ peer.params) ** 2, weights=w))
 
 
 def simulate(method, noise, uneven=False, repetitions=120):

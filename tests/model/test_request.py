@@ -24,8 +24,8 @@ def test_few_rows_get_the_textbook_intervals():
     data = table(12)
     model = robreg.fit(data, formula="y ~ x", method="ols", se="classical")
     with pytest.warns(UserWarning, match="t interval.*12 rows"):
-        found = model.predict(data, interval=0.9, mean_interval=0.9)
-    peer = sm.OLS(data["y"], sm.add_constant(data["x"])).fit().get_prediction().summary_frame(0.1)
+        found = model.predict(data, interval=0.95, mean_interval=0.95)
+    peer = sm.OLS(data["y"], sm.add_constant(data["x"])).fit().get_prediction().summary_frame(0.05)
     assert np.allclose(found, peer[["mean", "obs_ci_lower", "obs_ci_upper", "mean_ci_lower", "mean_ci_upper"]])
 
 

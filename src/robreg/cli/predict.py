@@ -84,7 +84,7 @@ def predict(
 
 def _share(text: str) -> float:
     """5% or 0.05. A bare 1 could mean either 1% or all."""
-    if match := re.fullmatch(r"([0-9]*\.?[0-9]+) ?(%?)", text.strip()):
+    if match := re.fullmatch(r"([0-9]+|[0-9]*\.[0-9]+) ?(%?)", text.strip()):
         number, percent = match.groups()
         share = float(f"{number}e-2" if percent else number)
         if share < 1 or (percent and share == 1):

@@ -16,10 +16,8 @@ from robreg.numerics.scales import quantile
 
 SAMPLE_ROWS = 2000
 LEAST_TAIL_ROWS = 1.5
-LEAST_VISIBLE_VARIANCE = 0.7
 MOST_EXCESS_REJECTION = 0.15
 FAR = 2.5  # scales
-SLIGHT_LEVERAGE = 0.05  # a cluster with less hides less than that share of any variance
 
 
 def thin_tailed_coefficients(design: Design, tail_share: float, to_user: Array) -> Withheld:
@@ -55,33 +53,15 @@ def noisy_coefficients(design: Design, theta: Array, scale: float, to_user: Arra
     return Withheld(excess > MOST_EXCESS_REJECTION, reason)
 
 
-def nested_coefficients(design: Design, clusters: int, to_user: Array) -> Withheld:
-    """Clusters' residuals can show only a share 1 − Σ aᵀHa of a coefficient's variance, where H is a cluster's block
-    of the hat matrix (Bell and McCaffrey)."""
-    sample = design.sample()
-    white, directions = _directions(sample, to_user)
-    to_influences = directions @ white.T
-    _, cluster = np.unique(sample.cluster, return_inverse=True)
-    leverage = np.bincount(cluster, sample.counts * sample.x.quadratic_forms(white))
-    visible = np.ones(len(to_user))
-    for k in np.flatnonzero(leverage > SLIGHT_LEVERAGE):
-        rows = sample.take(cluster == k)
-        z = rows.x.times(white.T).T
-        a = rows.x.times(to_influences) * rows.counts
-        visible -= squared_row_norms(a @ z) if len(z) > len(white) else (a @ (z @ z.T) * a).sum(1)
-    reason = "each rests on too few clusters, as a term does that only one cluster has"
-    return Withheld(visible * clusters / (clusters - 1) < LEAST_VISIBLE_VARIANCE, reason)
-
-
 def _influences(rows: Block, to_user: Array) -> tuple[Array, Array]:
     """The whitened rows, and a (rows, coefficients): least squares gives coefficient j as Σ counts·a_j·y, up to a
     factor that makes Σ counts·a_j² = 1."""
-    white, directions = _directions(rows, to_user)
+    white, directions = directions_of(rows, to_user)
     z = rows.x.times(white.T).T
     return z, z @ directions.T
 
 
-def _directions(rows: Block, to_user: Array) -> tuple[Array, Array]:
+def directions_of(rows: Block, to_user: Array) -> tuple[Array, Array]:
     """A whitener of the rows, and in its coordinates, the unit vector of each coefficient."""
     white = whitener(rows.gram())
     directions = to_user @ white

@@ -45,7 +45,7 @@ def compare(data: Any, methods: Names = None, folds: int = 5, **given: Any) -> d
         selection = select(table, options)
         roles = selection.roles
         time = selection.time
-        store = table.rows(selection.columns).view(lambda rows: counted_rows(rows, roles))
+        store = table.rows(selection.columns, selection.clock).view(lambda rows: counted_rows(rows, roles))
         split: Folds
         if time:
             split = ForwardFolds.cut(store, table.height, time.name, folds)
@@ -137,7 +137,8 @@ def _held_out(rows: Rows, y: Array, fold: Array, screen: Fitted, by_fold: Sequen
     for k, fits in enumerate(by_fold):
         inside = fold == k
         part = rows.take(inside)
-        residuals[:, inside] = y[inside] - np.vstack([fit.predict(part) for fit in fits])
+        predictions = [np.where(fit.determines(part), fit.predict(part), np.nan) for fit in fits]
+        residuals[:, inside] = y[inside] - np.vstack(predictions)
     scored = np.isfinite(counts + sqrt_weight + residuals.sum(0))
     return HeldOut(counts[scored], sqrt_weight[scored], y[scored], residuals[:, scored])
 

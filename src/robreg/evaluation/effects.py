@@ -13,11 +13,11 @@ from robreg.design.draws import draws
 from robreg.errors import DataError, UsageError
 from robreg.evaluation.gradients import (
     Total,
-    at_level,
     at_value,
     derivative_total,
     described_rows,
     features_total,
+    level_total,
     weights_of,
 )
 from robreg.evaluation.labelled import opened_for, roles_in
@@ -85,7 +85,8 @@ class _Variables:
         bases = [factor.basis for term in features.terms for factor in term]
         categories = {basis.x.column: basis.levels for basis in bases if isinstance(basis, Levels)}
         columns = {column.name: features.columns_of(column.name) for column in model.inputs}
-        numbers = [column.name for column in model.inputs if column.kind != "text" and columns[column.name]]
+        labels = {*categories, *features.effect_positions}  # such a column cannot move by a little
+        numbers = [c.name for c in model.inputs if c.kind != "text" and columns[c.name] and c.name not in labels]
         coefficients: dict[Setting, int] = {}
         for term, place in zip([] if features.kernel else features.terms, features.term_columns.values(), strict=False):
             basis = term[0].basis
@@ -105,7 +106,7 @@ class _Variables:
                 found[name, None] = derivative_total(fit, rows, name, sample.numbers[name])
         for name, levels in self.categories.items():
             if (name, levels[-1]) not in self.coefficients:
-                found |= {(name, level): features_total(fit, at_level(rows, name, level)) for level in levels}
+                found |= {(name, level): level_total(fit, rows, name, level) for level in levels}
         return found
 
 
@@ -162,6 +163,13 @@ class Averages:
                 yield f"The effect of {name} leaves out {counted(self.rows - total.rows, 'row')} with no finite slope."
             if level is None and not total.vector.any():
                 yield f"The prediction moves with {name} only in jumps, which a slope does not count. See --plot."
+        for name in features.effect_positions:
+            if name in self.variables.categories:
+                yield f"The effects of {name} include its absorbed ones, which have no standard errors."
+            elif features.columns_of(name):
+                yield f"{name} is absorbed as a category, so it has no slope of its own."
+        if unknown := {name: None for (name, _), total in self.totals.items() if np.isnan(total.weight)}:
+            yield f"Some effects of {listing(unknown)} need a combination of levels that no training row has."
         slopes = range(features.intercept, len(features.names))
         if left_out := [features.names[j] for j in slopes if j not in self._has_error]:
             yield f"The effects take as zero the collinear terms that the fit left out: {listing(left_out)}."
@@ -189,9 +197,17 @@ class Averages:
             columns = np.intersect1d(np.flatnonzero(gradient), self.fit.encoder.features.columns_of(name)).astype(int)
             weights = gradient[columns]
         found = self._inference(columns, weights, 0.0, columns.tolist())
-        if self._has_error.keys().isdisjoint(columns.tolist()):
+        if level is not None and name in self.fit.encoder.features.effect_positions:
+            absorbed = self._absorbed(name, level) - self._absorbed(name, reference)
+            found = dict.fromkeys(found) | {"estimate": finite(weights @ self.fit.slopes[columns] + absorbed)}
+        elif self._has_error.keys().isdisjoint(columns.tolist()):
             found = dict.fromkeys(found)
         return {"variable": name, "level": level, "reference": reference, **self._group, **found}
+
+    def _absorbed(self, name: str, level: str | None) -> float:
+        features = self.fit.encoder.features
+        (levels,) = (category.levels for category in features.absorbed if category.x.column == name)
+        return float(self.fit.slopes[features.effect_positions[name][levels.index(level or "")]])
 
     def _inference(self, columns: Array, weights: Array, offset: float, own: list[int]) -> Entry:
         """For offset + weights·slopes[columns], by the rules of a coefficient. One of `own` with no error denies it."""
@@ -206,12 +222,13 @@ class Averages:
             return found
         error = np.sqrt(variance)
         centre = offset + weights @ law.slopes[columns]
-        half_width = error * stdtrit(law.degrees, (1 + fit.summary.bounds.confidence) / 2)
+        degrees = law.degrees_of(columns)
+        half_width = error * stdtrit(degrees, (1 + fit.summary.bounds.confidence) / 2)
         return found | {
             "std_error": finite(error),
             "ci_low": finite(centre - half_width),
             "ci_high": finite(centre + half_width),
-            "p_value": finite(2 * stdtr(law.degrees, -abs(centre) / error)),
+            "p_value": finite(2 * stdtr(degrees, -abs(centre) / error)),
         }
 
 

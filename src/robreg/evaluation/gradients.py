@@ -9,7 +9,9 @@ import polars as pl
 
 from robreg.arrays import Array
 from robreg.model.fitted import Fitted
+from robreg.tables.dates import to_days
 from robreg.tables.labels import Labels
+from robreg.tables.numbers import plain_number
 from robreg.tables.rows import Rows
 
 STEP = 1e-5  # of a value's size: about the cube root of the precision of a float
@@ -43,7 +45,7 @@ def described_rows(fit: Fitted, rows: Rows) -> Iterator[Rows]:
     """In blocks and filled, those that have a prediction, less any whose response would have them set aside."""
     target = fit.encoder.roles.target
     for part in map(fit.encoder.recoding.apply, rows.slices(fit.encoder.block_rows)):
-        wanted = np.isfinite(fit.predict(part)[0])
+        wanted = np.isfinite(fit.predict(part)[0]) & fit.determines(part)
         if all(name in part.numbers for name in target.columns):
             for positions, block in fit.blocks(part):
                 weights = fit.rule.weights(block, block.residuals(fit.slopes))
@@ -61,8 +63,18 @@ def at_value(rows: Rows, name: str, value: float | Array) -> Rows:
     return replace(rows, numbers=rows.numbers | {name: np.full(len(rows), value)})
 
 
-def at_level(rows: Rows, name: str, level: str) -> Rows:
-    return replace(rows, labels=rows.labels | {name: Labels(pl.repeat(level, len(rows), eager=True))})
+def level_total(fit: Fitted, rows: Rows, name: str, level: str) -> Total:
+    """That of φ, had every row this level, in the terms that take it as a number too. NaN if that is undetermined."""
+    rows = replace(rows, labels=rows.labels | {name: Labels(pl.repeat(level, len(rows), eager=True))})
+    if name in rows.numbers:
+        rows = at_value(rows, name, _value_of(level))
+    total = features_total(fit, rows)
+    return total if fit.determines(rows).all() else total._replace(weight=np.nan)
+
+
+def _value_of(level: str) -> float:
+    value = plain_number(level)
+    return float(to_days(pl.Series([level]), "dmy").to_numpy()[0]) if value is None else value
 
 
 def derivative_total(fit: Fitted, rows: Rows, name: str, typical: Array) -> Total:

@@ -1,5 +1,6 @@
 """Wald tests of linear hypotheses."""
 
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -66,12 +67,16 @@ def _test(fit: Fitted, restrictions: Restrictions) -> dict[str, Any]:
     values = restrictions.values
     if fit.encoder.features.intercept and 0 in fit.reporting.columns:
         values = values - restrictions.weights[:, 0] * fit.encoder.y_centre
-    statistic = wald_statistic(contrasts, values, law)
+    with np.errstate(all="ignore"):
+        statistic = wald_statistic(contrasts, values, law)
+    degrees = law.degrees_of(np.array(fit.reporting.columns)[restrictions.weights.any(0)])
+    if not isfinite(statistic):
+        raise UsageError("Its numbers are too large to test.")
     return {
         "statistic": statistic,
-        "p_value": float(fdtrc(len(values), law.degrees, statistic)),
+        "p_value": float(fdtrc(len(values), degrees, statistic)),
         "df": len(values),
-        "df_residual": law.degrees,
+        "df_residual": degrees,
         "coefficients": [coefficient.term for coefficient in involved],
     } | _difference(contrasts, values, law)
 

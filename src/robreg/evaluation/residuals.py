@@ -13,7 +13,7 @@ from robreg.errors import DataError, UsageError
 from robreg.estimators.outlier_rule import dominate
 from robreg.evaluation.descriptions import descriptions
 from robreg.evaluation.labelled import labelled_rows, opened_for
-from robreg.evaluation.leverage import LeverageSums
+from robreg.evaluation.leverage import LevelSums, LeverageSums, leverage_sums
 from robreg.inference.diagnostics import LISTED_ROWS
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model
@@ -40,7 +40,7 @@ class Residuals:
 
 
 class _GroupSums(NamedTuple):
-    leverage: LeverageSums
+    leverage: LeverageSums | LevelSums
     outlying_squares: float
     squares: float
 
@@ -71,19 +71,23 @@ def residuals(model: Model, table: Table, worst: int, sample: int = 0) -> Residu
             kept = fit.rule.keeps(block)
             squares = block.counts * kept * np.square(r / block.sqrt_weight)
             outlying = fit.rule.stands_out(r, np.ones(len(r)))
-            own = _GroupSums(LeverageSums.of(block, height), squares @ outlying, squares.sum())
+            own = _GroupSums(leverage_sums(block, height), squares @ outlying, squares.sum())
             found[fit.group] = merge(found.get(fit.group), own)
         return found
 
     sums = store.reduce(group_sums)
-    white = {fit.group: sums[fit.group].leverage.root(len(fit.slopes)) for fit in model.fits if fit.group in sums}
+    leverages = {group: each.leverage.leverages() for group, each in sums.items()}
     dominated = {group: dominate(each.outlying_squares, each.squares) for group, each in sums.items()}
 
     def summarise(rows: Rows) -> _Findings:
         badness = [np.zeros(0)]
         parts = [np.zeros((len(FIELDS), 0))]
         for fit, positions, block in blocks(rows):
-            points = _judged(fit, block, white[fit.group], dominated[fit.group])
+            points = _judged(fit, block, dominated[fit.group])
+            (worst_here,) = Top.of(worst, points["badness"], np.arange(len(positions))).records
+            shown = np.union1d(worst_here, np.flatnonzero(draws(block.row, 0, 4) < rate))
+            points["leverage"] = np.zeros(len(positions))
+            points["leverage"][shown] = np.minimum(leverages[fit.group](block.x.take(shown)), 1)
             points["x"] = rows.numbers[only][positions] if only else np.zeros(len(positions))
             points["fit"] = np.full(len(positions), fit_numbers[fit.group])
             badness.append(points["badness"])
@@ -101,7 +105,7 @@ def residuals(model: Model, table: Table, worst: int, sample: int = 0) -> Residu
     return Residuals(worst_points, sample_points, found.rows, found.outliers, only)
 
 
-def _judged(fit: Fitted, block: Block, white: Array, dominated: bool) -> Points:
+def _judged(fit: Fitted, block: Block, dominated: bool) -> Points:
     rule = fit.rule
     r = block.residuals(fit.slopes)
     kept = rule.keeps(block)
@@ -117,7 +121,6 @@ def _judged(fit: Fitted, block: Block, white: Array, dominated: bool) -> Points:
         "prediction": actual - residual,
         "residual": residual,
         "weight": weight,
-        "leverage": np.minimum(block.x.quadratic_forms(white), 1),
         "outlier": outlier,
         "set_aside": ~kept,
         "doubtful": doubtful,

@@ -11,7 +11,7 @@ from robreg.errors import UsageError
 from robreg.model.fitted import Fitted
 from robreg.wording import suggestion
 
-NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+NUMBER = r"(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d+)?"
 ENDS_A_WORD = r"(?=\s*(?:[-+*/=,]|$))"
 FORM = "Give a variable, a term, or a linear equation in the coefficients, such as '2*a - b = 0.1'."
 

@@ -14,7 +14,7 @@ from robreg.errors import UsageError
 from robreg.features.tokens import Tokens, unknown_function
 
 TRANSFORMS = {"log": np.log, "log10": np.log10, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp, "abs": np.abs}
-NUMBER = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+NUMBER = re.compile(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 PLAIN_NAME = re.compile(r"[^\W\d][\w.]*")
 DATE = re.compile(r"\d{4}([-/])\d\d?\1\d\d?")
 MOST_OPERANDS = 100  # keeps the tree shallow enough to recurse on

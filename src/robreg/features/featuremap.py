@@ -111,13 +111,45 @@ class FeatureMap(Record, frozen=True, dict=True):
             by_label[label if uses[label] == 1 else f"{label} #{uses[label]}"] = columns
         return by_label
 
+    @cached_property
+    def _terms_by_column(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for k, term in enumerate(self.terms):
+            for name in {name for factor in term for x in factor.basis.variables for name in x.columns}:
+                found.setdefault(name, []).append(k)
+        return found
+
     def columns_of(self, column_name: str) -> list[int]:
         """The columns of φ that read this column of the table."""
-        found: list[int] = []
-        for term, columns in zip(self.terms, self._input_columns, strict=True):
-            if any(column_name in x.columns for factor in term for x in factor.basis.variables):
-                found += columns
+        found = [j for k in self._terms_by_column.get(column_name, ()) for j in self._input_columns[k]]
         return list(self._landmark_columns) if self.kernel and found else found
+
+    def part_reading(self, column_name: str) -> tuple[FeatureMap, list[int]]:
+        """Just the terms and absorbed categories that read this column, and the positions of their slopes."""
+        if self.kernel:
+            return self, list(range(len(self.names)))
+        terms = [self.terms[k] for k in self._terms_by_column.get(column_name, ())]
+        absorbed = [category for category in self.absorbed if category.x.column == column_name]
+        positions = [*self.columns_of(column_name), *self.effect_positions.get(column_name, ())]
+        return FeatureMap(False, terms, absorbed=absorbed), positions
+
+    @cached_property
+    def effect_positions(self) -> dict[str, range]:
+        """Where each absorbed column's effects lie among the slopes."""
+        edges = accumulate((len(category.levels) for category in self.absorbed), initial=len(self.names))
+        return {each.x.column: range(*ends) for each, ends in zip(self.absorbed, pairwise(edges), strict=True)}
+
+    @property
+    def table_columns(self) -> set[str]:
+        """Those that it reads."""
+        variables = (x for basis in self.bases() for x in ([basis.x] if isinstance(basis, Gap) else basis.variables))
+        return {name for x in variables for name in x.columns}
+
+    @property
+    def level_columns(self) -> list[int]:
+        """The columns of φ in whose term is a category that has several levels."""
+        pairs = zip(self.terms, self._input_columns, strict=True)
+        return [j for term, columns in pairs if any(map(_has_levels, term)) for j in columns]
 
     @property
     def indicator_columns(self) -> list[int]:
@@ -220,6 +252,10 @@ class FeatureMap(Record, frozen=True, dict=True):
                 reported[0] += raw[0]
                 reported[place.start : place.stop] = raw[1:]
         return reported
+
+
+def _has_levels(factor: Factor) -> bool:
+    return isinstance(factor.basis, Levels) and len(factor.basis.levels) > 1
 
 
 def _references_first(profile: Profile, references: dict[str, str]) -> Profile:

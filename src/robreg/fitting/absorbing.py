@@ -25,6 +25,7 @@ from robreg.estimators.screen.verdict import Verdict
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.linear import left_out
 from robreg.fitting.preparation import Absorption, Prepared, Training, own_options
+from robreg.fitting.undetermined import disconnection
 from robreg.fitting.wide import check_width
 from robreg.inference.warnings import Caveat
 from robreg.methods import METHODS
@@ -75,7 +76,7 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
     if len(coordinates.kept) == 1:
         raise DataError(f"No feature varies within the levels of {listing(training.formula.absorbed)}.")
 
-    absorption = Absorption(effects[:-1], effects[-1], verdict)
+    absorption = Absorption(effects[:-1], effects[-1], verdict, disconnection(every_row, features))
     if design is not every_row:
         absorption = replace(absorption, singletons=partial(_singleton_effects, every_row, design))
     arguments = own_options(options, method.own)

@@ -35,7 +35,7 @@ def fitting(data: Any, **given: Any) -> Iterator[tuple[Model, Table, Options]]:
 
 def fit_table(table: Table, options: Options) -> Model:
     selection = select(table, options)
-    store = table.rows(selection.columns)
+    store = table.rows(selection.columns, selection.clock)
     notes = selection.notes
     outcomes: list[Fitted | Failure]
     if selection.by:

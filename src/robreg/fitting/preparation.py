@@ -26,7 +26,7 @@ from robreg.model.encoder import Encoder, Reporting, Roles
 from robreg.numerics.scales import median
 from robreg.options import Options
 from robreg.stores.store import Store
-from robreg.tables.rows import Rows
+from robreg.tables.rows import Column, Rows
 from robreg.wording import counted
 
 CENTRING_ROWS = 256
@@ -42,7 +42,7 @@ class Training:
     data: DataSummary
     profile: Profile
     unlabelled: Store[Rows] | None  # the unlabelled rows of --input-unlabelled
-    dated: bool  # whether the table has a time column
+    clock: list[Column]  # those that order the rows in time
     recoding: Recoding  # `rows` have been through it
     as_read: Store[Rows]
 
@@ -58,7 +58,7 @@ class Training:
         data = summarise_data(recoded, height, selection.formula, roles, options.seed)
         profile = profile_of(data, roles, options.seed, recoding.flagged)
         rows = recoded.view(partial(counted_rows, roles=roles))
-        return cls(rows, selection.formula, roles, data, profile, unlabelled, selection.dated, recoding, store)
+        return cls(rows, selection.formula, roles, data, profile, unlabelled, selection.clock, recoding, store)
 
     def sample_as_read(self) -> Rows:
         """The profile's sample, with its gaps and rare levels."""
@@ -151,6 +151,7 @@ class Absorption:
     of_features: Array  # (features, levels)
     of_response: Array
     verdict: Verdict  # of the screen, for the rows as they were
+    disconnection: Array  # effects that cancel in every row
     singletons: Callable[[Array], Array] | None = None  # from θ and the other effects, those of their levels
 
     def effects(self, theta: Array) -> Array:

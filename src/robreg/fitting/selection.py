@@ -1,8 +1,7 @@
 """Which columns a fit uses, and as what."""
 
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
@@ -17,6 +16,7 @@ from robreg.model.encoder import Roles
 from robreg.options import Names, Options, split_names
 from robreg.stores.loading import Table
 from robreg.tables.chunk import Purpose, folded
+from robreg.tables.clock import clock_columns, may_tell_time
 from robreg.tables.evidence import are_all_seasons, code_among, is_identifier, kind_of, missing_labels
 from robreg.tables.labels import NA_MARKS
 from robreg.tables.rows import Column
@@ -24,7 +24,6 @@ from robreg.wording import listing
 
 MOST_ABSORBED = 3
 MOST_CLUSTERINGS = 2
-TIME_NAME = re.compile(r"(?:^|[^a-z])(date|time|datetime|timestamp|year|quarter|month|week|day|period)(?:$|[^a-z])")
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Selection:
     inputs: list[Column]  # the features' columns and those of `by`
     notes: list[str]
     time: Column | None = None  # that of --time
-    dated: bool = False  # whether the table has a time column, used or not
+    clock: list[Column] = field(default_factory=list)  # those that order the rows in time, used or not
 
     @property
     def columns(self) -> list[Column]:
@@ -64,7 +63,11 @@ def purpose_of(options: Options) -> Purpose:
         used = [*_possible_names(options.features), options.target]
     if used is not None:
         used += [*labels, *(name for name in (options.weights, options.counts, options.time) if name)]
-    return Purpose(columns=None if used is None else frozenset(map(folded, used)), text=frozenset(map(folded, labels)))
+    return Purpose(
+        columns=None if used is None else frozenset(map(folded, used)),
+        beside=may_tell_time if options.chooses_errors else None,
+        text=frozenset(map(folded, labels)),
+    )
 
 
 def _possible_names(names: Names) -> list[str]:
@@ -136,7 +139,8 @@ def select(table: Table, options: Options) -> Selection:
     notes += _notes_on_kinds(table, formula, [*inputs, Column(formula.target.column, "number")])
     if percent:
         notes.append(f"Percentages in {listing(percent)} are read as fractions: 5% is 0.05.")
-    return Selection(formula, roles, by, inputs, list(dict.fromkeys(notes)), _time(table, time), _is_dated(table))
+    notes = list(dict.fromkeys(notes))
+    return Selection(formula, roles, by, inputs, notes, _time(table, time), _clock(table, options, roles))
 
 
 def _with_marks(table: Table, column: Column) -> Column:
@@ -174,10 +178,11 @@ def _time(table: Table, name: str | None) -> Column | None:
     return table.quantity(name)
 
 
-def _is_dated(table: Table) -> bool:
-    """A column that is not read is judged by its name."""
-    has_dates = any(kind_of(evidence) == "time" for evidence in table.evidence.values())
-    return has_dates or any(TIME_NAME.search(name.lower()) for name in table.header)
+def _clock(table: Table, options: Options, roles: Roles) -> list[Column]:
+    if roles.time is not None:
+        return [table.quantity(roles.time)]
+    others = {name: evidence for name, evidence in table.evidence.items() if name != roles.target.column}
+    return [table.quantity(name) for name in clock_columns(others)] if options.chooses_errors else []
 
 
 def _default_target(table: Table, candidates: list[str], notes: list[str]) -> str:

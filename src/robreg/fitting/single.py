@@ -19,8 +19,9 @@ from robreg.fitting.imputing import notes_on
 from robreg.fitting.preparation import Prepared, Training
 from robreg.fitting.selection import Selection
 from robreg.fitting.summarising import summarise
+from robreg.fitting.undetermined import null_slopes
 from robreg.fitting.wide import narrowed
-from robreg.inference.conformal import Calibration
+from robreg.inference.conformal import Calibration, are_inverse_variances
 from robreg.inference.diagnostics import Diagnostics, diagnose
 from robreg.inference.smearing import INVERTIBLE, smearing
 from robreg.methods import METHODS
@@ -101,11 +102,17 @@ def _described(
     design = prepared.design
 
     kind = "two-way" if training.roles.second_cluster else options.errors
-    may_be_serial = training.dated and kind == "robust" and options.se is None and not options.counts
+    may_be_serial = bool(training.clock) and options.chooses_errors
     if options.absorb and kind == "robust":  # with few rows in a level, HC3 would overstate the variance twofold
         kind = "hc1"
     aims_at_mean = method.aims_at == "the mean"
-    diagnostics = diagnose(design, estimate, kind, prepared.encoder.y_centre, aims_at_mean, options.lags, may_be_serial)  # type: ignore[arg-type]
+
+    def to_user() -> Array:
+        """A wide fit reports no errors, and its terms are too many."""
+        return np.eye(design.p) if prepared.wide else prepared.to_user
+
+    y_centre = prepared.encoder.y_centre
+    diagnostics = diagnose(design, estimate, kind, y_centre, aims_at_mean, to_user, options.lags, may_be_serial)  # type: ignore[arg-type]
     if diagnostics.covariance.clusters == 1:
         among = " among the rows not set aside. --keep-all keeps them" if diagnostics.sums.set_aside.size else ""
         names = " or ".join(training.roles.clusters)
@@ -129,17 +136,26 @@ def _described(
     else:
         rule = rule.mapped(to_slopes)
     sample = estimate.rows.sample(CALIBRATION_ROWS)
-    calibration = Calibration.learn(estimate.rows, sample, estimate.theta, diagnostics.leverage_root)
+
+    def calibration(weighted: bool) -> Calibration:
+        learnt = Calibration.learn(estimate.rows, sample, estimate.theta, diagnostics.leverage_root, weighted)
+        return structs.replace(learnt, log_spread=to_slopes(learnt.log_spread))
+
+    has_variances = training.roles.weights is not None and are_inverse_variances(sample, estimate.theta)
     transform = INVERTIBLE.get(training.roles.target.transforms)
+    smeared = smearing(transform, design, estimate, y_centre) if transform else None
+    summary.notes.extend(smeared.notes() if smeared and options.tau is None else ())
     has_errors = any(coefficient.std_error for coefficient in summary.coefficients)
     return Fitted(
         encoder=prepared.encoder,
         slopes=slopes,
+        null_slopes=null_slopes(prepared),
         reporting=prepared.reporting,
         law=_sampling_law(prepared, estimate, diagnostics) if has_errors else None,
         rule=rule,
-        calibration=structs.replace(calibration, log_spread=to_slopes(calibration.log_spread)),
-        smearing=smearing(transform, design, estimate, prepared.encoder.y_centre) if transform else None,
+        calibration=calibration(weighted=False),
+        weighted_calibration=calibration(weighted=True) if has_variances else None,
+        smearing=smeared.correction if smeared else None,
         ranges=_rough_ranges(
             training, prepared.encoder, slopes, rule if summary.outliers.count and rule.loss else None
         ),
@@ -170,7 +186,10 @@ def _sampling_law(prepared: Prepared, estimate: Estimate, diagnostics: Diagnosti
     to_slopes = prepared.coordinates.slopes
     theta, covariance = diagnostics.covariance.for_intervals(estimate)
     matrix = SymmetricMatrix(to_slopes(to_slopes(covariance).T))
-    return SamplingLaw(to_slopes(theta), matrix, float(diagnostics.covariance.degrees))
+    degrees = float(diagnostics.covariance.degrees)
+    by_column = np.full(len(prepared.encoder.centre), degrees)
+    by_column[prepared.reporting.columns] = diagnostics.covariance.degrees_of_terms
+    return SamplingLaw(to_slopes(theta), matrix, degrees, by_column if by_column.min() < degrees else None)
 
 
 def _baseline(training: Training, encoder: Encoder) -> Baseline | None:

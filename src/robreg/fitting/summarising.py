@@ -33,8 +33,8 @@ from robreg.wording import counted, listing
 PENALISED_INTERVALS = "A penalty biases the estimates, so the intervals and p-values are those of the fit without it."
 MANY_DROPPED = 0.1
 SERIAL_ERRORS = (
-    "The table has a time column, and each row's residual clearly follows the last, so the standard errors are Newey "
-    "and West's, in the file's order. --time COL sets the order, and --se robust treats the rows as independent."
+    "The residuals clearly follow each other along {}, so the standard errors are Newey and West's. "
+    "--time COL names another column, and --se robust treats the rows as independent."
 )
 
 
@@ -49,11 +49,11 @@ def summarise(
     sums = diagnostics.sums
     data = training.data
     regulariser = estimate.regulariser
-    clusters = diagnostics.covariance.clusters
+    covariance = diagnostics.covariance
     has_errors = not estimate.exact and not prepared.encoder.features.kernel
     doubts = []
     if has_errors:
-        doubts = [biased(len(prepared.terms))] if prepared.wide else withheld(estimate, prepared.to_user, clusters)
+        doubts = [biased(len(prepared.terms))] if prepared.wide else withheld(estimate, prepared.to_user, covariance)
     has_error = np.full(len(prepared.terms), has_errors)
     for doubt in doubts:
         has_error &= ~doubt.which
@@ -63,15 +63,17 @@ def summarise(
     suspects = list(suspects_of(prepared, estimate, diagnostics))
     caveats = list(_warnings(training, prepared, options, estimate, diagnostics, suspects))
     notes = [*_notes(data), *prepared.notes]
-    if diagnostics.kind == "serial":
-        notes.append(SERIAL_ERRORS)
+    if diagnostics.kind == "hac" and not training.roles.time:
+        notes.append(SERIAL_ERRORS.format(listing(column.name for column in training.clock)))
+    if has_error.any():
+        notes += covariance.notes
     reasons = [_reason(doubt, prepared.terms) for doubt in doubts]
     bounds = _bounds(prepared, options, estimate, diagnostics)
     if regulariser.lam:  # there a missing interval is to be expected, and the bound does not rest on one
         notes += [*reasons, PENALISED_INTERVALS] if has_error.any() else reasons
     else:
         caveats += [Caveat("no_standard_errors", reason) for reason in reasons]
-        if doubts and (clusters or estimate.influence.check):
+        if doubts and (covariance.clusters or estimate.influence.check):
             bounds = structs.replace(bounds, excess_risk=None, expected_excess_risk=None)
 
     if game := details.get("truncation"):
@@ -94,8 +96,8 @@ def summarise(
         penalty=("l1" if regulariser.l1 else "l2") if regulariser.lam else None,
         coefficients=coefficients,
         reference_levels=_reference_levels(prepared.encoder.features),
-        standard_errors=diagnostics.covariance.name,
-        empirical_risk=float(sums.squares / prepared.design.n),
+        standard_errors=covariance.name,
+        empirical_risk=sums.variation.unexplained / prepared.design.n,
         kept_risk=float(sums.kept_squares / estimate.rows.n),
         r2=sums.variation.r2(prepared.design.intercept),
         r2_kept=sums.kept_variation.r2(prepared.design.intercept) if sums.set_aside.size else None,
@@ -149,7 +151,7 @@ def _coefficients(
     errors = standard_errors(covariance)
     unconstrained = standard_errors(diagnostics.covariance.of_unregularised) if estimate.regulariser else errors
     errors = np.where(has_error & (errors > 1e-7 * np.minimum(unconstrained, size)), errors, np.nan)
-    half_width, p_values = student(diagnostics.covariance.degrees, confidence, np.abs(centres / errors))
+    half_width, p_values = student(diagnostics.covariance.degrees_of_terms, confidence, np.abs(centres / errors))
     low = centres - half_width * errors
     high = centres + half_width * errors
     inferences = np.array([errors, low, high, p_values]).T

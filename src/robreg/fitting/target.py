@@ -7,12 +7,10 @@ import numpy as np
 
 from robreg.errors import DataError
 from robreg.stores.loading import Table
-from robreg.tables.chunk import folded
+from robreg.tables.chunk import folded, words_of
 from robreg.tables.evidence import code_among, is_identifier, kind_of
 from robreg.tables.rows import Column, Rows
 from robreg.wording import listing
-
-WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 # The last word of a name says what a column is. A plural, such as `days`, is an amount.
 DATE_PART = re.compile(
@@ -62,7 +60,7 @@ def guessed_target(table: Table, candidates: list[str]) -> str:
 
 def is_row_counter(table: Table, name: str) -> bool:
     """It counts 1, 2, 3, … under a name that means so. A `dose` or a `month` that does is a feature."""
-    words = _words(name)
+    words = words_of(name)
     if not words or not COUNTER.fullmatch(words[-1]) or kind_of(table.evidence[name]) != "number":
         return False
     steps = _steps(table, name)
@@ -72,7 +70,7 @@ def is_row_counter(table: Table, name: str) -> bool:
 
 
 def _is_measurement(table: Table, name: str) -> bool:
-    words = _words(name)
+    words = words_of(name)
     last_word = words[-1] if words and "per" not in words else ""
     evidence = table.evidence[name]
     is_label = is_identifier(name, evidence) or code_among(evidence) or LABEL.fullmatch(last_word)
@@ -84,10 +82,6 @@ def _is_measurement(table: Table, name: str) -> bool:
     if CLOCK.fullmatch(folded(name)):
         return steps.not_down < COUNTING_SHARE * steps.total
     return not steps.ones or steps.by_one < COUNTING_SHARE * steps.total
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in WORD.findall(name)]
 
 
 def _steps(table: Table, name: str) -> Steps:

@@ -15,6 +15,7 @@ from robreg.record import Record
 TAILS = np.array([0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5])
 ROWS_PER_BAND = 250
 MOST_BANDS = 12
+CLEAR_LOG_LIKELIHOOD = 2.0
 MOST_LEVERAGE = 0.99  # a row that the fit passes through has no leave-one-out residual
 
 
@@ -27,8 +28,8 @@ class Calibration(Record, frozen=True):
     upper: Array
 
     @classmethod
-    def learn(cls, design: Design, sample: Block, theta: Array, leverage_root: Array) -> Calibration:
-        """Under inverse-variance weights, the intervals are for typical rows."""
+    def learn(cls, design: Design, sample: Block, theta: Array, leverage_root: Array, weighted: bool) -> Calibration:
+        """If `weighted`, the offsets are those of a row of the mean weight. Otherwise they are for typical rows."""
         zero_tolerance = design.zero_tolerance
         absorbed = design.columns.absorbed
         leverage = sample.x.quadratic_forms(leverage_root) + (absorbed.dimension / design.n if absorbed else 0)
@@ -39,6 +40,8 @@ class Calibration(Record, frozen=True):
         x = sample._replace(x=sample.x.selected(columns)).features()
         r = sample.residuals(theta) / sample.sqrt_weight
         fitted = design.columns.response(sample) - r
+        if weighted:
+            r *= sample.sqrt_weight
         if usable.any():
             r /= 1 - leverage[usable]
         gamma = np.zeros(design.p)
@@ -63,7 +66,9 @@ class Calibration(Record, frozen=True):
         return bool(len(self.tails) and (1 - coverage) / 2 >= self.tails[0] * (1 - 1e-9))
 
     def offsets(self, fitted: Array, log_spread: Array, coverage: float) -> tuple[Array, Array]:
-        """What to add to a prediction for each end of its interval, at a coverage that it `resolves`."""
+        """What to add to a prediction for each end of its interval; at most for the coverage that it `resolves`."""
+        if not len(self.tails):
+            return np.zeros(len(fitted)), np.zeros(len(fitted))
         tail = (1 - coverage) / 2
         band = np.searchsorted(self.edges, fitted)
         spread = np.exp(np.clip(log_spread, *self.log_range) - self.log_range[0])
@@ -72,6 +77,14 @@ class Calibration(Record, frozen=True):
             for side in (self.lower, self.upper)
         )
         return lower, upper
+
+
+def are_inverse_variances(sample: Block, theta: Array) -> bool:
+    """Unless, as under survey weights, the residuals clearly have one size without them: by Laplace's likelihood."""
+    sizes = np.abs(sample.residuals(theta))
+    with_weights = sample.counts @ sizes / np.exp(sample.counts @ np.log(sample.sqrt_weight) / sample.n)
+    without = sample.counts @ (sizes / sample.sqrt_weight)
+    return bool(with_weights <= without * np.exp(CLEAR_LOG_LIKELIHOOD / sample.n))
 
 
 def _band_edges(fitted: Array, counts: Array, zero_tolerance: float) -> Array:

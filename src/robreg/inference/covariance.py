@@ -1,26 +1,37 @@
 """The sandwich covariance of any estimate, from its rows' scores."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import erfc
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.estimators.estimate import Estimate
-from robreg.inference.dependence import chosen_lags, cluster_pairs, newey_west, two_way
+from robreg.design.design import Design
+from robreg.estimators.estimate import Estimate, Withheld
+from robreg.inference.clusters import Reliance, cluster_pairs, repaired
+from robreg.inference.serial import BARTLETT_DEGREES, chosen_lags, degrees_of_brief_terms, newey_west
 from robreg.numerics.linalg import whitener
 from robreg.numerics.scales import gaussian_quantile
 from robreg.numerics.summaries import Totals
 from robreg.wording import counted
 
-Kind = Literal["robust", "classical", "hc1", "hc3", "cluster", "two-way", "hac", "serial"]  # serial: hac in file order
+Kind = Literal["robust", "classical", "hc1", "hc3", "cluster", "two-way", "hac"]
 
 GREAT_LEVERAGE = 0.05
-MOST_PERIODS = 50_000  # in file order, more rows than this are added up in runs, to keep memory flat
-BARTLETT_DEGREES = 1.5  # of freedom, for each window's length of the series
 GAUSSIAN_DEGREES = 2e5  # from here Student's t is Gaussian to five digits, which spares importing SciPy
+FEW_CLUSTERS = "each rests on too few clusters, as a term does that only one cluster has"
+FEW_PERIODS = "each rests on one short stretch of time, whose noise its residuals cannot show"
+STRETCHED = (
+    "A few clusters have most of the say in some term, so the usual clustered errors would be too small. These are "
+    "Bell and McCaffrey's (CR2), and each term has its own degrees of freedom."
+)
+REPAIRED = (
+    "The two-way clustered variance came out negative or collapsed, as it can when little is shared within clusters. "
+    "So no standard error is less than the larger one-way one."
+)
 
 
 class ScoreSums(NamedTuple):
@@ -28,20 +39,18 @@ class ScoreSums(NamedTuple):
     total: Array  # Σ score·x
 
 
-def _dependent_sets(block: Block, kind: Kind, rows: int) -> list[Array]:
+def _dependent_sets(block: Block, kind: Kind) -> list[Array]:
     """The keys by which scores are added up before they are squared."""
     if kind == "two-way":
         return [block.cluster, block.crossing, cluster_pairs(block)]
-    if kind == "serial":
-        return [block.row // (1 + rows // MOST_PERIODS)]
     return {"cluster": [block.cluster], "hac": [block.crossing]}.get(kind, [])
 
 
-def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, typical_score: float, rows: int) -> ScoreSums:
+def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, typical_score: float) -> ScoreSums:
     total = block.x.total(scores * block.counts)
     if kind == "classical":
         return ScoreSums(np.asarray(block.counts @ np.square(scores * (block.counts > 0))), total)
-    if sets := _dependent_sets(block, kind, rows):
+    if sets := _dependent_sets(block, kind):
         return ScoreSums(tuple(block.x.totals_by(keys, scores * block.counts) for keys in sets), total)
     if kind != "hc1":
         alone = leverage > 1 - 1e-8  # the only row of a level has no residual to go by
@@ -60,6 +69,13 @@ class Covariance:
     degrees: float  # of freedom, for Student's t
     clusters: int | None
     name: str
+    term_degrees: Array | None = None  # where some reported coefficients have fewer
+    withheld: tuple[Withheld, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def degrees_of_terms(self) -> float | Array:
+        return self.degrees if self.term_degrees is None else np.minimum(self.term_degrees, self.degrees)
 
     def for_intervals(self, estimate: Estimate) -> tuple[Array, Array]:
         """A θ and its covariance. A penalty biases an estimate, so they are then those of the fit without it."""
@@ -68,46 +84,112 @@ class Covariance:
         return estimate.theta, self.of_fit
 
 
-def covariance(estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float, lags: int | None) -> Covariance:
+class _Meat(NamedTuple):
+    """The variance of the scores' sum, and what goes with it in a `Covariance`."""
+
+    matrix: Array
+    degrees: float
+    name: str
+    clusters: int | None = None
+    one_ways: tuple[Array, ...] = ()  # of a two-way matrix
+    term_degrees: Array | None = None
+    withheld: tuple[Withheld, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def covariance(
+    estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float, lags: int | None, to_user: Callable[[], Array]
+) -> Covariance:
+    """`to_user` gives the matrix that takes θ to the coefficients as reported."""
     influence = estimate.influence
     n = estimate.rows.n
-    degrees = max(n - dimension, 1e-9)
-    clusters = None
-    name: str = kind
-    if isinstance(sums.meat, tuple) and kind in ("hac", "serial"):
-        totals = sums.meat[0].sums
-        used_lags = chosen_lags(totals) if lags is None else min(lags, len(totals))
-        meat = newey_west(totals, used_lags) * n / degrees
-        name = f"Newey–West ({counted(used_lags, 'lag')})"
-        if lags is None or len(totals) < n / 2:
-            degrees = min(degrees, len(totals) - 1, BARTLETT_DEGREES * len(totals) / (used_lags + 1))
+    freedom = max(n - dimension, 1e-9)
+    if isinstance(sums.meat, tuple) and kind == "hac":
+        meat = _in_time(estimate.rows, sums.meat[0], freedom, lags, to_user())
     elif isinstance(sums.meat, tuple):
-        ways = [each.sums for each in sums.meat]
-        sizes = [int(totals.any(1).sum()) or len(totals) for totals in ways[:2]]
-        clusters = min(sizes)
-        meat = two_way(*ways) if kind == "two-way" else ways[0].T @ ways[0]
-        meat *= clusters / max(clusters - 1, 1e-9) * (n - 1) / degrees
-        name = f"clustered ({' and '.join(counted(size, 'cluster') for size in sizes)})"
-        degrees = clusters - 1
+        meat = _clustered(estimate.rows, sums.meat, freedom, to_user())
     elif kind == "classical":
-        meat = sums.meat * estimate.gram * n / degrees
+        meat = _Meat(sums.meat * estimate.gram * n / freedom, freedom, kind)
     else:
-        meat = np.asarray(sums.meat) * (n / degrees if kind == "hc1" else 1)
-    degrees = min(degrees, influence.degrees)
-    of_score = meat
-    of_score *= influence.inflation / n**2
-    if influence.squared_bias is not None:
-        of_score += influence.hessian @ influence.squared_bias @ influence.hessian
+        meat = _Meat(np.asarray(sums.meat) * (n / freedom if kind == "hc1" else 1), freedom, kind)
+    bias = 0 if influence.squared_bias is None else influence.hessian @ influence.squared_bias @ influence.hessian
+    notes = dict.fromkeys(meat.notes)
+
+    def with_bread(root: Array) -> Array:
+        def sandwich(matrix: Array) -> Array:
+            return _sandwich(root, matrix * (influence.inflation / n**2) + bias)
+
+        own = sandwich(meat.matrix)
+        if meat.one_ways:
+            first, second = map(sandwich, meat.one_ways)
+            if (mended := repaired(own, first, second, to_user()[~meat.withheld[0].which])) is not None:
+                notes[REPAIRED] = None
+                return mended
+        return own
 
     white = whitener(influence.hessian)
-    of_unregularised = _sandwich(white, of_score)
-    if not estimate.regulariser:
-        return Covariance(of_unregularised, of_unregularised, estimate.theta, degrees, clusters, name)
-    unregularised = influence.unregularised
-    if unregularised is None:
-        unregularised = estimate.theta + white @ (sums.total @ white) / n
-    of_fit = _sandwich(estimate.regulariser.free_directions(influence.hessian, estimate.theta), of_score)
-    return Covariance(of_fit, of_unregularised, unregularised, degrees, clusters, name)
+    of_fit = of_unregularised = with_bread(white)
+    unregularised = estimate.theta
+    if estimate.regulariser:
+        of_fit = with_bread(estimate.regulariser.free_directions(influence.hessian, estimate.theta))
+        one_step = estimate.theta + white @ (sums.total @ white) / n
+        unregularised = one_step if influence.unregularised is None else influence.unregularised
+    return Covariance(
+        of_fit,
+        of_unregularised,
+        unregularised,
+        degrees=min(meat.degrees, influence.degrees),
+        clusters=meat.clusters,
+        name=meat.name,
+        term_degrees=meat.term_degrees,
+        withheld=meat.withheld,
+        notes=tuple(notes),
+    )
+
+
+def _in_time(rows: Design, by_period: Totals, freedom: float, lags: int | None, to_user: Array) -> _Meat:
+    periods, totals = by_period.labelled
+    used_lags = chosen_lags(totals) if lags is None else min(lags, len(totals))
+    degrees = freedom
+    if lags is None or len(totals) < rows.n / 2:
+        degrees = min(freedom, len(totals) - 1, BARTLETT_DEGREES * len(totals) / (used_lags + 1))
+    sample = rows.sample()
+    own = degrees_of_brief_terms(sample, np.searchsorted(periods, sample.crossing), used_lags, to_user)
+    return _Meat(
+        newey_west(totals, used_lags) * rows.n / freedom,
+        degrees,
+        name=f"Newey–West ({counted(used_lags, 'lag')})",
+        term_degrees=np.where(own > 0, own, np.inf),
+        withheld=(Withheld(own == 0, FEW_PERIODS),),
+    )
+
+
+def _clustered(rows: Design, by_cluster: tuple[Totals, ...], freedom: float, to_user: Array) -> _Meat:
+    """`by_cluster` is for one kind of cluster, or for two and then their pairs."""
+    keys, ways = zip(*(each.labelled for each in by_cluster[:2]), strict=True)
+    sizes = [int(totals.any(1).sum()) or len(totals) for totals in ways]
+    clusters = min(sizes)
+    sample = rows.sample()
+    sampled_keys = sample.cluster, sample.crossing
+    reliances = [Reliance.of(rows, own, size, to_user) for own, size in zip(sampled_keys, sizes, strict=False)]
+    is_stretched = any(each.understates for each in reliances)
+    factor = (rows.n - 1) / freedom
+    if is_stretched:
+        ways = tuple(map(Reliance.stretched, reliances, keys, ways, strict=True))
+    else:
+        factor *= clusters / max(clusters - 1, 1e-9)
+    meats = [factor * totals.T @ totals for totals in (*ways, *(each.sums for each in by_cluster[2:]))]
+    is_two_way = len(ways) == 2
+    return _Meat(
+        meats[0] + meats[1] - meats[2] if is_two_way else meats[0],
+        degrees=clusters - 1,
+        name=f"clustered ({' and '.join(counted(size, 'cluster') for size in sizes)}{', CR2' * is_stretched})",
+        clusters=clusters,
+        one_ways=tuple(meats[:2]) if is_two_way else (),
+        term_degrees=np.min([each.degrees() for each in reliances], axis=0) if is_stretched else None,
+        withheld=(Withheld(np.any([each.is_inestimable for each in reliances], axis=0), FEW_CLUSTERS),),
+        notes=(STRETCHED,) * is_stretched,
+    )
 
 
 def _sandwich(root: Array, meat: Array) -> Array:
@@ -117,10 +199,10 @@ def _sandwich(root: Array, meat: Array) -> Array:
     return sandwich
 
 
-def student(degrees: float, confidence: float, t: Array) -> tuple[float, Array]:
+def student(degrees: float | Array, confidence: float, t: Array) -> tuple[Any, Array]:
     """The half-width of an interval in standard errors, and the two-sided p-value of each |t|."""
-    if degrees > GAUSSIAN_DEGREES:
+    if np.min(degrees) > GAUSSIAN_DEGREES:
         return gaussian_quantile((1 + confidence) / 2), np.array([erfc(value / 2**0.5) for value in t])
     from scipy.special import stdtr, stdtrit
 
-    return float(stdtrit(degrees, (1 + confidence) / 2)), 2 * stdtr(degrees, -t)
+    return stdtrit(degrees, (1 + confidence) / 2), 2 * stdtr(degrees, -t)

@@ -13,7 +13,7 @@ from robreg.design.design import Design
 from robreg.estimators.estimate import ON_THE_FIT, Estimate
 from robreg.estimators.outlier_rule import OutlierRule, dominate
 from robreg.inference.covariance import Covariance, Kind, ScoreSums, covariance, score_sums
-from robreg.inference.dependence import Succession
+from robreg.inference.serial import MOST_PERIODS, Succession, in_runs
 from robreg.numerics.dimension import effective_dimension
 from robreg.numerics.linalg import whitener
 from robreg.numerics.scales import mad_scale
@@ -113,10 +113,11 @@ def diagnose(
     kind: Kind,
     y_centre: float,
     aims_at_mean: bool,
+    to_user: Callable[[], Array],
     lags: int | None = None,
     may_be_serial: bool = False,
 ) -> Diagnostics:
-    """If the rows `may_be_serial`, and each one's residual clearly follows the last, the errors allow for that."""
+    """If the rows `may_be_serial`, and each period's residuals clearly follow the last's, the errors allow for that."""
     theta = estimate.theta
     n = estimate.rows.n
     regulariser = estimate.regulariser
@@ -145,7 +146,7 @@ def diagnose(
     typical_score = mad_scale(sample_scores, sample.counts) or float(np.abs(sample_scores).mean())
     rule = estimate.rule or OutlierRule(max(residual_scale, ON_THE_FIT * design.zero_tolerance))
 
-    rows = design.rows  # the design itself cannot be sent to a worker
+    timed = _timing(design) if may_be_serial else lambda block: block
 
     def summarise(block: Block) -> Sums:
         r = block.residuals(theta)
@@ -171,25 +172,26 @@ def diagnose(
             kept_squares=float(used.counts @ (r * r)),
             variation=variation,
             kept_variation=variation if used is block else Variation.of(used, centred, r),
-            succession=Succession.of(r, y, residual_scale) if may_be_serial else (),
+            succession=Succession.of(timed(block).crossing, r * kept, residual_scale) if may_be_serial else (),
             held_out=np.array([block.counts @ held_out, block.counts @ np.square(held_out)]),
             leverage=Extent.of(leverage),
             outliers=RowSet.of(block, r, rule.stands_out(r, weight) | doubtful, y),
             set_aside=RowSet.of(block, r, ~kept, y),
             doubtful=RowSet.of(block, r, doubtful, y),
             causes=_causes(block.take(suspects), r[suspects], rule, columns) if rule.windows or rule.doubts else (),
-            scores=score_sums(used, scores_of(block, r), score_leverage, kind, typical_score, rows),
+            scores=score_sums(used, scores_of(block, r), score_leverage, kind, typical_score),
         )
 
     sums = design.reduce(summarise)
     if sums.succession and sums.succession.is_serial and not estimate.exact:
-        return diagnose(design, estimate, "serial", y_centre, aims_at_mean)
+        estimate = replace(estimate, rows=estimate.rows.view(timed))
+        return diagnose(design.view(timed), estimate, "hac", y_centre, aims_at_mean, to_user)
     if rule.loss is None and not dominate(sums.outliers.squares, sums.squares):
         sums = sums._replace(outliers=sums.set_aside)
     if columns.absorbed:
         dimension += columns.absorbed.dimension
         score_dimension += columns.absorbed.degrees
-    found = covariance(estimate, sums.scores, kind, score_dimension, lags)
+    found = covariance(estimate, sums.scores, kind, score_dimension, lags, to_user)
     if kind == "robust" and estimate.influence.allows_for_skew:
         found = replace(found, degrees=min(found.degrees, _degrees_under_skew(sample_scores, sample.counts, n)))
     return Diagnostics(
@@ -202,6 +204,14 @@ def diagnose(
         rule=rule,
         variance_error=_variance_error(sample, sample_scores, root, n),
     )
+
+
+def _timing(design: Design) -> Callable[[Block], Block]:
+    """What keeps the periods of a large table few."""
+    if design.rows <= MOST_PERIODS:
+        return lambda block: block
+    sampled = np.unique(design.sample().crossing)
+    return lambda block: block._replace(crossing=in_runs(block.crossing, sampled))
 
 
 def _leverages(root: Array, mean: float, exact: bool) -> Callable[[Block], Array]:

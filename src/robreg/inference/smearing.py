@@ -5,7 +5,9 @@ with each row weighted by its size, which keeps the total even if the noise chan
 root, the mean is the square plus a constant.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +17,11 @@ from robreg.design.design import Design
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.outlier_rule import OUTLIER_WEIGHT
 from robreg.numerics.scales import quantiles
+from robreg.wording import counted, percent
 
 FENCE = 1.5  # interdecile ranges beyond a decile, where gross errors start: 5.1 deviations of Gaussian noise
 FENCE_ROWS = 6000
-LARGEST_WEIGHT = 0.99  # the quantile of the predictions from which a row's size counts no further
+NOTABLE_SHARE = 0.05  # of the total, in the rows that are left out
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,8 @@ class Logarithm:
         """The smearing that would make each row's mean its response."""
         return np.asarray(np.exp(self.unit * r))
 
-    def weights(self, below_largest: Array) -> Array:
-        return np.asarray(np.exp(self.unit * below_largest))
+    def weights(self, fitted: Array) -> Array:
+        return np.asarray(np.exp(self.unit * fitted))
 
 
 class SquareRoot:
@@ -53,8 +56,8 @@ class SquareRoot:
         corrections: Array = self.inverse(fitted + r) - self.inverse(fitted)
         return corrections
 
-    def weights(self, below_largest: Array) -> Array:
-        return np.ones(len(below_largest))
+    def weights(self, fitted: Array) -> Array:
+        return np.ones(len(fitted))
 
 
 Transform = Logarithm | SquareRoot
@@ -66,7 +69,28 @@ INVERTIBLE: dict[tuple[str, ...], Transform] = {
 }
 
 
-def smearing(transform: Transform, design: Design, estimate: Estimate, y_centre: float) -> float:
+class Smearing(NamedTuple):
+    correction: float
+    left_out: float  # rows
+    share: float  # theirs, of the response's total
+
+    def notes(self) -> Iterator[str]:
+        if self.share > NOTABLE_SHARE:
+            yield (
+                f"--scale original keeps the total without {counted(self.left_out, 'row')} far from the fit, "
+                f"which hold {percent(self.share)} of it."
+            )
+
+
+class _Sums(NamedTuple):
+    corrections: float
+    weight: float
+    left_out: float
+    left_out_size: float
+    size: float
+
+
+def smearing(transform: Transform, design: Design, estimate: Estimate, y_centre: float) -> Smearing:
     """Over all rows but the gross errors, whose residuals lie beyond the fences of the rows that the fit heeds.
 
     A response of zero is no error and sets no fence: where most are zero, the others would all look gross.
@@ -80,20 +104,26 @@ def smearing(transform: Transform, design: Design, estimate: Estimate, y_centre:
         return response - r, r, zero_stays_zero & (np.abs(response) <= design.zero_tolerance)
 
     sample = design.sample(FENCE_ROWS)
-    fitted, r, zero = parts(sample)
+    _, r, zero = parts(sample)
     usual = next(rows for rows in (~zero & _heeded(estimate, sample), ~zero, zero) if rows.any())
     low, high = quantiles(r[usual], sample.counts[usual], np.array([0.1, 0.9]))
     reach = FENCE * (high - low) + design.zero_tolerance
-    (largest,) = quantiles(fitted, sample.counts, np.array([LARGEST_WEIGHT]))
 
-    def sums(block: Block) -> tuple[Array, Array]:
+    def sums(block: Block) -> _Sums:
         fitted, r, zero = parts(block)
         inside = zero | ((r >= low - reach) & (r <= high + reach))
-        weights = block.counts[inside] * transform.weights(np.minimum(fitted[inside] - largest, 0))
-        return np.asarray(weights @ transform.corrections(fitted[inside], r[inside])), np.asarray(weights.sum())
+        weights = block.counts[inside] * transform.weights(fitted[inside])
+        sizes = block.counts * np.abs(transform.inverse(fitted + r))
+        return _Sums(
+            corrections=weights @ transform.corrections(fitted[inside], r[inside]),
+            weight=weights.sum(),
+            left_out=block.counts @ ~inside,
+            left_out_size=sizes @ ~inside,
+            size=sizes.sum(),
+        )
 
-    total, weight = design.reduce(sums)
-    return float(total / weight)
+    found = design.reduce(sums)
+    return Smearing(float(found.corrections / found.weight), found.left_out, found.left_out_size / found.size)
 
 
 def _heeded(estimate: Estimate, block: Block) -> Array:

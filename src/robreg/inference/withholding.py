@@ -4,11 +4,11 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.estimators.estimate import Estimate, Withheld
-from robreg.estimators.reliability import nested_coefficients
+from robreg.inference.covariance import Covariance
 from robreg.numerics.linalg import whitener
 
 
-def withheld(estimate: Estimate, to_user: Array, clusters: int | None) -> list[Withheld]:
+def withheld(estimate: Estimate, to_user: Array, covariance: Covariance) -> list[Withheld]:
     """`to_user` takes θ to the coefficients as reported."""
     if estimate.regulariser.lam and estimate.influence.unregularised is None:
         return [biased(len(to_user))]
@@ -16,8 +16,7 @@ def withheld(estimate: Estimate, to_user: Array, clusters: int | None) -> list[W
     if estimate.regulariser.lam or not estimate.regulariser:
         cause = "they are collinear" if estimate.regulariser else "no row with any weight bears on them"
         found.append(Withheld(_unidentified(estimate.gram, to_user), f"{cause}, so their estimates are a guess"))
-    if clusters:
-        found.append(nested_coefficients(estimate.rows, clusters, to_user))
+    found += covariance.withheld
     if estimate.influence.check:
         found.append(estimate.influence.check(to_user))
     return [each for each in found if each.which.any()]

@@ -51,6 +51,7 @@ class Batch:
     _drift: Monitor = field(init=False)
     _unbounded: int = 0
     _uncalibrated: int = 0
+    _weightless: int = 0
 
     def __post_init__(self) -> None:
         self.request.check(self.model.fits, aggregate=bool(self.model.members))
@@ -104,6 +105,11 @@ class Batch:
             found.append(
                 f"No interval for {counted(self._unbounded, 'row')}: the fit had too few rows for that level, "
                 "or has no standard errors."
+            )
+        if self._weightless:
+            found.append(
+                f"The fit's noise follows its weights, {self.model.roles.weights}, which "
+                f"{counted(self._weightless, 'row')} lack. Any interval that they get is that of a typical row."
             )
         if self.empty:
             found.append(self._unscored())
@@ -163,7 +169,10 @@ class Batch:
         self.rows, self.empty = self.rows + len(rows), self.empty + int(empty.sum())
         self._unbounded += int((np.isnan(predictions).any(0) & ~empty).sum())
         if coverage := self.request.interval:
+            has_weight = rows.numbers.get(self.model.roles.weights or "", np.zeros(len(rows))) > 0
             for fit, positions, _ in self.model.parts(rows):
+                if fit.weighted_calibration:
+                    self._weightless += int((~has_weight & ~empty)[positions].sum())
                 if not fit.calibration.resolves(coverage):
                     self._uncalibrated += int(np.isfinite(predictions[1, positions]).sum())
         return rows, predictions
@@ -219,6 +228,7 @@ def _unknowns(model: Predictor, rows: Rows, positions: Array) -> list[Fault]:
                 blame(basis.x.column, NEW_LEVEL, index[basis.positions(part) < 0])
         for x in fit.encoder.features.variables():
             blame(_only_column(x), f"outside the domain of {x.name}", index[np.isnan(x.values(part))])
+        blame(None, "no training rows have or connect this combination of levels", index[~fit.determines(part)])
     for grouped in (model, *model.members):
         for group, index in rows.groups(grouped.by) if grouped.by else ():
             if group not in grouped.by_group:

@@ -12,7 +12,7 @@ from robreg.features.featuremap import FeatureMap
 from robreg.features.recoding import Recoding
 from robreg.features.variable import Variable
 from robreg.record import Record
-from robreg.tables.rows import Rows
+from robreg.tables.rows import MOMENT, Rows
 
 BLOCK_CELLS = 2**19  # small enough to stay in the processor's cache
 
@@ -96,9 +96,7 @@ class Encoder(Record, frozen=True, dict=True):
         if roles.counts in rows.numbers:
             counts = rows.numbers[roles.counts]
         cluster = rows.keys.get(roles.cluster or "", rows.row)
-        crossing = rows.keys.get(roles.second_cluster or "", rows.row)
-        if roles.time in rows.numbers and roles.cluster is None:
-            crossing = _ordered_keys(rows.numbers[roles.time])
+        crossing = rows.keys.get(roles.second_cluster or MOMENT, rows.row)
         return Block(x, y, counts, rows.row, sqrt_weight, cluster, crossing)
 
     def uncentred(self, slopes: Array) -> Array:
@@ -106,13 +104,6 @@ class Encoder(Record, frozen=True, dict=True):
         coefficients = slopes.copy()
         coefficients[: self.features.intercept] -= self.centre @ slopes
         return self.features.reported(coefficients)
-
-
-def _ordered_keys(times: Array) -> Array:
-    """Whole numbers in the same order."""
-    bits = np.abs(times).view(np.int64)
-    keys: Array = np.where(times < 0, -bits, bits)
-    return keys
 
 
 class Reporting(Record, frozen=True):

@@ -98,7 +98,6 @@ def _check(model: Predictor) -> None:
 def _check_fit(fit: Fitted, rows: Rows) -> None:
     features = fit.encoder.features
     width = len(fit.slopes) - features.effect_count
-    calibration = fit.calibration
     term_widths = (prod(len(factor.basis.names()) - factor.skip for factor in term) for term in features.terms)
     _require(sum(term_widths) <= (len(features.kernel.centre) if features.kernel else width), "a term is too large")
     _require(all(x.name in fit.ranges for x in features.variables()), "a range is missing")
@@ -106,8 +105,12 @@ def _check_fit(fit: Fitted, rows: Rows) -> None:
     _require(len(fit.reporting.names(fit.encoder)) == len(fit.summary.coefficients), "its coefficients differ")
     _require(len(fit.summary.warning_codes) == len(fit.summary.warnings), "a warning has no code")
     _require(not fit.law or len(fit.law.slopes) == len(fit.law.covariance.values) == width, "its covariance differs")
-    bands = (len(calibration.edges) + 1, len(calibration.tails))
-    _require(calibration.lower.shape == calibration.upper.shape == bands, "its intervals are incomplete")
+    degrees = fit.law.column_degrees if fit.law else None
+    _require(degrees is None or len(degrees) == width, "its degrees of freedom differ")
+    _require(fit.null_slopes is None or len(fit.null_slopes) == len(fit.slopes), "its null slopes differ")
+    for calibration in filter(None, (fit.calibration, fit.weighted_calibration)):
+        bands = (len(calibration.edges) + 1, len(calibration.tails))
+        _require(calibration.lower.shape == calibration.upper.shape == bands, "its intervals are incomplete")
     fit.predict(rows, 0.5)
     fit.reporting.coefficients(fit.encoder, fit.slopes[:width])
     rows.numbers.setdefault(fit.encoder.roles.target.column, np.ones(2))

@@ -18,6 +18,7 @@ from robreg.model.symmetric import SymmetricMatrix
 from robreg.record import Record
 from robreg.tables.rows import Rows
 
+NULL_TOLERANCE = 1e-3  # of what `null_slopes` give a row, which is about 1 or more if it is not zero
 TOO_LARGE = 1e200  # a row's squared length
 
 
@@ -27,6 +28,13 @@ class SamplingLaw(Record, frozen=True, dict=True):
     slopes: Array
     covariance: SymmetricMatrix
     degrees: float  # of freedom
+    column_degrees: Array | None  # where some slopes have fewer
+
+    def degrees_of(self, columns: Array) -> float:
+        """For any combination of these slopes."""
+        if self.column_degrees is None:
+            return self.degrees
+        return float(self.column_degrees[columns].min(initial=self.degrees))
 
     @cached_property
     def root(self) -> Array:
@@ -39,8 +47,8 @@ class SamplingLaw(Record, frozen=True, dict=True):
 
     def half_width(self, variance: Array, coverage: float) -> Array:
         """Of Student's t interval."""
-        standard_errors, _ = student(self.degrees, coverage, np.zeros(0))
-        return standard_errors * np.sqrt(variance)
+        standard_errors, _ = student(self.degrees_of(np.arange(len(self.slopes))), coverage, np.zeros(0))
+        return np.asarray(standard_errors * np.sqrt(variance))
 
 
 class Fitted(Record, frozen=True):
@@ -51,10 +59,12 @@ class Fitted(Record, frozen=True):
 
     encoder: Encoder
     slopes: Array
+    null_slopes: Array | None  # give zero to the rows that the training rows determine, and to no others
     reporting: Reporting
     law: SamplingLaw | None
     rule: OutlierRule
     calibration: Calibration
+    weighted_calibration: Calibration | None  # for rows that have their weight, if that is an inverse variance
     smearing: float | None  # keeps the mean when a transform of the response is undone
     ranges: dict[str, tuple[float, float]]  # of each variable in training, rounded outward
     nonnegative: bool  # whether every response was
@@ -79,25 +89,47 @@ class Fitted(Record, frozen=True):
             raise DataError("This model was saved by robreg 0.1, which kept no covariance. Fit it again.")
         raise DataError("This fit has no standard errors. `robreg show` says why.")
 
+    def determines(self, rows: Rows) -> Array:
+        """False where the training rows say nothing of a row's combination of known levels."""
+        if self.null_slopes is None:
+            return np.ones(len(rows), bool)
+        return np.asarray(~(np.abs(self._products(rows, self.null_slopes)[0]) > NULL_TOLERANCE))
+
     def predict(self, rows: Rows, coverage: float | None = None) -> Array:
         """(1, n) predictions, or with `coverage` (3, n): those, and the lower and upper ends of their intervals."""
-        vectors = (self.slopes, self.calibration.log_spread) if coverage else (self.slopes,)
-        with np.errstate(all="ignore"):
-            matrices = map(self.encoder.matrix, rows.slices(self.encoder.block_rows))
-            parts = [np.array([x.times(vector) for vector in vectors]) for x in matrices]
-        fitted, *log_spread = np.hstack(parts)
         if not coverage:
-            return np.array([fitted + self.encoder.y_centre])
-        if self.calibration.resolves(coverage):
-            lower, upper = self.calibration.offsets(fitted, log_spread[0], coverage)
-        else:
-            upper = self._t_half_width(rows, coverage)
-            lower = -upper
-        found: Array = np.array([fitted, fitted + lower, fitted + upper]) + self.encoder.y_centre
+            return self._products(rows, self.slopes) + self.encoder.y_centre
+        weighted = self.weighted_calibration or self.calibration
+        fitted, log_spread, weighted_log_spread = self._products(
+            rows, self.slopes, self.calibration.log_spread, weighted.log_spread
+        )
+        offsets = np.array(self.calibration.offsets(fitted, log_spread, coverage))
+        noise = self._relative_noise(rows)
+        if self.weighted_calibration:
+            own = noise * np.array(weighted.offsets(fitted, weighted_log_spread, coverage))
+            offsets = np.where(np.isnan(noise), offsets, own)
+        if not self.calibration.resolves(coverage):  # then it is at least as wide as the widest that is resolved
+            half_width = self._t_half_width(rows, noise, coverage)
+            lower, upper = offsets
+            offsets = np.array([np.minimum(lower, -half_width), np.maximum(upper, half_width)])
+        found: Array = np.vstack([fitted, fitted + offsets]) + self.encoder.y_centre
         if self.nonnegative:  # a cost is never negative
             least = np.minimum(found[0], 0)
             found[1:] = found[1:].clip(min=least)
         return found
+
+    def _products(self, rows: Rows, *vectors: Array) -> Array:
+        """(vectors, n): φ − centre times each."""
+        with np.errstate(all="ignore"):
+            matrices = map(self.encoder.matrix, rows.slices(self.encoder.block_rows))
+            return np.hstack([np.array([x.times(vector) for vector in vectors]) for x in matrices])
+
+    def _relative_noise(self, rows: Rows) -> Array:
+        """Each row's, over that of a row of the mean weight. NaN if it lacks its weight."""
+        if not self.weighted_calibration:
+            return np.ones(len(rows))
+        weights = rows.numbers.get(self.encoder.roles.weights or "", np.zeros(len(rows)))
+        return np.asarray(np.sqrt(self.encoder.mean_weight / np.where(weights > 0, weights, np.nan)))
 
     def mean_interval(self, rows: Rows, coverage: float) -> Array:
         """(2, n) ends of the confidence interval of the function at each row; NaN if the fit has no standard errors."""
@@ -107,13 +139,13 @@ class Fitted(Record, frozen=True):
         half_width = self.law.half_width(variance, coverage)
         return np.array([centre - half_width, centre + half_width])
 
-    def _t_half_width(self, rows: Rows, coverage: float) -> Array:
+    def _t_half_width(self, rows: Rows, relative_noise: Array, coverage: float) -> Array:
         """t·√(s² + xᵀVx), which holds a new row if the noise is Gaussian; NaN if V is not known."""
         features = self.encoder.features
         degrees = self.summary.n - self.summary.effective_dimension
         if self.law is None or features.absorbed or features.kernel or degrees <= 0:
             return np.full(len(rows), np.nan)
-        noise_variance = self.summary.kept_risk * self.summary.n / degrees
+        noise_variance = self.summary.kept_risk * self.summary.n / degrees * relative_noise**2
         _, variance = self._moments(rows, self.law)
         return self.law.half_width(noise_variance + variance, coverage)
 
@@ -130,5 +162,5 @@ class Fitted(Record, frozen=True):
         for number, part in enumerate(rows.slices(size)):
             block = self.encoder.block(part)
             finite = block.x.quadratic_forms() + np.square(block.residuals(self.slopes)) < TOO_LARGE
-            good = np.flatnonzero(finite & part.usable & (block.sqrt_weight > 0))
+            good = np.flatnonzero(finite & part.usable & (block.sqrt_weight > 0) & self.determines(part))
             yield number * size + good, block if len(good) == len(part) else block.take(good)

@@ -31,7 +31,12 @@ STEPS = {1: from_version_1, 2: from_version_2}
 def _in_version_3(model: Json) -> Json:
     def of_fit(fit: Json) -> Json:
         windows = [window | {"spread": None} for window in fit["rule"]["windows"]]
-        return fit | {"rule": fit["rule"] | {"windows": windows, "doubts": []}}
+        return fit | {
+            "rule": fit["rule"] | {"windows": windows, "doubts": []},
+            "law": fit["law"] and fit["law"] | {"column_degrees": None},
+            "null_slopes": None,
+            "weighted_calibration": None,
+        }
 
     columns = {column["name"]: AS_WRITTEN for column in model["inputs"] if column["kind"] == "text"}
     return model | {

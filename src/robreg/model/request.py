@@ -73,6 +73,7 @@ class Request:
         found = unknowns.predict(fit, rows, self.interval, average_unseen=self.unseen == "average")
         if self.mean_interval:
             found = np.vstack([found, fit.mean_interval(rows, self.mean_interval)])
+        found[:, ~fit.determines(rows)] = np.nan
         if self.scale == "fitted" or fit.smearing is None:
             return found
         transform = INVERTIBLE[fit.encoder.roles.target.transforms]

@@ -235,6 +235,7 @@ class SamplingLaw(Part):
     slopes: Vector
     covariance: Covariance
     degrees: Positive
+    column_degrees: list[Positive] | None
 
 
 class Calibration(Part):
@@ -269,10 +270,12 @@ class Baseline(Part):
 class Fit(Part):
     encoder: Encoder
     slopes: Vector
+    null_slopes: Vector | None
     reporting: Reporting
     law: SamplingLaw | None
     rule: OutlierRule
     calibration: Calibration
+    weighted_calibration: Calibration | None
     smearing: float | None
     ranges: dict[str, tuple[float, float]]
     nonnegative: bool

@@ -79,8 +79,8 @@ class Summary(Struct, forbid_unknown_fields=True, kw_only=True):
     coefficients: list[Coefficient]
     reference_levels: dict[str, str]
     standard_errors: str
-    empirical_risk: float
-    kept_risk: float  # the same over the rows not set aside, at their weights
+    empirical_risk: float  # over all n rows, at their weights
+    kept_risk: float  # over the rows not set aside
     r2: float | UnsetType | None = UNSET  # over all n rows, at their weights
     r2_kept: float | UnsetType | None = UNSET  # over the rows not set aside, if any are
     scale: float

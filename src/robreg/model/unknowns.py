@@ -13,8 +13,10 @@ import polars as pl
 from robreg.arrays import Array
 from robreg.errors import DataError
 from robreg.features.bases import Levels
+from robreg.features.featuremap import FeatureMap
 from robreg.features.recoding import GAP_MARK, MISSING_LEVEL, gaps_in
 from robreg.inference.covariance import student
+from robreg.model.encoder import Encoder
 from robreg.model.fitted import Fitted
 from robreg.tables.labels import Labels
 from robreg.tables.rows import Rows
@@ -74,12 +76,12 @@ def predict(fit: Fitted, rows: Rows, coverage: float | None, average_unseen: boo
     return np.vstack([centre, ends])
 
 
-def _categories(fit: Fitted) -> dict[str, Levels]:
-    return {basis.x.column: basis for basis in fit.encoder.features.bases() if isinstance(basis, Levels)}
+def _categories(features: FeatureMap) -> dict[str, Levels]:
+    return {basis.x.column: basis for basis in features.bases() if isinstance(basis, Levels)}
 
 
 def _unseen(fit: Fitted, rows: Rows) -> Iterator[_Unknown]:
-    for category in _categories(fit).values():
+    for category in _categories(fit.encoder.features).values():
         if (where := (category.positions(rows) < 0) & rows.usable).any():
             yield _unknown_level(fit, category, where)
 
@@ -89,7 +91,7 @@ def _gaps(fit: Fitted, rows: Rows) -> Iterator[_Unknown]:
     for name, fill in recoding.numbers.items():
         if (where := gaps_in(rows, name)).any():
             yield _Unknown(name, where, fill.typical, np.full(len(fill.typical), 1 / len(fill.typical)))
-    for name, category in _categories(fit).items():
+    for name, category in _categories(fit.encoder.features).items():
         if name in recoding.texts and len(category.levels) > 1 and (where := rows.labels[name].missing()).any():
             unknown = _unknown_level(fit, category, where)
             shares = np.where(np.array(category.levels) == MISSING_LEVEL, 0, unknown.shares)
@@ -115,20 +117,11 @@ def _unknown_level(fit: Fitted, category: Levels, where: Array) -> _Unknown:
 
 def _additive_effects(fit: Fitted, category: Levels) -> Array | None:
     """Those of its levels, unless it interacts with something."""
-    features = fit.encoder.features
-    uses = [basis for basis in features.bases() if category.x in basis.variables]
-    if features.kernel or len(uses) > 1:
+    features, positions = fit.encoder.features.part_reading(category.x.column)
+    if features.kernel or len(list(features.bases())) > 1:
         return None
-    start = len(features.names)
-    for absorbed in features.absorbed:
-        if absorbed is category:
-            return fit.slopes[start : start + len(category.levels)]
-        start += len(absorbed.levels)
-    for first, *others in features.terms:
-        if first.basis is category and not others:
-            effects: Array = np.r_[np.zeros(first.skip), fit.slopes[features.columns_of(category.x.column)]]
-            return effects
-    return None
+    effects: Array = np.r_[np.zeros(len(category.levels) - len(positions)), fit.slopes[positions]]
+    return effects
 
 
 def _averaged(fit: Fitted, rows: Rows, unseen: Sequence[_Unknown]) -> Array:
@@ -148,16 +141,30 @@ def _averaged(fit: Fitted, rows: Rows, unseen: Sequence[_Unknown]) -> Array:
 
 def _moves(fit: Fitted, rows: Rows, unknown: _Unknown) -> Iterator[tuple[Array, Array]]:
     """In pieces, the shares of some values, and how far each moves the predictions: (values, rows or 1)."""
+    features, positions = fit.encoder.features.part_reading(unknown.column)
     index = np.flatnonzero(unknown.where)
-    part = rows.take(index)
+    part = _only(rows, features.table_columns).take(index)
     if unknown.effects is not None:
-        (held,) = _categories(fit)[unknown.column].positions(part.take(slice(1)))
+        (held,) = _categories(features)[unknown.column].positions(part.take(slice(1)))
         yield unknown.shares, (unknown.effects - unknown.effects[held])[:, None]
         return
+    encoder = Encoder(fit.encoder.roles, features, np.zeros(len(features.names)), y_centre=0, mean_weight=1)
+
+    def contribution(rows: Rows) -> Array:
+        with np.errstate(all="ignore"):
+            matrices = map(encoder.matrix, rows.slices(encoder.block_rows))
+            return np.hstack([x.times(fit.slopes[positions]) for x in matrices])
+
     unknown = unknown.take(index)
-    as_held = fit.predict(part)
+    as_held = contribution(part)
     for k in range(len(unknown.values)):
-        yield unknown.shares[k : k + 1], np.nan_to_num(fit.predict(unknown.set_to(part, k)) - as_held)
+        yield unknown.shares[k : k + 1], np.nan_to_num(contribution(unknown.set_to(part, k)) - as_held)[None]
+
+
+def _only(rows: Rows, columns: set[str]) -> Rows:
+    names = [*columns, *(GAP_MARK + name for name in columns)]
+    numbers = {name: rows.numbers[name] for name in names if name in rows.numbers}
+    return Rows(rows.row, numbers, {name: rows.labels[name] for name in names if name in rows.labels}, rows.usable)
 
 
 def _reach_of_gap(fit: Fitted, rows: Rows, unknown: _Unknown, coverage: float) -> Array:

@@ -107,6 +107,10 @@ class Totals:
         return Totals.of(np.concatenate(labels), np.concatenate([each.T for each in rows], axis=1).T)
 
     @property
+    def labelled(self) -> tuple[Array, Array]:
+        """The labels in order, and their sums."""
+        return self.pieces[0] if len(self.pieces) == 1 else self.compact().pieces[0]
+
+    @property
     def sums(self) -> Array:
-        """In the order of their labels."""
-        return self.compact().pieces[0][1]
+        return self.labelled[1]

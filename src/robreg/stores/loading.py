@@ -21,10 +21,11 @@ from robreg.stores.store import Store
 from robreg.stores.threads import single_threaded_blas
 from robreg.tables.cells import MISSING, ragged_rows, refuse, typed
 from robreg.tables.chunk import Chunk, Purpose, Reading, match_name
+from robreg.tables.clock import moments
 from robreg.tables.dates import POSIX_FIRST_YEAR, full_years, likeliest_first_year
 from robreg.tables.evidence import Evidence, Findings, examine, kind_of
 from robreg.tables.notation import Conventions
-from robreg.tables.rows import Column, Rows
+from robreg.tables.rows import MOMENT, Column, Rows
 from robreg.tables.sources import Piece, pieces_of, split_row_groups
 from robreg.tables.survey import Survey
 from robreg.tables.totals import is_of_totals, sums_above
@@ -42,7 +43,7 @@ SMALL_INPUT_BYTES = 2**20
 SMALL_INPUT_LIMIT = 2e9
 MEMORY_SHARE = 0.6
 OVERHEAD = 400e6  # bytes that the libraries and the blocks under way take
-SIZE = re.compile(r"(?P<number>\d+\.?\d*(?:e\+?\d+)?)\s*(?P<unit>[kmgt]i?|)b?")
+SIZE = re.compile(r"(?P<number>\d+(?:\.\d*)?(?:e\+?\d+)?)\s*(?P<unit>[kmgt]i?|)b?")
 UNITS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
 
@@ -135,8 +136,8 @@ class Table:
                 "Give the earliest year that they may stand for with --first-year."
             )
 
-    def rows(self, columns: Sequence[Column]) -> Store[Rows]:
-        """A missing value makes its row unusable; any other fault is an error."""
+    def rows(self, columns: Sequence[Column], clock: Sequence[Column] = ()) -> Store[Rows]:
+        """A missing value makes its row unusable; any other fault is an error. `clock` gives each row its MOMENT."""
         for column in columns:
             self._refuse_unsettled_century(column)
         # `convert` may travel to a worker, so it must not refer to the table and its store.
@@ -146,6 +147,8 @@ class Table:
         def convert(chunk: Chunk) -> Rows:
             rows, faults = typed(chunk, columns, survey, first_rows[chunk.key])
             refuse([fault for fault in faults if fault.cause != MISSING], chunk)
+            if clock:
+                rows.keys[MOMENT] = moments(chunk, rows, clock, survey)
             return rows
 
         if self.height < len(columns):  # then converting is most of a pass, so it is done once

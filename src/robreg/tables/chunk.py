@@ -1,9 +1,10 @@
 """A run of rows from one source, and the options that say how to read it."""
 
 import codecs
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from robreg.keywords import keywords
 if TYPE_CHECKING:
     import pyarrow as pa
 
+WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 MOST_HEADER_ROWS = 50
 MISSING_MARKS = ("", "na", "n/a", "nan", "null", "#n/a", ".", "..", ":", "?")
 
@@ -82,8 +84,16 @@ class Purpose:
 
     verbatim: bool = False  # keep every row and cell as it is, to write them out again
     columns: frozenset[str] | None = None  # only these, by `folded` name
+    beside: Callable[[pl.Series], bool] | None = None  # and any for whose first rows this holds
     text: frozenset[str] = frozenset()  # these hold labels, even if they look like numbers
     block_bytes: int = 2**23
+
+    def settled(self, head: pl.DataFrame) -> Purpose:
+        """For the source that starts with these rows."""
+        if self.columns is None or self.beside is None:
+            return self
+        others = {folded(series.name) for series in head if self.beside(series)}
+        return replace(self, columns=self.columns | others, beside=None)
 
 
 @dataclass(frozen=True)
@@ -150,6 +160,11 @@ class Chunk:
 
 def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def words_of(name: str) -> list[str]:
+    """In lower case. OrderDate and order_date have the same."""
+    return [word.lower() for word in WORD.findall(name)]
 
 
 def match_name(name: str, names: Collection[str]) -> str | None:

@@ -12,6 +12,8 @@ from robreg.arrays import Array
 from robreg.record import Record
 from robreg.tables.labels import Labels
 
+MOMENT = "~moment"  # the key that orders rows in time
+
 
 class Column(Record, frozen=True):
     """A column that a fit reads. A `key` is a label of which only equality matters."""

@@ -80,6 +80,7 @@ class Piece:
                 for number, chunk in enumerate(self._read(stack, reading, needed)):
                     chunk = with_partition(chunk, self.partition)
                     chunk = chunk if number else replace(chunk, notes=[*self.notes, *chunk.notes])
+                    purpose = purpose.settled(chunk.frame)
                     if purpose.columns is not None:
                         wanted = [series for series in chunk.frame if folded(series.name) in purpose.columns]
                         chunk = replace(chunk, frame=pl.DataFrame(wanted))

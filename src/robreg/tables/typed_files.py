@@ -16,6 +16,7 @@ from robreg.tables.json_text import parse_values, parse_verbatim
 if TYPE_CHECKING:
     import pyarrow as pa
 
+HEAD_ROWS = 100
 PARQUET_BUFFER_BYTES = 2**18
 
 
@@ -29,6 +30,8 @@ def read_parquet(stream: IO[bytes], source: str, purpose: Purpose, groups: range
     convert = converter(file.schema_arrow, purpose.verbatim)
     index = stored_index(file.schema_arrow)
     header = Chunk.of(pl.DataFrame(schema=dict.fromkeys(file.schema_arrow.names, pl.Null)), source)
+    if purpose.beside and purpose.columns is not None and file.metadata.num_rows:
+        purpose = purpose.settled(convert(next(file.iter_batches(HEAD_ROWS))))
     names = [name for name in file.schema_arrow.names if purpose.columns is None or folded(name) in purpose.columns]
     first = 1 + sum(file.metadata.row_group(i).num_rows for i in range(groups.start if groups else 0))
     rows = max(1, purpose.block_bytes // (8 * max(len(names), 1)))

@@ -1,0 +1,147 @@
+"""Standard errors for rows that come in one or two kinds of cluster.
+
+With H a cluster's block of the hat matrix, and a its rows' say in a coefficient, the residuals show only a share
+1 − Σ aᵀHa of that coefficient's variance. Where that is too little, each cluster's residuals are multiplied by
+(I − H)^−½, and t gets Satterthwaite's degrees of freedom: Bell and McCaffrey's CR2.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.design import Design
+from robreg.estimators.reliability import directions_of
+from robreg.numerics.linalg import squared_row_norms
+
+PAIR_MULTIPLIER = np.int64(-7046029254386353131)  # odd, and its multiples scatter over all 64 bits
+SLIGHT_LEVERAGE = 0.05  # a cluster with less hides less than that share of any variance
+LEAST_VISIBLE_VARIANCE = 0.7  # where simulated 95% intervals begin to cover less than 90%
+SLIGHT_SAY = 0.01
+ALONE = 1 - 1e-8  # an eigenvalue of H: no other cluster has that direction
+ALONE_BESIDE_EFFECTS = 0.9  # absorbed effects that cross the clusters spread it a little over the others
+COLLAPSED = 0.25  # a two-way variance under this share of a one-way one
+
+
+def cluster_pairs(block: Block) -> Array:
+    """A key for each combination of the two clusters."""
+    pairs: Array = block.cluster.astype(np.int64) * PAIR_MULTIPLIER + block.crossing
+    return pairs
+
+
+class _Heavy(NamedTuple):
+    """A cluster of some leverage."""
+
+    key: int
+    leverages: Array  # the eigenvalues of its H
+    axes: Array  # (k, p), in whitened coordinates
+    is_alone: Array  # for each axis
+
+    @property
+    def stretches(self) -> Array:
+        """Of its residuals along each axis."""
+        return np.asarray(np.where(self.is_alone, 1, 1 - self.leverages) ** -0.5)
+
+
+@dataclass(frozen=True)
+class Reliance:
+    """How the coefficients rest on one kind of cluster, as a sample shows it."""
+
+    clusters: int
+    heavy: list[_Heavy]
+    white: Array
+    gram: Array
+    directions: Array  # of the coefficients, in whitened coordinates
+
+    @classmethod
+    def of(cls, design: Design, keys: Array, clusters: int, to_user: Array) -> Reliance:
+        """`keys` are those of the design's sample."""
+        sample = design.sample()
+        white, directions = directions_of(sample, to_user)
+        distinct, cluster = np.unique(keys, return_inverse=True)
+        leverage = np.bincount(cluster, sample.counts * sample.x.quadratic_forms(white))
+        has_crossing_effects = bool(design.columns.absorbed and design.columns.absorbed.degrees)
+        heavy = []
+        for k in np.flatnonzero(leverage > SLIGHT_LEVERAGE):
+            rows = sample.take(cluster == k)
+            leverages, axes = _spectrum(rows.x.times(white.T).T * np.sqrt(rows.counts)[:, None])
+            most = ALONE_BESIDE_EFFECTS * (1 - rows.n / sample.n) if has_crossing_effects else ALONE
+            heavy.append(_Heavy(distinct[k], leverages, axes, leverages > most))
+        return cls(clusters, heavy, white, sample.gram(), directions)
+
+    @cached_property
+    def _says(self) -> list[Array]:
+        """For each heavy cluster (coefficients, axes): the shares of the variances that come from there."""
+        return [np.square(self.directions @ each.axes.T) * each.leverages for each in self.heavy]
+
+    def _total(self, factors: list[Array]) -> Array:
+        return sum(map(np.matmul, self._says, factors, strict=True), np.zeros(len(self.directions)))
+
+    @cached_property
+    def is_inestimable(self) -> Array:
+        """For each coefficient: whether much of its variance lies where a single cluster does."""
+        return self._total([each.is_alone for each in self.heavy]) > 1 - LEAST_VISIBLE_VARIANCE
+
+    @property
+    def understates(self) -> bool:
+        """Whether the usual error of some other coefficient would be too small."""
+        visible = 1 - self._total([each.leverages for each in self.heavy])
+        is_low = visible * self.clusters < LEAST_VISIBLE_VARIANCE * (self.clusters - 1)
+        return bool((is_low & ~self.is_inestimable).any())
+
+    def stretched(self, keys: Array, totals: Array) -> Array:
+        """The scores' totals by these sorted keys, as the stretched residuals would give them."""
+        totals = totals.copy()
+        unwhite = self.white.T @ self.gram
+        for each in self.heavy:
+            at = np.searchsorted(keys, each.key)
+            totals[at] += (each.axes @ (totals[at] @ self.white) * (each.stretches - 1)) @ each.axes @ unwhite
+        return totals
+
+    def degrees(self) -> Array:
+        """For each coefficient, (tr Ω)²/tr Ω², where Ω is the covariance of the clusters' stretched totals."""
+        says = np.array([say.sum(1) for say in self._says]).reshape(-1, len(self.directions))
+        degrees = np.full(len(self.directions), np.inf)
+        for j in np.flatnonzero(~self.is_inestimable & (says > SLIGHT_SAY).any(0)):
+            main = np.flatnonzero(says[:, j] > SLIGHT_SAY)
+            fitted = np.array([self._fitted_part(self.heavy[k], j) for k in main])
+            omega = fitted @ fitted.T
+            np.fill_diagonal(omega, says[main, j])
+            rest = 1 - says[main, j].sum()  # is taken to be even among the other clusters
+            degrees[j] = 1 / (np.square(omega).sum() + rest**2 / max(self.clusters - len(main), 1))
+        return degrees.clip(min=1)
+
+    def _fitted_part(self, cluster: _Heavy, j: int) -> Array:
+        along = cluster.axes @ self.directions[j]
+        return np.asarray((along * cluster.leverages * cluster.stretches * ~cluster.is_alone) @ cluster.axes)
+
+
+def _spectrum(z: Array) -> tuple[Array, Array]:
+    """The eigenvalues of zᵀz and its eigenvectors as rows, by way of the smaller side of z."""
+    if len(z) > len(z.T):
+        values, vectors = np.linalg.eigh(z.T @ z)
+        return values.clip(0, 1), vectors.T
+    values, vectors = np.linalg.eigh(z @ z.T)
+    axes = vectors.T @ z
+    return values.clip(0, 1), axes / (np.sqrt(squared_row_norms(axes))[:, None] + 1e-300)
+
+
+def repaired(two_way: Array, first: Array, second: Array, to_user: Array) -> Array | None:
+    """Cameron, Gelbach and Miller's covariance is a difference, which may collapse or be negative.
+
+    Then each coefficient gets the largest of its three variances, and the correlations are those of `first` + `second`.
+    None: nothing is wrong.
+    """
+    own, by_first, by_second = (to_user @ each @ to_user.T for each in (two_way, first, second))
+    one_way = np.maximum(by_first.diagonal(), by_second.diagonal())
+    unit = np.sqrt((by_first + by_second).diagonal().clip(min=1e-300))
+    least = np.linalg.eigvalsh(own / np.outer(unit, unit)).min(initial=0)
+    if least > -1e-9 and (own.diagonal() >= COLLAPSED * one_way).all():
+        return None
+    factors = np.sqrt(np.maximum(own.diagonal(), one_way).clip(min=0)) / unit
+    rows = to_user / np.sqrt(squared_row_norms(to_user))[:, None]
+    scaling = np.eye(len(first)) + np.linalg.pinv(rows) @ ((factors - 1)[:, None] * rows)
+    return np.asarray(scaling @ (first + second) @ scaling.T)

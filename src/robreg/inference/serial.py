@@ -1,0 +1,93 @@
+"""Standard errors for rows that follow each other in time."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.estimators.reliability import directions_of
+from robreg.numerics.summaries import Totals
+
+ANDREWS_CONSTANT = 1.1447  # of Bartlett's kernel
+BARTLETT_DEGREES = 1.5  # of freedom, for each window's length of the series
+MOST_PERSISTENCE = 0.97
+MOST_PERIODS = 50_000  # unless --time asks for them all, more are added up in runs, to keep memory flat
+MANY_PERIODS = 1000
+CLIPPED_SCALES = 2.0
+CLEAR_CORRELATION = 0.2
+CLEAR_EVIDENCE = 3.0  # standard errors
+BRIEF = 2.0  # a term is so if it rests on this many times fewer windows than one that all rows bear on
+LEAST_BRIEF_SHARE = 0.1  # of its variance, in one window
+MOST_BRIEF_SHARE = 0.5
+TERMS_AT_ONCE = 256
+
+
+def in_runs(times: Array, sampled: Array) -> Array:
+    """At most MOST_PERIODS keys in the same order, about evenly filled. `sampled` has some distinct times, sorted."""
+    return np.interp(times, sampled, np.linspace(0, MOST_PERIODS, len(sampled))).astype(np.int64)
+
+
+class Succession(NamedTuple):
+    """Sums of the clipped residuals."""
+
+    by_period: Totals  # and of the rows
+    squares: float
+
+    @classmethod
+    def of(cls, periods: Array, r: Array, scale: float) -> Succession:
+        clipped = np.clip(r, -CLIPPED_SCALES * scale, CLIPPED_SCALES * scale)
+        return cls(Totals.of(periods, np.array([clipped, np.ones(len(r))]).T), float(clipped @ clipped))
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether each period's total clearly follows the last. Among many short ones, so may a period's own rows."""
+        totals, rows = self.by_period.sums.T
+        mean = totals.sum() / rows.sum()
+        totals = totals - mean * rows
+        products = totals[1:] @ totals[:-1]
+        if len(totals) >= MANY_PERIODS:
+            products += max(totals @ totals - (self.squares - mean**2 * rows.sum()), 0) / 2
+        least = max(CLEAR_CORRELATION, CLEAR_EVIDENCE / len(totals) ** 0.5)
+        return bool(products > least * (totals @ totals))
+
+
+def newey_west(totals: Array, lags: int) -> Array:
+    """The meat, from the scores' totals in order of time. Bartlett's weights are the overlaps of moving sums."""
+    width = min(lags, len(totals)) + 1
+    running = np.cumsum(np.pad(totals, ((width, width - 1), (0, 0))), axis=0)
+    moving = running[width:] - running[:-width]
+    meat: Array = moving.T @ moving / width
+    return meat
+
+
+def chosen_lags(totals: Array) -> int:
+    """Andrews's rule, for the most persistent of the scores taken as an AR(1)."""
+    correlations = (totals[1:] * totals[:-1]).sum(0) / np.maximum(np.square(totals).sum(0), 1e-300)
+    rho = min(float(np.abs(correlations).max()), MOST_PERSISTENCE)
+    width = ANDREWS_CONSTANT * (len(totals) * (2 * rho / (1 - rho**2)) ** 2) ** (1 / 3)
+    return min(int(width), len(totals) // 2)
+
+
+def degrees_of_brief_terms(sample: Block, periods: Array, lags: int, to_user: Array) -> Array:
+    """For each coefficient: infinite unless it rests on few windows, and zero if on less than two.
+
+    A term's residuals sum to zero, so within one window they show nothing of its variance. `periods` has the position
+    in time of each row of the sample.
+    """
+    order = np.argsort(periods)
+    sample, periods = sample.take(order), periods[order]
+    starts = np.searchsorted(periods, periods - lags // 2)
+    stops = np.searchsorted(periods, periods + (lags + 1) // 2, "right")
+
+    def share_in_a_window(say: Array) -> Array:
+        running = np.cumsum(np.pad(say, ((0, 0), (1, 0))), axis=1)
+        return np.asarray((say * (running[:, stops] - running[:, starts])).sum(1))
+
+    white, directions = directions_of(sample, to_user)
+    batches = np.array_split(directions @ white.T, 1 + len(directions) // TERMS_AT_ONCE)
+    shares = np.concatenate([share_in_a_window(sample.x.times(each) ** 2 * sample.counts) for each in batches])
+    (even,) = share_in_a_window(sample.counts[None] / sample.n)
+    is_brief = shares > max(BRIEF * even, LEAST_BRIEF_SHARE)
+    degrees = np.where(shares < MOST_BRIEF_SHARE, 1 / shares.clip(min=LEAST_BRIEF_SHARE) - 1, 0)
+    return np.where(is_brief, degrees, np.inf)
