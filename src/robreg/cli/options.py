@@ -24,6 +24,13 @@ ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model that -
 Json = Annotated[bool, option("--json", help="Print one JSON document.")]
 Quiet = Annotated[bool, option("-q", "--quiet", help="No notes, warnings or progress on stderr.")]
 SaveModel = Annotated[Path | None, option("-o", "--output", help="Save the model here; - is stdout.", metavar="FILE")]
+NewColumn = Annotated[str, option("--name", help="Of the new column. Default: prediction.", metavar="COL")]
+Scale = Annotated[
+    str, option("--scale", help="original: undo the target's log or sqrt, and keep its mean.", metavar="NAME")
+]
+Unseen = Annotated[
+    str, option("--unseen", help="average: a new level gets the training rows' average effect.", metavar="NAME")
+]
 
 
 class _Reading:

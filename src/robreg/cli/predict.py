@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from robreg.cli.options import Data, ModelFile, Quiet, option, reading_options
+from robreg.cli.options import Data, ModelFile, NewColumn, Quiet, Scale, Unseen, option, reading_options
 from robreg.cli.output import progress_bar, remark
 from robreg.errors import UsageError
 
@@ -25,16 +25,10 @@ def predict(
         float | None,
         option("--mean-interval", help="Add mean_lower and mean_upper, a confidence interval.", metavar="0.9"),
     ] = None,
-    scale: Annotated[
-        str, option("--scale", help="original: undo the target's log or sqrt, and keep its mean.", metavar="NAME")
-    ] = "fitted",
-    name: Annotated[
-        str, option("--name", help="Of the new column. Default: prediction.", metavar="COL")
-    ] = "prediction",
+    scale: Scale = "fitted",
+    name: NewColumn = "prediction",
     strict: Annotated[bool, option("--strict", help="A row with no prediction is an error.")] = False,
-    unseen: Annotated[
-        str, option("--unseen", help="average: a new level gets the training rows' average effect.", metavar="NAME")
-    ] = "empty",
+    unseen: Unseen = "empty",
     max_unscored: Annotated[
         str | None,
         option("--max-unscored", help="Fail if more rows get no prediction. Default: if all do.", metavar="5%"),

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import robreg
-from robreg.cli.options import Json, Quiet, option
+from robreg.cli.options import Json, NewColumn, Quiet, Scale, Unseen, option
 from robreg.cli.output import emit_model, emit_models
 from robreg.errors import UsageError
 from robreg.wording import printable
@@ -19,7 +19,14 @@ Table = Annotated[str | None, option("--table", help="The table that --format sq
 
 
 def show(
-    models: ModelFiles, table_format: Format = None, table: Table = None, as_json: Json = False, quiet: Quiet = False
+    models: ModelFiles,
+    table_format: Format = None,
+    table: Table = None,
+    name: NewColumn = "prediction",
+    scale: Scale = "fitted",
+    unseen: Unseen = "empty",
+    as_json: Json = False,
+    quiet: Quiet = False,
 ) -> None:
     """Print a saved model as fit did, or several side by side.
 
@@ -30,8 +37,9 @@ def show(
     """
     if as_json and table_format is not None:
         raise UsageError("Pass --json or --format, not both.")
-    if table_format == "sql" or table is not None:
-        query = robreg.table([robreg.load(path) for path in models], table_format or "markdown", table)
+    if table_format == "sql" or (table, name, scale, unseen) != (None, "prediction", "fitted", "empty"):
+        loaded = [robreg.load(path) for path in models]
+        query = robreg.table(loaded, table_format or "markdown", table, name=name, scale=scale, unseen=unseen)
         if sys.stdout.isatty():
             query = "\n".join(map(printable, query.split("\n")))
         print(query, end="", flush=True)

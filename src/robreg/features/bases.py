@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from robreg.arrays import Array
+from robreg.errors import DataError
 from robreg.features.recoding import gaps_in
 from robreg.features.variable import Profile, Variable
 from robreg.record import Record
@@ -82,6 +83,13 @@ class Levels(_Univariate, frozen=True, tag="cat", dict=True):
         levels = profile.levels[x.column]
         rows = profile.level_rows[x.column]
         return cls(x, levels, [rows[level] for level in levels])
+
+    @property
+    def shares(self) -> Array:
+        """Of the training rows."""
+        if self.counts is None:
+            raise DataError("This model was saved by robreg 0.1, which lacks --unseen average. Fit it again.")
+        return np.asarray(np.divide(self.counts, sum(self.counts)))
 
     def names(self) -> list[str]:
         return [f"{self.x.name}={level}" for level in self.levels]

@@ -105,9 +105,9 @@ class Reliance:
         """For each coefficient, (tr Ω)²/tr Ω², where Ω is the covariance of the clusters' stretched totals."""
         says = np.array([say.sum(1) for say in self._says]).reshape(-1, len(self.directions))
         degrees = np.full(len(self.directions), np.inf)
-        for j in np.flatnonzero(~self.is_inestimable & (says > SLIGHT_SAY).any(0)):
+        for j in np.flatnonzero(~self.is_inestimable & (says > SLIGHT_SAY).any(0)).tolist():
             main = np.flatnonzero(says[:, j] > SLIGHT_SAY)
-            fitted = np.array([self._fitted_part(self.heavy[k], j) for k in main])
+            fitted = np.array([self._fitted_part(self.heavy[k], j) for k in main.tolist()])
             omega = fitted @ fitted.T
             np.fill_diagonal(omega, says[main, j])
             rest = 1 - says[main, j].sum()  # is taken to be even among the other clusters

@@ -11,7 +11,6 @@ import numpy as np
 import polars as pl
 
 from robreg.arrays import Array
-from robreg.errors import DataError
 from robreg.features.bases import Levels
 from robreg.features.featuremap import FeatureMap
 from robreg.features.recoding import GAP_MARK, MISSING_LEVEL, gaps_in
@@ -109,10 +108,7 @@ def _noise(fit: Fitted, rows: Rows, gaps: Sequence[_Unknown], coverage: float) -
 
 
 def _unknown_level(fit: Fitted, category: Levels, where: Array) -> _Unknown:
-    if category.counts is None:
-        raise DataError("This model was saved by robreg 0.1, which lacks --unseen average. Fit it again.")
-    shares = np.array(category.counts) / sum(category.counts)
-    return _Unknown(category.x.column, where, category.levels, shares, _additive_effects(fit, category))
+    return _Unknown(category.x.column, where, category.levels, category.shares, _additive_effects(fit, category))
 
 
 def _additive_effects(fit: Fitted, category: Levels) -> Array | None:

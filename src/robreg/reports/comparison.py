@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from robreg.errors import UsageError
 from robreg.model.model import Model
+from robreg.model.request import Request
 from robreg.model.summary import Coefficient, Summary
 from robreg.reports import markup
 from robreg.reports.content import estimate_and_error
 from robreg.reports.groups import label
 from robreg.reports.parts import Grid, Part
-from robreg.reports.sql import query
+from robreg.reports.sql.query import query
 from robreg.wording import number, suggestion
 
 Value = str | float | None
@@ -26,11 +27,18 @@ class Column(NamedTuple):
 
 
 def table(
-    models: Model | Sequence[Model] | Mapping[str, Model], format: str = "markdown", table: str | None = None
+    models: Model | Sequence[Model] | Mapping[str, Model],
+    format: str = "markdown",
+    table: str | None = None,
+    *,
+    name: str = "prediction",
+    scale: str = "fitted",
+    unseen: str = "empty",
 ) -> str:
     """What `robreg show --format` prints: markdown, latex, csv or sql. A mapping's keys head the columns.
 
-    With sql, `table` names the database's table that one model is to score.
+    With sql, `table` names the database's table that one model is to score, and `name` the new column. `scale`
+    and `unseen` are as in `Model.predict`.
     """
     writers = {"markdown": _markdown, "latex": _latex, "csv": _csv}
     formats = [*writers, "sql"]
@@ -38,6 +46,9 @@ def table(
         raise UsageError(f"There is no table format '{format}'. {suggestion(format, formats)}")
     if (format == "sql") != (table is not None):
         raise UsageError("--format sql and --table NAME go together: NAME is the table to score.")
+    request = Request(scale=scale, unseen=unseen)
+    if table is None and (name, request) != ("prediction", Request()):
+        raise UsageError("--name, --scale and --unseen go with --format sql.")
     if isinstance(models, Model):
         models = [models]
     if not isinstance(models, Mapping):
@@ -49,7 +60,7 @@ def table(
     model, *others = models.values()
     if others:
         raise UsageError("--format sql takes one model.")
-    return query(model, table)
+    return query(model, table, request, name)
 
 
 def side_by_side(models: Mapping[str, Model]) -> Iterator[Part]:

@@ -177,7 +177,7 @@ def _each_once(pieces: list[Piece], notes: list[str]) -> list[Piece]:
     firsts: dict[str | None, Piece] = {}
     repeats = []
     for piece in pieces:
-        if firsts.setdefault(piece.path and os.path.realpath(piece.path), piece) is not piece:
+        if firsts.setdefault(os.path.realpath(piece.path) if piece.path else None, piece) is not piece:
             repeats.append(piece.name)
     if repeats:
         notes.append(f"Read only once, though named again: {listing(repeats)}.")

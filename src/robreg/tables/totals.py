@@ -40,7 +40,7 @@ class ColumnSums(NamedTuple):
     """Of each column of numbers."""
 
     total: Array
-    count: Array
+    rows: Array
 
     @classmethod
     def of(cls, columns: Array) -> ColumnSums:
@@ -48,8 +48,8 @@ class ColumnSums(NamedTuple):
 
     def are_summed_by(self, cells: Array) -> bool:
         """Whether a cell is its column's sum and is unlike its mean, or most are a sum or a mean."""
-        filled = np.isfinite(cells) & (self.count > 0)
-        cells, total, count = cells[filled], self.total[filled], self.count[filled]
+        filled = np.isfinite(cells) & (self.rows > 0)
+        cells, total, count = cells[filled], self.total[filled], self.rows[filled]
         last_digit = np.array([*map(_last_digit, cells)])
 
         def equal(wanted: Array, rounding: Array) -> Array:

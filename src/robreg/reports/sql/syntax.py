@@ -1,13 +1,17 @@
-"""Pieces of SQL that DuckDB and SQLite read alike. Long sums and choices are shallow trees, since both limit depth."""
+"""Pieces of SQL that the databases read alike. Long sums and choices are shallow trees, since they limit depth."""
 
-import re
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from robreg.errors import DataError
 
 ALIAS = "t"  # of the table. SQLite takes an unknown name for text, unless it is qualified
 BRANCHES = 32  # of one CASE or one sum
+
+
+class Quantity(NamedTuple):
+    sql: str
+    conditions: tuple[str, ...] = ()  # under which it is defined, innermost first
 
 
 def identifier(name: str) -> str:
@@ -33,6 +37,18 @@ def number(value: float) -> str:
     digits = repr(float(value))
     literal = digits if "e" in digits else f"{digits}e0"
     return f"({literal})" if literal.startswith("-") else literal
+
+
+def double(value: str) -> str:
+    return f"CAST({value} AS DOUBLE PRECISION)"
+
+
+def indicator(condition: str) -> str:
+    return double(f"CAST({condition} AS INTEGER)")
+
+
+def among(value: str, choices: Iterable[str]) -> str:
+    return f"{value} IN ({', '.join(choices)})"
 
 
 def total(parts: Sequence[str], separator: str = " + ") -> str:
@@ -63,29 +79,15 @@ def by_interval(x: str, edges: Sequence[str], values: Sequence[str]) -> str:
         inner = [by_interval(x, edges[k : k + BRANCHES - 1], values[k : k + BRANCHES]) for k in starts]
         return by_interval(x, edges[BRANCHES - 1 :: BRANCHES], inner)
     *below, last = values
-    branches = "".join(f"\n    WHEN {x} < {edge} THEN {value}" for edge, value in zip(edges, below, strict=True))
-    return f"CASE{branches}\n    ELSE {last} END" if below else last
+    return first_of(((f"{x} < {edge}", value) for edge, value in zip(edges, below, strict=True)), last)
+
+
+def first_of(branches: Iterable[tuple[str, str]], otherwise: str = "NULL") -> str:
+    """The value beside the first condition that holds."""
+    cases = "".join(f"\n    WHEN {condition} THEN {value}" for condition, value in branches)
+    return f"CASE{cases}\n    ELSE {otherwise} END" if cases else otherwise
 
 
 def label(name: str) -> str:
     """Empty where it is missing."""
     return f"COALESCE(TRIM(CAST({column(name)} AS TEXT)), '')"
-
-
-def by_level(name: str, values: Mapping[str, str]) -> str:
-    """The value for a column's level, or NULL. Many levels are searched by their sorted order."""
-    spelt = {spelling: value for level, value in values.items() for spelling in _spellings(level)} | dict(values)
-    levels = sorted(spelt)
-    runs = [levels[start : start + BRANCHES] for start in range(0, len(levels), BRANCHES)]
-    branches = ("".join(f"\n    WHEN {text(level)} THEN {spelt[level]}" for level in run) for run in runs)
-    choices = [f"CASE {label(name)}{each} END" for each in branches]
-    return by_interval(label(name), [text(run[0]) for run in runs[1:]], choices)
-
-
-def _spellings(level: str) -> list[str]:
-    """Others that `Labels.read` takes for this level."""
-    if level in ("true", "false"):
-        return [level.title(), level.upper()]
-    if re.fullmatch("-?[0-9]+", level):
-        return [f"{level}.0"]
-    return [unicodedata.normalize("NFD", level)]

@@ -11,28 +11,27 @@ from robreg.features.bases import Gap, Haar, Harmonics, Levels, Pieces, Plain, P
 from robreg.features.featuremap import Factor
 from robreg.features.recoding import POOLED_LEVEL, Recoding
 from robreg.features.variable import Variable
-from robreg.reports.sql_syntax import by_interval, by_level, number, polynomial, total
-from robreg.reports.sql_variables import unless_gap
+from robreg.reports.sql.inputs import Inputs
+from robreg.reports.sql.syntax import by_interval, number, polynomial, total
 
 Rest = Callable[[Array], str]  # the later factors, given their slopes
-Marks = Mapping[str, Sequence[str]]  # by column, the labels that mean missing
 
 
 def term(
-    factors: Sequence[Factor], values: Mapping[Variable, str], recoding: Recoding, marks: Marks, slopes: Array
+    factors: Sequence[Factor], values: Mapping[Variable, str], recoding: Recoding, inputs: Inputs, slopes: Array
 ) -> str:
     """`values` has the SQL of each numeric variable."""
     if not factors:
         return number(slopes.item())
     factor, *later = factors
-    rest = partial(term, later, values, recoding, marks)
+    rest = partial(term, later, values, recoding, inputs)
     width = int(np.prod([len(each.names()) for each in later]))
     slopes = np.vstack([np.zeros((factor.skip, width)), slopes.reshape(len(factor.names()), width)])
     match basis := factor.basis:
         case Levels():
-            return _levels(basis, recoding, marks, slopes, rest)
+            return _levels(basis, recoding, inputs, slopes, rest)
         case Gap():
-            return f"{rest(slopes[0])} * {unless_gap(basis.x.column, '0', at_gap='1')}"
+            return f"{rest(slopes[0])} * {inputs.unless_gap(basis.x.column, '0', at_gap='1')}"
         case Plain():
             return f"{rest(slopes[0])} * {values[basis.x]}"
         case Powers():
@@ -50,14 +49,14 @@ def term(
             return _combination(_random_waves(basis, values), slopes, rest)
 
 
-def _levels(basis: Levels, recoding: Recoding, marks: Marks, slopes: Array, rest: Rest) -> str:
+def _levels(basis: Levels, recoding: Recoding, inputs: Inputs, slopes: Array, rest: Rest) -> str:
     """A rare level has the value of the pool, and a missing label that of the level that fills a gap."""
     name = basis.x.column
     values = dict(zip(basis.levels, map(rest, slopes), strict=True))
     values |= dict.fromkeys(recoding.pooled.get(name, []), values.get(POOLED_LEVEL, "NULL"))
-    if name in recoding.texts:
-        values |= dict.fromkeys(["", *marks[name]], values.get(recoding.texts[name], "NULL"))
-    return by_level(name, values)
+    at_gap = values.get(recoding.texts.get(name, ""), "NULL")
+    at_new = rest(basis.shares @ slopes) if inputs.averages_unseen else "NULL"
+    return inputs.by_level(name, values, at_gap, at_new)
 
 
 def _combination(columns: Sequence[str], slopes: Array, rest: Rest) -> str:

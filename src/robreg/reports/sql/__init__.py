@@ -1,0 +1,1 @@
+"""A model as a query that DuckDB, SQLite and PostgreSQL read alike."""
