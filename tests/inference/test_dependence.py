@@ -1,8 +1,10 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.linalg import sqrtm
 
 import robreg
+from robreg.inference import diagnostics, serial
 
 
 def errors(model):
@@ -72,3 +74,116 @@ def test_r2_is_at_the_weights_and_over_all_rows_and_kept_ones():
     spoilt = robreg.fit(table.with_columns(y=np.r_[1e6, y[1:]]), formula="y ~ x").to_dict()
     assert spoilt["r2"] < 0.01
     assert spoilt["r2_kept"] == pytest.approx(np.corrcoef(x[1:], y[1:])[0, 1] ** 2, abs=0.005)
+
+
+def panel(seed, units=8, n=150):
+    parts = (series(seed * units + k, n).select("x", "y", store=k, day=np.arange(n)) for k in range(units))
+    return pl.concat(parts).with_columns(pl.col("day").cast(pl.Date))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        {"sold": pl.col("day")},
+        {"OrderDate": pl.col("day").dt.to_string("%d/%m/%Y")},
+        {"when": pl.col("day").dt.to_string()},
+        {"day": pl.col("day").dt.day(), "year": pl.col("day").dt.year(), "month": pl.col("day").dt.month()},
+    ],
+)
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_automatic_errors_depend_on_neither_the_order_of_rows_nor_the_spelling_of_options(tmp_path, times, kind):
+    expected = errors(robreg.fit(panel(0), formula="y ~ x", method="ols", time="day"))
+    shuffled = panel(0).select("x", "y", **times).sample(fraction=1, shuffle=True, seed=0)
+    getattr(shuffled, f"write_{kind}")(path := tmp_path / f"t.{kind}")
+    for options in ({"features": "x"}, {"features": "x", "target": "y"}, {"formula": "y ~ x", "memory_limit": "200kB"}):
+        assert errors(robreg.fit(path, method="ols", **options)) == pytest.approx(expected)
+
+
+def test_a_flaw_in_an_unused_time_column_stops_no_fit():
+    table = series(0).with_columns(
+        month=pl.Series(np.arange(300)).cast(pl.Date).cast(pl.String).scatter([5, 9], ["soon", None])
+    )
+    found = robreg.fit(table, formula="y ~ x", method="ols").to_dict()
+    assert found["n"] == 300 and found["standard_errors"].startswith("Newey")
+
+
+def test_a_long_series_is_added_up_in_runs(monkeypatch):
+    table = series(0, 20_000, persistence=0.4)
+    expected = errors(robreg.fit(table, formula="y ~ x", method="ols", time="month"))
+    for module in (serial, diagnostics):
+        monkeypatch.setattr(module, "MOST_PERIODS", 1500)
+    assert errors(robreg.fit(table, formula="y ~ x", method="ols")) == pytest.approx(expected, rel=0.06)
+
+
+@pytest.mark.parametrize(("length", "is_given"), [(1, False), (4, False), (80, True)])
+def test_a_term_of_a_short_stretch_of_time_gets_no_error(length, is_given):
+    table = series(0).with_columns(event=(pl.col("month").is_between(0, length)).cast(pl.Int8))
+    *others, event = robreg.fit(table, formula="y ~ x + event", method="ols").to_dict()["coefficients"]
+    assert all(each["std_error"] for each in others) and bool(event["std_error"]) == is_given
+
+
+def grid(seed, absorb=None):
+    """Pure noise, and the variances of its slope by each kind of cluster and by both."""
+    a, b = np.repeat(np.arange(12), 10), np.tile(np.arange(10), 12)
+    x, y = np.random.default_rng(seed).normal(size=(2, 120))
+    table = pl.DataFrame({"a": a, "b": b, "x": x, "y": y})
+    x, y = table.select(pl.col("x", "y") - pl.col("x", "y").mean().over(absorb or pl.lit(0))).to_numpy().T
+    scores = x * (y - x * (x @ y) / (x @ x)) / (x @ x)
+    by_a, by_b = (np.square(np.bincount(keys, scores)).sum() for keys in (a, b))
+    return table, np.array([by_a, by_b, by_a + by_b - scores @ scores]) * 10 / 9 * 119 / 118
+
+
+def test_a_collapsed_two_way_variance_is_the_larger_one_way_one():
+    collapsed = [(table, variances) for table, variances in map(grid, range(60)) if variances[2] < variances.max() / 5]
+    assert min(variances[2] for _, variances in collapsed) < 0 < max(variances[2] for _, variances in collapsed)
+    for table, variances in collapsed:
+        model = robreg.fit(table, formula="y ~ x", method="ols", cluster="a,b")
+        assert errors(model)[1] ** 2 == pytest.approx(variances.max())
+        assert any("one-way" in note for note in model.to_dict()["notes"])
+
+
+def test_the_absorbed_intercept_causes_no_repair():
+    sound = [(table, own) for table, own in (grid(seed, "a") for seed in range(9)) if own[2] > own.max() / 3]
+    assert len(sound) > 4
+    for table, variances in sound:
+        model = robreg.fit(table, formula="y ~ x", method="ols", cluster="a,b", absorb="a")
+        assert errors(model)[0] ** 2 == pytest.approx(variances[2])
+
+
+def firms(seed):
+    rng = np.random.default_rng(seed)
+    firm = np.repeat(np.arange(10), 12)
+    return pl.DataFrame({"firm": firm, "x": 2.0**firm * rng.normal(size=120), "y": 1.4**firm * rng.normal(size=120)})
+
+
+def test_uneven_clusters_get_bell_and_mccaffreys_errors():
+    table = firms(0)
+    x = np.c_[np.ones(120), table["x"]]
+    residual_maker = np.eye(120) - x @ np.linalg.pinv(x)
+    says = np.zeros((120, 10))
+    for k in range(10):
+        own = slice(12 * k, 12 * k + 12)
+        says[:, k] = residual_maker[:, own] @ np.linalg.inv(sqrtm(residual_maker[own, own])) @ np.linalg.pinv(x)[1, own]
+    omega = says.T @ says
+    model = robreg.fit(table, formula="y ~ x", method="ols", cluster="firm")
+    (test,) = robreg.test(model, "x")["tests"]
+    assert errors(model)[1] == pytest.approx(np.linalg.norm(table["y"].to_numpy() @ says), rel=0.01)
+    assert test["df_residual"] == pytest.approx(np.trace(omega) ** 2 / np.square(omega).sum(), rel=0.03)
+    (effect,) = robreg.effects(model, table)["effects"]
+    assert model.to_dict()["coefficients"][1]["p_value"] == pytest.approx(test["p_value"]) == effect["p_value"]
+
+
+@pytest.mark.parametrize("method", ["ols", "truncated"])
+def test_the_interval_holds_with_uneven_clusters(method):
+    models = (
+        robreg.fit(firms(seed), formula="y ~ x", method=method, cluster="firm", absorb="firm") for seed in range(40)
+    )
+    assert np.mean([model.to_dict()["coefficients"][0]["p_value"] < 0.05 for model in models]) <= 0.1
+
+
+@pytest.mark.parametrize(("treated", "is_given"), [(1, False), (2, True)])
+def test_one_treated_cluster_gets_no_error_beside_absorbed_periods(treated, is_given):
+    table, _ = grid(0)
+    table = table.with_columns(x=((pl.col("a") < treated) & (pl.col("b") > 4)).cast(pl.Int8))
+    (found,) = robreg.fit(table, formula="y ~ x", method="ols", cluster="a", absorb="a,b").to_dict()["coefficients"]
+    assert bool(found["std_error"]) == is_given

@@ -100,3 +100,41 @@ def test_refusals():
         model.predict(data, mean_interval=90)
     with pytest.raises(DataError, match="Fit it again"):
         robreg.load(Path(__file__).with_name("saved") / "version-1/ols.json").predict(data, mean_interval=0.9)
+
+
+def standards(copies, seed=0):
+    x = np.repeat([1, 5, 25, 100, 500, 2000.0], copies)
+    return {"x": x, "w": x**-2, "y": 2 * x * np.random.default_rng(seed).normal(1, 0.05, len(x))}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("copies", [2, 4, 10, 100])
+def test_intervals_follow_inverse_variances_and_widen_with_their_level(copies):
+    new = standards(200, seed=99)
+    held = []
+    for seed in range(12):
+        model = robreg.fit(standards(copies, seed), method="ols", weights="w")
+        _, lower, upper = np.transpose([model.predict(new, interval=level) for level in (0.8, 0.9, 0.95, 0.999)])
+        assert (np.diff(upper) >= 0).all() and (np.diff(lower) <= 0).all()
+        held.append(((lower[:, 1] < new["y"]) & (new["y"] < upper[:, 1])).reshape(6, -1).mean(1))
+    assert np.mean(held, axis=0) == pytest.approx([0.9] * 6, abs=0.07)
+
+
+def test_rows_that_lack_their_weight_are_told_so():
+    with pytest.warns(UserWarning, match="weights, w, which 1 row lack"):
+        robreg.fit(standards(20), method="ols", weights="w").predict({"x": [5.0]}, interval=0.9)
+
+
+def test_survey_weights_do_not_set_the_width():
+    x, noise, log_weight = np.random.default_rng(0).normal(size=(3, 2000))
+    model = robreg.fit({"x": x, "w": np.exp(log_weight), "y": x + noise}, method="ols", weights="w")
+    _, lower, upper = model.predict({"x": [0, 0], "w": [0.1, 10]}, interval=0.9).T
+    assert upper - lower == pytest.approx([3.29, 3.29], rel=0.15)
+
+
+@pytest.mark.parametrize("method", ["ols", "truncated"])
+def test_the_original_scale_keeps_a_total_that_a_few_rows_hold(method):
+    x, noise = np.random.default_rng(0).normal(size=(2, 1000))
+    data = {"x": x, "y": np.exp(3 * x + noise)}
+    total = robreg.fit(data, formula="log(y) ~ x", method=method).predict(data, scale="original").sum()
+    assert total == pytest.approx(data["y"].sum())
