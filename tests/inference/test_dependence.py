@@ -115,11 +115,13 @@ def test_a_long_series_is_added_up_in_runs(monkeypatch):
     assert errors(robreg.fit(table, formula="y ~ x", method="ols")) == pytest.approx(expected, rel=0.06)
 
 
-@pytest.mark.parametrize(("length", "is_given"), [(1, False), (4, False), (80, True)])
-def test_a_term_of_a_short_stretch_of_time_gets_no_error(length, is_given):
-    table = series(0).with_columns(event=(pl.col("month").is_between(0, length)).cast(pl.Int8))
-    *others, event = robreg.fit(table, formula="y ~ x + event", method="ols").to_dict()["coefficients"]
-    assert all(each["std_error"] for each in others) and bool(event["std_error"]) == is_given
+@pytest.mark.parametrize("length", [1, 4, 20])
+def test_a_term_of_a_short_stretch_of_time_has_the_noise_of_the_rest(length):
+    event = pl.col("month").is_between(0, length).cast(pl.Int8)
+    models = [robreg.fit(series(k).with_columns(event=event), formula="y ~ x + event", method="ols") for k in range(20)]
+    lags = np.abs(np.subtract.outer(range(length), range(length)))
+    deviation = np.sqrt(np.mean(0.8**lags) / (1 - 0.8**2))
+    assert np.mean([errors(model)[2] for model in models]) == pytest.approx(deviation, rel=0.15)
 
 
 def grid(seed, absorb=None):

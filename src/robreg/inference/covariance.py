@@ -12,7 +12,7 @@ from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.estimate import Estimate, Withheld
 from robreg.inference.clusters import Reliance, cluster_pairs, repaired
-from robreg.inference.serial import BARTLETT_DEGREES, chosen_lags, degrees_of_brief_terms, newey_west
+from robreg.inference.serial import BARTLETT_DEGREES, chosen_lags, missed_by_brief_terms, newey_west
 from robreg.numerics.linalg import whitener
 from robreg.numerics.scales import gaussian_quantile
 from robreg.numerics.summaries import Totals
@@ -23,7 +23,10 @@ Kind = Literal["robust", "classical", "hc1", "hc3", "cluster", "two-way", "hac"]
 GREAT_LEVERAGE = 0.05
 GAUSSIAN_DEGREES = 2e5  # from here Student's t is Gaussian to five digits, which spares importing SciPy
 FEW_CLUSTERS = "each rests on too few clusters, as a term does that only one cluster has"
-FEW_PERIODS = "each rests on one short stretch of time, whose noise its residuals cannot show"
+BRIEF_TERMS = (
+    "Some term rests on a short stretch of time, whose noise its residuals cannot show. Its standard error takes that "
+    "noise to be like the rest of the series'."
+)
 STRETCHED = (
     "A few clusters have most of the say in some term, so the usual clustered errors would be too small. These are "
     "Bell and McCaffrey's (CR2), and each term has its own degrees of freedom."
@@ -43,13 +46,16 @@ def _dependent_sets(block: Block, kind: Kind) -> list[Array]:
     """The keys by which scores are added up before they are squared."""
     if kind == "two-way":
         return [block.cluster, block.crossing, cluster_pairs(block)]
-    return {"cluster": [block.cluster], "hac": [block.crossing]}.get(kind, [])
+    return [block.cluster] if kind == "cluster" else []
 
 
 def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, typical_score: float) -> ScoreSums:
     total = block.x.total(scores * block.counts)
     if kind == "classical":
         return ScoreSums(np.asarray(block.counts @ np.square(scores * (block.counts > 0))), total)
+    if kind == "hac":
+        noise = Totals.of(block.crossing, (block.counts * np.array([np.ones(len(scores)), scores, scores**2])).T)
+        return ScoreSums((block.x.totals_by(block.crossing, scores * block.counts), noise), total)
     if sets := _dependent_sets(block, kind):
         return ScoreSums(tuple(block.x.totals_by(keys, scores * block.counts) for keys in sets), total)
     if kind != "hc1":
@@ -105,7 +111,7 @@ def covariance(
     n = estimate.rows.n
     freedom = max(n - dimension, 1e-9)
     if isinstance(sums.meat, tuple) and kind == "hac":
-        meat = _in_time(estimate.rows, sums.meat[0], freedom, lags, to_user())
+        meat = _in_time(estimate.rows, sums.meat, freedom, lags, to_user())
     elif isinstance(sums.meat, tuple):
         meat = _clustered(estimate.rows, sums.meat, freedom, to_user())
     elif kind == "classical":
@@ -147,21 +153,18 @@ def covariance(
     )
 
 
-def _in_time(rows: Design, by_period: Totals, freedom: float, lags: int | None, to_user: Array) -> _Meat:
-    periods, totals = by_period.labelled
+def _in_time(rows: Design, by_period: tuple[Totals, ...], freedom: float, lags: int | None, to_user: Array) -> _Meat:
+    periods, totals = by_period[0].labelled
     used_lags = chosen_lags(totals) if lags is None else min(lags, len(totals))
     degrees = freedom
     if lags is None or len(totals) < rows.n / 2:
         degrees = min(freedom, len(totals) - 1, BARTLETT_DEGREES * len(totals) / (used_lags + 1))
     sample = rows.sample()
-    own = degrees_of_brief_terms(sample, np.searchsorted(periods, sample.crossing), used_lags, to_user)
-    return _Meat(
-        newey_west(totals, used_lags) * rows.n / freedom,
-        degrees,
-        name=f"Newey–West ({counted(used_lags, 'lag')})",
-        term_degrees=np.where(own > 0, own, np.inf),
-        withheld=(Withheld(own == 0, FEW_PERIODS),),
-    )
+    meat = newey_west(totals, used_lags) * rows.n / freedom
+    positions = np.searchsorted(periods, sample.crossing)
+    missed = missed_by_brief_terms(meat, sample, positions, by_period[1].sums, used_lags, to_user)
+    name = f"Newey–West ({counted(used_lags, 'lag')})"
+    return _Meat(meat, degrees, name) if missed is None else _Meat(meat + missed, degrees, name, notes=(BRIEF_TERMS,))
 
 
 def _clustered(rows: Design, by_cluster: tuple[Totals, ...], freedom: float, to_user: Array) -> _Meat:

@@ -7,6 +7,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.estimators.reliability import directions_of
+from robreg.numerics.linalg import orthonormal_basis
 from robreg.numerics.summaries import Totals
 
 ANDREWS_CONSTANT = 1.1447  # of Bartlett's kernel
@@ -19,7 +20,6 @@ CLEAR_CORRELATION = 0.2
 CLEAR_EVIDENCE = 3.0  # standard errors
 BRIEF = 2.0  # a term is so if it rests on this many times fewer windows than one that all rows bear on
 LEAST_BRIEF_SHARE = 0.1  # of its variance, in one window
-MOST_BRIEF_SHARE = 0.5
 TERMS_AT_ONCE = 256
 
 
@@ -69,25 +69,44 @@ def chosen_lags(totals: Array) -> int:
     return min(int(width), len(totals) // 2)
 
 
-def degrees_of_brief_terms(sample: Block, periods: Array, lags: int, to_user: Array) -> Array:
-    """For each coefficient: infinite unless it rests on few windows, and zero if on less than two.
+def missed_by_brief_terms(
+    meat: Array, sample: Block, periods: Array, noise: Array, lags: int, to_user: Array
+) -> Array | None:
+    """What must be added to the meat, if some coefficient rests on few windows of time.
 
-    A term's residuals sum to zero, so within one window they show nothing of its variance. `periods` has the position
-    in time of each row of the sample.
+    A term's residuals sum to zero, so within a window they show nothing of its variance. It gets at least that of the
+    same pattern at all other times. `periods` has the position in time of each row of the sample, and `noise` each
+    period's rows, their scores' total, and the total of their squares.
     """
+    white, directions = directions_of(sample, to_user)
+    brief = directions[_is_brief(sample, periods, lags, directions @ white.T)]
+    if not len(brief):
+        return None
+    rows, totals, squares = noise.T
+    spectrum = np.abs(np.fft.fft(totals / rows.clip(min=1))) ** 2 / len(rows) ** 2
+
+    def variance_elsewhere(direction: Array) -> float:
+        pattern = np.bincount(periods, sample.x.times(white @ direction) * sample.counts, len(rows))
+        return float(max(np.abs(np.fft.fft(pattern)) ** 2 @ spectrum, squares.sum() / rows.sum()))
+
+    shown = (brief @ (white.T @ meat @ white) * brief).sum(1)
+    shortfall = max(np.array([*map(variance_elsewhere, brief)]) - shown)
+    span = sample.gram() @ white @ orthonormal_basis(brief.T)
+    return np.asarray(shortfall * span @ span.T) if shortfall > 0 else None
+
+
+def _is_brief(sample: Block, periods: Array, lags: int, to_says: Array) -> Array:
+    """For each coefficient, whose rows' say in it is x·`to_says`."""
     order = np.argsort(periods)
     sample, periods = sample.take(order), periods[order]
     starts = np.searchsorted(periods, periods - lags // 2)
     stops = np.searchsorted(periods, periods + (lags + 1) // 2, "right")
 
-    def share_in_a_window(say: Array) -> Array:
-        running = np.cumsum(np.pad(say, ((0, 0), (1, 0))), axis=1)
-        return np.asarray((say * (running[:, stops] - running[:, starts])).sum(1))
+    def share_in_a_window(shares: Array) -> Array:
+        running = np.cumsum(np.pad(shares, ((0, 0), (1, 0))), axis=1)
+        return np.asarray((shares * (running[:, stops] - running[:, starts])).sum(1))
 
-    white, directions = directions_of(sample, to_user)
-    batches = np.array_split(directions @ white.T, 1 + len(directions) // TERMS_AT_ONCE)
+    batches = np.array_split(to_says, 1 + len(to_says) // TERMS_AT_ONCE)
     shares = np.concatenate([share_in_a_window(sample.x.times(each) ** 2 * sample.counts) for each in batches])
     (even,) = share_in_a_window(sample.counts[None] / sample.n)
-    is_brief = shares > max(BRIEF * even, LEAST_BRIEF_SHARE)
-    degrees = np.where(shares < MOST_BRIEF_SHARE, 1 / shares.clip(min=LEAST_BRIEF_SHARE) - 1, 0)
-    return np.where(is_brief, degrees, np.inf)
+    return np.asarray(shares > max(BRIEF * even, LEAST_BRIEF_SHARE))
