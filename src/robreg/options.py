@@ -236,7 +236,7 @@ class Options:
     @property
     def chooses_errors(self) -> bool:
         """Whether the residuals are left to show if the rows follow each other in time."""
-        return not (self.cluster or self.se or self.time or self.counts)
+        return not (self.cluster or self.se or self.time)
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults, as JSON values. The law of the inputs is data, not a choice."""

@@ -106,3 +106,13 @@ def test_a_newer_error_cell_is_missing(write, error):
     path = write(edited.getvalue(), "book.xlsx")
     assert named(fit(path, features="x", method="ols"))["x"] == pytest.approx(2)
     assert fit(path, method="ols")["n"] == 11
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_column_that_one_file_lacks_keeps_its_type(model, tmp_path, order):
+    files = [str(tmp_path / f"{k}.parquet") for k in range(2)]
+    typed().to_parquet(files[0])
+    typed()[["x", "z"]].to_parquet(files[1])
+    predict(model, files[::order], tmp_path / "out.parquet", quiet=True)
+    found = pd.read_parquet(tmp_path / "out.parquet")
+    pd.testing.assert_frame_equal(found[typed().columns].dropna(subset="y"), typed())

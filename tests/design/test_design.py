@@ -63,6 +63,30 @@ def cluster():
 
 
 @pytest.mark.xdist_group("dask")
+@pytest.mark.parametrize(
+    ("options", "errors"), [({}, "Newey"), ({"cluster": "firm"}, "CR2"), ({"absorb": "firm,shop"}, "Newey")]
+)
+def test_reading_and_dependent_errors_agree_everywhere(tmp_path, cluster, options, errors):
+    rng = np.random.default_rng(0)
+    firm = np.arange(900) % 9
+    table = pl.DataFrame(
+        {"firm": firm, "shop": firm // 3 * 2 + np.arange(900) % 2, "x": 2.0**firm * rng.normal(size=900)}
+    )
+    table = table.with_columns(day=pl.int_range(900).cast(pl.Date), y=pl.col("x") + np.sin(np.arange(900) / 20))
+    table[:400].write_parquet(tmp_path / "1.parquet")
+    written = table[400:].write_csv(separator=";", decimal_comma=True)
+    (tmp_path / "2.csv").write_text(f"{written}Total;;{table[400:]['x'].sum():.0f};;\n")
+    want = robreg.fit(table, formula="y ~ x", method="ols", **options)
+    for place in ({"memory_limit": "200kB"}, {"scheduler": cluster.scheduler_address}):
+        got = robreg.fit(tmp_path, formula="y ~ x", method="ols", **options, **place)
+        assert got.to_dict()["standard_errors"] == want.to_dict()["standard_errors"]
+        assert errors in got.to_dict()["standard_errors"]
+        assert column(got.to_dict(), "ci_low") == pytest.approx(column(want.to_dict(), "ci_low"))
+        here, there = robreg.outliers(want, table)["rows"], robreg.outliers(got, tmp_path, **place)["rows"]
+        assert [row["leverage"] for row in there] == pytest.approx([row["leverage"] for row in here])
+
+
+@pytest.mark.xdist_group("dask")
 @pytest.mark.parametrize("method", METHODS)
 def test_memory_stream_and_cluster_agree(parts, cluster, method):
     table, folder = parts

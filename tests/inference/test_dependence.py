@@ -189,3 +189,24 @@ def test_one_treated_cluster_gets_no_error_beside_absorbed_periods(treated, is_g
     table = table.with_columns(x=((pl.col("a") < treated) & (pl.col("b") > 4)).cast(pl.Int8))
     (found,) = robreg.fit(table, formula="y ~ x", method="ols", cluster="a", absorb="a,b").to_dict()["coefficients"]
     assert bool(found["std_error"]) == is_given
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"export_date": pl.lit(0).cast(pl.Date)},
+        {"day_of_week": pl.int_range(300) % 7},
+        {"year_built": pl.int_range(300) * 7 % 50},
+    ],
+)
+def test_another_column_does_not_hide_the_time(other):
+    table = series(0).rename({"month": "time"})
+    expected = errors(robreg.fit(table, formula="y ~ x", method="ols", time="time"))
+    assert errors(robreg.fit(table.with_columns(**other), formula="y ~ x", method="ols")) == pytest.approx(expected)
+
+
+def test_counts_give_the_automatic_errors_of_repeated_rows():
+    counted = robreg.fit(series(0).with_columns(k=3), formula="y ~ x", method="ols", counts="k")
+    assert errors(counted) == pytest.approx(
+        errors(robreg.fit(pl.concat([series(0)] * 3), formula="y ~ x", method="ols"))
+    )

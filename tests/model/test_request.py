@@ -138,3 +138,11 @@ def test_the_original_scale_keeps_a_total_that_a_few_rows_hold(method):
     data = {"x": x, "y": np.exp(3 * x + noise)}
     total = robreg.fit(data, formula="log(y) ~ x", method=method).predict(data, scale="original").sum()
     assert total == pytest.approx(data["y"].sum())
+
+
+def test_the_original_scale_keeps_the_rows_of_little_weight():
+    x, noise = np.random.default_rng(0).normal(size=(2, 2000))
+    deviation = np.where(np.arange(2000) % 10, 0.1, 1.5)
+    data = {"x": x, "w": deviation**-2, "y": np.exp(x + deviation * noise)}
+    model = robreg.fit(data, formula="log(y) ~ x", method="ols", weights="w")
+    assert model.predict(data, scale="original").sum() == pytest.approx(data["y"].sum())

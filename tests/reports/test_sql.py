@@ -291,3 +291,9 @@ def test_text_is_no_number_where_a_point_groups_thousands(write):
 def test_what_the_training_rows_do_not_determine(database):
     rows = people(0).filter((pl.col("g") != "north") | (pl.col("side") == "true"))
     assert_agrees(database, robreg.fit(rows, formula="y ~ g*side + a", method="ols"), awkward())
+
+
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+def test_nan_is_a_gap_and_no_new_level(database, missing):
+    model = robreg.fit(people(0), formula="y ~ cat(m)", method="ols", missing=missing)
+    assert_agrees(database, model, pl.DataFrame({"m": [1.0, np.nan, 7.0]}), unseen="average")

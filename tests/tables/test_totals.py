@@ -41,3 +41,7 @@ def test_each_file_is_judged_by_itself(write):
     files = [write(table(X.sum(), Y.sum()), "1.csv"), write(table(40, 81), "2.csv"), write(table(41, 1e4), "3.csv")]
     found = fit(files, features="x")
     assert (found["n"], found["outliers"]["rows"]) == (1202, [1202])
+
+
+def test_a_row_of_totals_and_one_of_means(write):
+    assert fit(write(table(X.sum(), Y.sum()) + f"Average;{X.mean():.1f};{Y.mean():.1f}\n"), method="ols")["n"] == 400

@@ -117,7 +117,8 @@ def _qr_factor(design: Design) -> Array:
     if design.columns.has_many_levels:  # from the Gram matrix, which costs no levels² for each row
         values, vectors = equilibrated_spectrum(design.gram * design.n)
         roots = np.sqrt(values * (values > RANK_TOLERANCE * values[-1]))
-        return QRFactor.of(roots[:, None] * np.linalg.inv(vectors)).r
+        is_filled = design.gram.diagonal() > 0  # rounding would make a column of zeros look independent
+        return QRFactor.of(roots[:, None] * np.linalg.inv(vectors) * is_filled).r
     return design.reduce(lambda block: QRFactor.of(block.x.scaled(np.sqrt(block.counts)).dense())).r
 
 

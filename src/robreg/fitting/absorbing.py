@@ -34,7 +34,6 @@ from robreg.options import Options
 from robreg.wording import counted, listing
 
 EXPLAINED = 1e-9  # a column that keeps this share of its sum of squares is one that the effects explain
-SINGLETON_SWEEPS = 20  # each settles one more link of a chain of singletons
 CLUSTER_HASH = 1009  # clusters are told apart by their keys modulo this
 
 
@@ -191,13 +190,20 @@ def _singleton_effects(every_row: Design, shared: Design, theta: Array) -> Array
     )
 
     singles = every_row.collect(lambda block: keep(block).counts == 0)
+    left = np.ones(len(singles.y), bool)
+    peeled = []
+    while left.any():
+        for category in singles.x.absorbed:
+            is_alone = np.bincount(category.codes[left], minlength=len(category.span)) == 1
+            rows = np.flatnonzero(left & (is_alone & ~used[category.columns])[category.codes])
+            peeled.append((category, rows))
+            left[rows] = False
+    # No row that was peeled later has the level in which this one was alone.
     r = singles.residuals(theta)
     effects = np.zeros(len(used))
-    for _ in range(SINGLETON_SWEEPS):
-        for category in singles.x.absorbed:
-            step = category.totals(r) / np.maximum(category.totals(category.values), 1e-300) * ~used[category.columns]
-            effects[category.columns] += step
-            r -= step[category.codes] * category.values
+    for category, rows in reversed(peeled):
+        unexplained = r[rows] - singles.x.take(rows).effects(effects)
+        effects[category.span.start + category.codes[rows]] = unexplained / category.values[rows]
     return effects
 
 

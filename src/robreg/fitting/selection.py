@@ -12,11 +12,12 @@ from robreg.features.formula import Formula, categorical_in, names_in, parse
 from robreg.features.variable import Variable
 from robreg.fitting.sparse import sparse_columns
 from robreg.fitting.target import guessed_target, is_row_counter, named_target
+from robreg.fitting.timing import likeliest_clock
 from robreg.model.encoder import Roles
 from robreg.options import Names, Options, split_names
 from robreg.stores.loading import Table
 from robreg.tables.chunk import Purpose, folded
-from robreg.tables.clock import clock_columns, may_tell_time
+from robreg.tables.clock import may_tell_time
 from robreg.tables.evidence import are_all_seasons, code_among, is_identifier, kind_of, missing_labels
 from robreg.tables.labels import NA_MARKS
 from robreg.tables.rows import Column
@@ -181,8 +182,7 @@ def _time(table: Table, name: str | None) -> Column | None:
 def _clock(table: Table, options: Options, roles: Roles) -> list[Column]:
     if roles.time is not None:
         return [table.quantity(roles.time)]
-    others = {name: evidence for name, evidence in table.evidence.items() if name != roles.target.column}
-    return [table.quantity(name) for name in clock_columns(others)] if options.chooses_errors else []
+    return likeliest_clock(table, roles.target.column) if options.chooses_errors else []
 
 
 def _default_target(table: Table, candidates: list[str], notes: list[str]) -> str:

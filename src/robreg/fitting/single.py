@@ -149,7 +149,7 @@ def _described(
     return Fitted(
         encoder=prepared.encoder,
         slopes=slopes,
-        null_slopes=null_slopes(prepared),
+        null_slopes=null_slopes(training, prepared),
         reporting=prepared.reporting,
         law=_sampling_law(prepared, estimate, diagnostics) if has_errors else None,
         rule=rule,

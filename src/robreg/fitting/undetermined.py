@@ -8,13 +8,17 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.features.featuremap import FeatureMap
-from robreg.fitting.preparation import Prepared
+from robreg.fitting.preparation import Prepared, Training
+from robreg.numerics.summaries import Extent
+from robreg.tables.rows import Rows
 
 RANDOM_FACTORS = (1.0, 2.0)  # of the null vectors, so that a row's parts in several do not cancel
+ROUNDING_MARGIN = 1000  # over the most that the null slopes give a training row
+LEAST_TOLERANCE = 1e-8
 
 
-def null_slopes(prepared: Prepared) -> Array | None:
-    """Slopes that give every training row zero, and a row that the fit cannot determine something else.
+def null_slopes(training: Training, prepared: Prepared) -> Array | None:
+    """Slopes that give every training row zero, and a row that the fit cannot determine over 1 in size.
 
     A number that was left out as collinear is no part of them: the fit says that it takes its slope as zero.
     """
@@ -30,7 +34,16 @@ def null_slopes(prepared: Prepared) -> Array | None:
         if of_levels.any():
             effects = effects + absorption.effects(slopes * coordinates.spread) - absorption.effects(0 * slopes)
         slopes = np.concatenate([slopes, effects])
-    return slopes if slopes.any() else None
+    if not slopes.any():
+        return None
+    encoder = prepared.encoder
+
+    def rounding(rows: Rows) -> Extent:
+        matrices = map(encoder.matrix, rows.slices(encoder.block_rows))
+        return Extent.of(np.abs(np.hstack([x.times(slopes) for x in matrices])))
+
+    tolerance = max(ROUNDING_MARGIN * training.rows.reduce(rounding).high, LEAST_TOLERANCE)
+    return slopes / tolerance
 
 
 def disconnection(design: Design, features: FeatureMap) -> Array:

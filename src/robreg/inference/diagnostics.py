@@ -172,7 +172,7 @@ def diagnose(
             kept_squares=float(used.counts @ (r * r)),
             variation=variation,
             kept_variation=variation if used is block else Variation.of(used, centred, r),
-            succession=Succession.of(timed(block).crossing, r * kept, residual_scale) if may_be_serial else (),
+            succession=Succession.of(timed(used), r, residual_scale) if may_be_serial else (),
             held_out=np.array([block.counts @ held_out, block.counts @ np.square(held_out)]),
             leverage=Extent.of(leverage),
             outliers=RowSet.of(block, r, rule.stands_out(r, weight) | doubtful, y),

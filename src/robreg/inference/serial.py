@@ -35,9 +35,10 @@ class Succession(NamedTuple):
     squares: float
 
     @classmethod
-    def of(cls, periods: Array, r: Array, scale: float) -> Succession:
+    def of(cls, block: Block, r: Array, scale: float) -> Succession:
         clipped = np.clip(r, -CLIPPED_SCALES * scale, CLIPPED_SCALES * scale)
-        return cls(Totals.of(periods, np.array([clipped, np.ones(len(r))]).T), float(clipped @ clipped))
+        counted = block.counts * clipped
+        return cls(Totals.of(block.crossing, np.array([counted, block.counts]).T), float(counted @ clipped))
 
     @property
     def is_serial(self) -> bool:

@@ -106,12 +106,18 @@ def smearing(transform: Transform, design: Design, estimate: Estimate, y_centre:
     sample = design.sample(FENCE_ROWS)
     _, r, zero = parts(sample)
     usual = next(rows for rows in (~zero & _heeded(estimate, sample), ~zero, zero) if rows.any())
-    low, high = quantiles(r[usual], sample.counts[usual], np.array([0.1, 0.9]))
-    reach = FENCE * (high - low) + design.zero_tolerance
+
+    def fences(residuals: Array) -> tuple[float, float]:
+        low, high = quantiles(residuals[usual], sample.counts[usual], np.array([0.1, 0.9]))
+        reach = FENCE * (high - low) + design.zero_tolerance
+        return low - reach, high + reach
+
+    plain = fences(r)
+    weighted = fences(r * sample.sqrt_weight)  # a row of little weight may be far off and no error
 
     def sums(block: Block) -> _Sums:
         fitted, r, zero = parts(block)
-        inside = zero | ((r >= low - reach) & (r <= high + reach))
+        inside = zero | _within(r, *plain) | _within(r * block.sqrt_weight, *weighted)
         weights = block.counts[inside] * transform.weights(fitted[inside])
         sizes = block.counts * np.abs(transform.inverse(fitted + r))
         return _Sums(
@@ -124,6 +130,10 @@ def smearing(transform: Transform, design: Design, estimate: Estimate, y_centre:
 
     found = design.reduce(sums)
     return Smearing(float(found.corrections / found.weight), found.left_out, found.left_out_size / found.size)
+
+
+def _within(values: Array, low: float, high: float) -> Array:
+    return np.asarray((values >= low) & (values <= high))
 
 
 def _heeded(estimate: Estimate, block: Block) -> Array:

@@ -18,7 +18,6 @@ from robreg.model.symmetric import SymmetricMatrix
 from robreg.record import Record
 from robreg.tables.rows import Rows
 
-NULL_TOLERANCE = 1e-3  # of what `null_slopes` give a row, which is about 1 or more if it is not zero
 TOO_LARGE = 1e200  # a row's squared length
 
 
@@ -59,7 +58,7 @@ class Fitted(Record, frozen=True):
 
     encoder: Encoder
     slopes: Array
-    null_slopes: Array | None  # give zero to the rows that the training rows determine, and to no others
+    null_slopes: Array | None  # give about zero to a row that the training rows determine, and others over 1 in size
     reporting: Reporting
     law: SamplingLaw | None
     rule: OutlierRule
@@ -93,7 +92,7 @@ class Fitted(Record, frozen=True):
         """False where the training rows say nothing of a row's combination of known levels."""
         if self.null_slopes is None:
             return np.ones(len(rows), bool)
-        return np.asarray(~(np.abs(self._products(rows, self.null_slopes)[0]) > NULL_TOLERANCE))
+        return np.asarray(~(np.abs(self._products(rows, self.null_slopes)[0]) > 1))
 
     def predict(self, rows: Rows, coverage: float | None = None) -> Array:
         """(1, n) predictions, or with `coverage` (3, n): those, and the lower and upper ends of their intervals."""

@@ -11,7 +11,7 @@ from robreg.tables.chunk import Chunk, Reading, match_name
 from robreg.tables.dialect import Dialect
 from robreg.tables.evidence import Findings
 from robreg.tables.json_text import with_members
-from robreg.tables.merging import Schema, aligned, common_schema, conformed, differently_stored
+from robreg.tables.merging import Schema, aligned, arrow_schemas, common_schema, conformed
 from robreg.tables.rows import Column, Rows
 from robreg.tables.sources import Piece, format_of
 from robreg.tables.writing import ARROW_FORMATS, Delimited
@@ -24,8 +24,9 @@ class ScoredTable:
     numeric: Sequence[str]  # the columns that the model reads as numbers
     schema: Schema
     from_csv: bool
-    converted: set[str] | None  # the columns that cannot keep their Arrow type; None: all
+    arrow_schemas: list[Any] | None  # of the files, if there are several; None: no column can keep its Arrow type
     dialects: dict[str, Dialect] = field(default_factory=dict)  # by source; the first is the output's
+    _shared: Any = None  # of the Arrow schemas
 
     @classmethod
     def of(cls, pieces: Sequence[Piece], reading: Reading, inputs: Sequence[Column], kind: str) -> ScoredTable:
@@ -33,8 +34,8 @@ class ScoredTable:
         line_for_line = kind == "jsonl" and formats == {kind}
         schema = {} if line_for_line else common_schema(pieces, reading)
         numeric = [column.name for column in inputs if column.kind == "number"]
-        converted = differently_stored(pieces, reading) if kind in ARROW_FORMATS else None
-        return cls(kind, reading, numeric, schema, "csv" in formats, converted)
+        schemas = arrow_schemas(pieces, reading) if kind in ARROW_FORMATS else None
+        return cls(kind, reading, numeric, schema, "csv" in formats, schemas)
 
     def part(self, chunk: Chunk, rows: Rows, added: pl.DataFrame, findings: Findings) -> Any:
         """A chunk, which was read as `rows`, in the form that `write_table` takes."""
@@ -52,9 +53,13 @@ class ScoredTable:
         frame = frame.with_columns(added)
         if self.kind not in ARROW_FORMATS:
             return frame
-        from robreg.tables.arrow_output import with_originals
+        if self.arrow_schemas is None or chunk.arrow is None:
+            return frame.to_arrow()
+        from robreg.tables.arrow_output import shared_schema, with_originals
 
-        return with_originals(frame, None if self.converted is None else chunk.arrow, self.converted or ())
+        if self._shared is None:
+            self._shared = shared_schema(self.arrow_schemas or [chunk.arrow.schema])
+        return with_originals(frame, chunk.arrow, self._shared)
 
     def _delimited(self, chunk: Chunk, rows: Rows, added: pl.DataFrame, findings: Findings) -> Delimited:
         if chunk.source not in self.dialects:

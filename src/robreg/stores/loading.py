@@ -252,7 +252,7 @@ def _without_totals(
 ) -> tuple[Store[Chunk], _TableSummary]:
     """Each closing row is left out, or else joins the summary."""
     survey = Survey(summary.findings, reading)
-    sums = chunks.reduce(partial(sums_above, survey=survey, closing={row.key[0]: row for row in summary.closing}))
+    sums = chunks.reduce(partial(sums_above, survey=survey, closing={row.key[0] for row in summary.closing}))
     totals = set()
     for row in summary.closing:
         if is_of_totals(row, sums[row.key[0]], survey):
@@ -260,6 +260,6 @@ def _without_totals(
             note = f"{row.place(0)} is a row of totals, and is left out; --footer-rows 0 reads it as data."
         else:
             summary = merge(summary, _summarise(replace(row, total_label=None), reading))
-            note = f"{row.place(0)} does not sum up the rows above, so it is data; --footer-rows 1 leaves it out."
+            note = f"{row.place(0)} does not sum up the rows above, so it is data; --footer-rows leaves it out."
         summary.notes.append(note)
     return chunks.view(lambda chunk: chunk.where(np.zeros(1, bool)) if chunk.key in totals else chunk), summary

@@ -32,16 +32,17 @@ def may_tell_time(head: pl.Series) -> bool:
     return bool(first.str.contains(f"{DATE}|{ANY_FORM}").any()) and not DIGITS.fullmatch(first[0])
 
 
-def clock_columns(evidence: Mapping[str, Evidence]) -> list[str]:
-    """The first column of dates. Or else parts such as year and month, longest first; or numbers named as a time."""
+def possible_clocks(evidence: Mapping[str, Evidence]) -> list[list[str]]:
+    """Each column of dates, with any hour; parts such as year and month, longest first; numbers named as a time."""
     kinds = {name: kind_of(each) for name, each in evidence.items() if OTHER_TIMES.isdisjoint(words_of(name))}
-    dates = [name for name in kinds if kinds[name] == "time" and (evidence[name].rows["time"] or _time_words(name))]
-    numbers = {name: _time_words(name) for name in kinds if kinds[name] == "number"}
-    parts = {part: named[0] for part in PARTS if (named := [name for name in numbers if part in numbers[name]])}
-    wholes = [name for name in numbers if numbers[name] & WHOLE_TIMES]
-    if dates or set(parts) <= {"hour"}:
-        return (dates or wholes)[:1]
-    return list(dict.fromkeys(parts.values()))
+    names = sorted(kinds, key=lambda name: (len(words_of(name)), name))  # the order of the columns plays no part
+    dates = [name for name in names if kinds[name] == "time" and (evidence[name].rows["time"] or _time_words(name))]
+    numbers = {name: _time_words(name) for name in names if kinds[name] == "number"}
+    parts = {part: named[0] for part in PARTS if (named := [name for name in numbers if numbers[name] == {part}])}
+    hour = [parts.pop("hour")] if "hour" in parts else []
+    clocks = [[name, *hour] for name in dates]
+    clocks += [[*parts.values(), *hour]] if parts else []
+    return clocks + [[name] for name in numbers if numbers[name] & WHOLE_TIMES]
 
 
 def _time_words(name: str) -> set[str]:

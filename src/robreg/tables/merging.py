@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
@@ -38,21 +39,15 @@ def common_schema(pieces: Sequence[Piece], reading: Reading) -> Schema:
     return schema
 
 
-def differently_stored(pieces: Sequence[Piece], reading: Reading) -> set[str] | None:
-    """The columns that some files lack, or have in another Arrow type. None if some file is not of Arrow's types."""
-    from robreg.tables.arrow_output import roomy
-
+def arrow_schemas(pieces: Sequence[Piece], reading: Reading) -> list[Any] | None:
+    """Each file's, or None if one has none. They are not needed for a single file, whose rows will tell."""
     if len(pieces) == 1:
-        return set()
+        return []
     if not all(piece.path and piece.path.is_file() for piece in pieces):
         return None
-    fields = []
-    for piece in pieces:
-        if (chunk := next(piece.chunks(reading, SCAN))).arrow is not None:
-            fields.append({(field.name, str(roomy(field).type)) for field in chunk.arrow.schema})
-        else:
-            return None
-    return {name for name, _ in set.union(*fields) - set.intersection(*fields)}
+    batches = (next(piece.chunks(reading, SCAN)).arrow for piece in pieces)
+    schemas = [batch.schema for batch in batches if batch is not None]
+    return schemas if len(schemas) == len(pieces) else None
 
 
 def _widest(types: set[pl.DataType]) -> pl.DataType:

@@ -1,7 +1,7 @@
 """A last row that is labelled Total. It is data, as a total hip replacement is, unless it sums up the rows above."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from robreg.tables.evidence import Evidence, kind_of
 from robreg.tables.rows import Column
 from robreg.tables.survey import Survey
 
-TOTAL = re.compile(r"(grand\s+)?(totals?|sum|summe|gesamt)\s*:?", re.IGNORECASE)
+TOTAL = re.compile(r"(grand\s+)?(totals?|sum|summe|gesamt|average|mean)\s*:?", re.IGNORECASE)
 MOST_DECIMALS = 9
 FLOAT_ERROR = 1e-9
 MOST_ROUNDING = 0.01  # of a value; a coarser one could match by chance
@@ -24,16 +24,18 @@ ROUNDING_DEVIATIONS = 4  # by which a sum of rounded numbers may miss the rounde
 
 
 def with_closing_row(chunk: Chunk, reading: Reading) -> Iterator[Chunk]:
-    """The last chunk of a sheet. If its last row alone is labelled Total, that is a chunk of its own."""
-    height = chunk.frame.height
-    cells = chunk.frame.row(-1, named=True) if height and reading.footer_rows is None else {}
-    for name, cell in cells.items():
-        if isinstance(cell, str) and TOTAL.fullmatch(cell.strip()) and (chunk.frame[name] == cell).sum() == 1:
-            is_last = np.arange(height) == height - 1
-            yield chunk.where(~is_last)
-            yield replace(chunk.where(is_last), notes=[], total_label=name)
-            return
-    yield chunk
+    """The last chunk of a sheet. Each of its last rows that alone has a label such as Total is a chunk of its own."""
+    positions = np.arange(chunk.frame.height)
+    closing: list[Chunk] = []
+    for position in reversed(range(len(positions) if reading.footer_rows is None else 0)):
+        cells = chunk.frame.row(position, named=True)
+        labelled = (name for name, cell in cells.items() if isinstance(cell, str) and TOTAL.fullmatch(cell.strip()))
+        name = next((name for name in labelled if (chunk.frame[name] == cells[name]).sum() == 1), None)
+        if name is None:
+            break
+        closing.insert(0, replace(chunk.where(positions == position), notes=[], total_label=name))
+    yield chunk.where(positions < len(positions) - len(closing)) if closing else chunk
+    yield from closing
 
 
 class ColumnSums(NamedTuple):
@@ -61,7 +63,7 @@ class ColumnSums(NamedTuple):
         return bool((is_sum & ~is_mean).any() or 2 * (is_sum | is_mean).sum() > len(cells))
 
 
-def sums_above(chunk: Chunk, survey: Survey, closing: Mapping[int, Chunk]) -> dict[int, ColumnSums]:
+def sums_above(chunk: Chunk, survey: Survey, closing: Collection[int]) -> dict[int, ColumnSums]:
     """For its piece of the input, if that is among those with a `closing` row."""
     piece = chunk.key[0]
     if piece not in closing or chunk.total_label is not None:

@@ -15,6 +15,8 @@ from robreg.tables.notation import Notation
 from robreg.tables.numbers import EXACT_INTEGERS, plain_number
 from robreg.tables.rows import Column
 
+NANS = ("nan", "-nan", "NaN")  # as the databases write them
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -31,17 +33,18 @@ class Inputs:
         return Quantity(found.sql, found.conditions + is_no_code)
 
     def unless_gap(self, name: str, sql: str, at_gap: str) -> str:
-        """For a number or a date. DuckDB writes some NaNs with a sign."""
+        """For a number or a date."""
         na = self.model.conventions.na
-        gaps = [among(f"LOWER({label(name)})", map(text, [*Reading(na=na).missing_marks, "-nan"]))]
+        gaps = [among(f"LOWER({label(name)})", map(text, [*Reading(na=na).missing_marks, *NANS]))]
         codes = [number(code) for code in map(plain_number, na) if code is not None]
         if codes and Column(name, "number") in self._kinds:
             gaps.append(f"{among(double(column(name)), codes)} AND {self._numeric(name).conditions[0]}")
         return first_of([(gap, at_gap) for gap in gaps], sql)
 
     def by_level(self, name: str, values: Mapping[str, str], at_gap: str = "NULL", at_new: str = "NULL") -> str:
-        gaps = ["", *self._marks[name], *self.model.conventions.na] if at_gap != at_new else []
-        return by_level(name, self._notation(name), dict.fromkeys(gaps, at_gap) | dict(values), at_new)
+        notation = self._notation(name)
+        gaps = ["", *self._marks[name], *self.model.conventions.na, *(NANS if notation.levels == "numbers" else ())]
+        return by_level(name, notation, dict.fromkeys(gaps if at_gap != at_new else (), at_gap) | dict(values), at_new)
 
     def _numeric(self, name: str) -> Quantity:
         value = double(column(name))

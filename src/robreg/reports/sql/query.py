@@ -14,7 +14,7 @@ from robreg.features.recoding import Recoding
 from robreg.features.variable import Variable
 from robreg.inference.smearing import INVERTIBLE, Logarithm
 from robreg.model.encoder import Encoder
-from robreg.model.fitted import NULL_TOLERANCE, Fitted
+from robreg.model.fitted import Fitted
 from robreg.model.predictor import Predictor, member_name
 from robreg.model.request import Request
 from robreg.reports.sql.inputs import Inputs
@@ -109,7 +109,7 @@ def _function(fit: Fitted, columns: Mapping[str, str], inputs: Inputs, is_origin
     conditions = [condition for quantity in quantities.values() for condition in quantity.conditions]
     if fit.null_slopes is not None:  # a new level makes this NULL, and is judged elsewhere
         null = _linear(encoder, fit.null_slopes, 0, values, replace(inputs, averages_unseen=False))
-        conditions.append(f"COALESCE(ABS({null}), 0) <= {number(NULL_TOLERANCE)}")
+        conditions.append(f"COALESCE(ABS({null}), 0) <= 1")
     fitted = _linear(encoder, fit.slopes, encoder.y_centre, values, inputs)
     return guarded(conditions, _untransformed(fit, fitted) if is_original else fitted)
 
