@@ -196,11 +196,13 @@ class Batch:
             if pl.String not in plain.dtypes:
                 chunk = replace(chunk, frame=chunk.frame.with_columns(plain))
                 texts = {column: series for column, series in texts.items() if column.kind != "number"}
-        telling = (
-            series
-            for column, series in texts.items()
-            if column.kind != "text" or known.get(column.name, UNKNOWN).levels != "text"
-        )
+
+        def is_telling(column: Column) -> bool:
+            naming = known.get(column.name, UNKNOWN).levels
+            has_marks = naming == "numbers" and texts[column].str.contains("[.,]").any()
+            return column.kind != "text" or naming == "times" or has_marks
+
+        telling = [texts[column] for column in texts if is_telling(column)]
         self._findings = merge(self._findings, examine(chunk, self.reading, telling))
         return chunk
 

@@ -11,7 +11,7 @@ from robreg import limits
 from robreg.arrays import Array
 from robreg.errors import DataError
 from robreg.tables.chunk import Chunk
-from robreg.tables.dates import POSIX_FIRST_YEAR, date_names, to_days
+from robreg.tables.dates import POSIX_FIRST_YEAR, are_iso_times, date_names, to_days
 from robreg.tables.labels import Labels
 from robreg.tables.numbers import FLAGGED, dissect, number_names, plain_number, to_numbers, without_flags
 from robreg.tables.rows import Column, Rows
@@ -143,10 +143,12 @@ def _as_floats(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) 
 
 
 def _dates(source: str, text: pl.Series, column: Column, survey: Survey) -> tuple[pl.Series, list[Fault]]:
-    distinct = text.unique().drop_nulls()
     first_year = survey.reading.first_year or column.first_year or POSIX_FIRST_YEAR
 
     def in_order(order: str) -> pl.Series:
+        if are_iso_times(text):
+            return to_days(text, order)
+        distinct = text.unique().drop_nulls()
         days = to_days(distinct, order, first_year)
         return text.replace_strict(distinct, days, default=None, return_dtype=pl.Float64)
 

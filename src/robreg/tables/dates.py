@@ -1,5 +1,6 @@
 """Dates and times, as days since 1970-01-01 UTC."""
 
+import re
 from collections.abc import Collection
 
 import polars as pl
@@ -17,6 +18,14 @@ DATE = rf"^(?<day>{YEAR_FIRST}|{YEAR_LAST}|{NAMED}){CLOCK}{ZONE}$"
 SIMPLE_DAY = r"\d{4}[-/.]\d{2}[-/.]\d{2}|\d{1,2}[-/.]\d{1,2}[-/.]\d{4}"
 SIMPLE_CLOCK = r"[T ]\d{2}:\d{2}(?::\d{2}(?:\.\d+)?)?(?:Z|[+-]\d{2}(?::?\d{2})?)?"
 SIMPLE_DATE = rf"^(?:(?:{SIMPLE_DAY})(?:{SIMPLE_CLOCK})?|\d{{4}}-\d{{2}}|\d{{4}}-?Q\d)$"
+ISO_DAY = "^[0-9]{4}-[0-9]{2}-[0-9]{2}"
+ISO_CLOCK = r"[0-9]{2}:[0-9]{2}:[0-5][0-9](\.[0-9]{1,9})?"
+ISO_FORMS = {
+    f"{ISO_DAY}$": "%Y-%m-%d",
+    f"{ISO_DAY} {ISO_CLOCK}$": "%Y-%m-%d %H:%M:%S%.f",
+    f"{ISO_DAY}T{ISO_CLOCK}$": "%Y-%m-%dT%H:%M:%S%.f",
+    f"{ISO_DAY}T{ISO_CLOCK}Z$": "%Y-%m-%dT%H:%M:%S%.fZ",
+}
 SHORT_YEAR = r"^\d{1,2}\.?[-/. ](?:\d{1,2}|[A-Za-z]{3,9})\.?[-/. ](\d{2})(?:$|[T ,])"
 CENTURY = 100
 POSIX_FIRST_YEAR = 1969  # of the hundred that two digits stand for, where no fit has settled it
@@ -63,8 +72,22 @@ def likeliest_first_year(years: Collection[int]) -> int:
     return first - (CENTURY - 1 - (last - first)) // 2
 
 
+def are_iso_times(text: pl.Series) -> bool:
+    return _iso_form(text) is not None
+
+
+def _iso_form(text: pl.Series) -> str | None:
+    """The one plain form of all the texts, if they have one. That is many times quicker to read."""
+    first = str(text.drop_nulls().first())
+    shapes = (shape for shape in ISO_FORMS if re.match(shape, first) and text.str.contains(shape).all())
+    return next(map(ISO_FORMS.get, shapes), None)
+
+
 def to_days(values: pl.Series, order: str, first_year: int = POSIX_FIRST_YEAR) -> pl.Series:
     """Null where a text is no date. `order` is dmy or mdy; a two-digit year is among the hundred from `first_year`."""
+    if values.dtype == pl.String and (form := _iso_form(values)):
+        times = values.str.to_datetime(form, time_unit="us", strict=False, cache=False)
+        values = times if times.null_count() == values.null_count() else values
     if values.dtype != pl.String:
         if values.dtype == pl.Date:
             return values.to_physical().cast(pl.Float64)

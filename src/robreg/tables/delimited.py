@@ -2,7 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain, pairwise
@@ -16,7 +16,7 @@ from robreg.errors import DataError
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
 from robreg.tables.layout import Layout, find_layout, first_rows, without_empty_rows
 from robreg.tables.margins import MOST_FOOTER_LINES, footer_lines
-from robreg.tables.numbers import is_plain, plain_numbers
+from robreg.tables.numbers import is_plain, plain_numbers, without_codes
 from robreg.tables.quoting import is_well_quoted, records
 from robreg.tables.totals import with_closing_row
 from robreg.wording import counted
@@ -87,8 +87,7 @@ def read_delimited(stream: IO[bytes], source: str, reading: Reading, purpose: Pu
     held = None  # the latest chunk, since the last may end in a row of totals
     for block, footer, frame in _ahead(parsed):
         chunk, count = _chunk_of(block, frame, source, line, layout, purpose.verbatim)
-        if texts := [name for name in plain if chunk.frame[name].dtype == pl.String]:
-            chunk = replace(chunk, frame=chunk.frame.with_columns(plain_numbers(chunk.frame[texts], point_is_decimal)))
+        chunk = replace(chunk, frame=_with_numbers(chunk.frame, plain, point_is_decimal))
         if footer and reading.footer_rows is None:
             place = f"{source}, line {line + count + 1}"
             notes.append(f"{place} starts closing notes, which are left out; --footer-rows 0 reads them as data.")
@@ -172,6 +171,14 @@ def _plain_columns(
         for name, cells in zip(layout.names, zip(*rows, strict=False), strict=False)
         if folded(name) not in purpose.text and is_plain(cells, point_is_decimal)
     }
+
+
+def _with_numbers(frame: pl.DataFrame, plain: Collection[str], point_is_decimal: bool) -> pl.DataFrame:
+    """With those of the `plain` columns parsed that are not yet, and safely can be."""
+    if not (texts := [series for series in frame if series.name in plain and series.dtype == pl.String]):
+        return frame
+    parsed = {series.name: series for series in plain_numbers(without_codes(pl.DataFrame(texts)), point_is_decimal)}
+    return pl.DataFrame([parsed.get(series.name, series) for series in frame])
 
 
 def _chunk_of(

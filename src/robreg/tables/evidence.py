@@ -34,9 +34,10 @@ import numpy as np
 import polars as pl
 
 from robreg import limits
+from robreg.arrays import Array
 from robreg.tables.chunk import Chunk, Reading
 from robreg.tables.date_forms import ANY_FORM
-from robreg.tables.dates import DATE, SIMPLE_DATE, are_seasons, day_and_month, short_years
+from robreg.tables.dates import DATE, SIMPLE_DATE, are_iso_times, are_seasons, day_and_month, short_years
 from robreg.tables.labels import NA_MARKS, are_codes
 from robreg.tables.numbers import FLAGGED, ZERO_LED, dissect, without_flags
 
@@ -102,6 +103,8 @@ def _evidence(chunk: Chunk, series: pl.Series, reading: Reading) -> Evidence:
         return Evidence(Counter({"time": present, "stored as time": present}))
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
         return Evidence(Counter(other=present))
+    if dtype == pl.String and are_iso_times(series):
+        return Evidence(Counter(time=present))
     counts = series.cast(pl.String).drop_nulls().alias("text").value_counts()
     if dtype != pl.String:  # declared to be categories
         traits = Counter(text=present)
@@ -114,7 +117,7 @@ def _numeric_evidence(chunk: Chunk, series: pl.Series, present: int) -> Evidence
     traits = Counter(number=present)
     if series.dtype.is_float() and present and series[0] != series[0]:  # it may hold nothing but NaN
         traits["number"] -= int(series.is_nan().sum())
-    if chunk.separator and (np.modf(series.head(FRACTION_SAMPLE).drop_nulls().to_numpy())[0] != 0).any():
+    if chunk.separator and _has_fractions(series.to_numpy()[:FRACTION_SAMPLE]):
         traits["point"] = traits["not whole"] = present
     if ID_NAME.fullmatch(series.name):
         fractions = int((series % 1 != 0).sum())
@@ -123,6 +126,10 @@ def _numeric_evidence(chunk: Chunk, series: pl.Series, present: int) -> Evidence
         counts = series.drop_nulls().alias("text").value_counts()
         traits += _date_numbers(series.name, counts["text"].cast(pl.String), counts["count"])
     return Evidence(traits, units=Counter({"": present} if chunk.separator and present else {}))
+
+
+def _has_fractions(values: Array) -> bool:
+    return bool((values > np.floor(values)).any())
 
 
 def _may_spell_dates(numbers: pl.Series) -> bool:

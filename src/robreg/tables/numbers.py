@@ -37,12 +37,10 @@ def is_plain(cells: Sequence[str], point_is_decimal: bool) -> bool:
 
 
 def plain_numbers(texts: pl.DataFrame, point_is_decimal: bool) -> pl.DataFrame:
-    """Each column as floats if it holds only bare numbers and missing marks, or else as it is. So it stays if it may
-    hold codes such as 007, or unless `point_is_decimal`, if each of its points could group thousands."""
+    """Each column as floats if it holds only bare numbers and missing marks, or else as it is. Unless
+    `point_is_decimal`, it stays too if each of its points could group thousands."""
 
     def is_read(text: pl.Series, numbers: pl.Series) -> bool:
-        if text.filter(text.str.starts_with("0")).str.contains(ZERO_LED).any():
-            return False
         if not point_is_decimal:
             dotted = text.filter(text.str.contains(".", literal=True) & numbers.is_not_null())
             if len(dotted) and dotted.str.contains(f"^{GROUPED_OR_DECIMAL.pattern}$").all():
@@ -53,6 +51,15 @@ def plain_numbers(texts: pl.DataFrame, point_is_decimal: bool) -> pl.DataFrame:
 
     pairs = zip(texts, texts.cast(pl.Float64, strict=False), strict=True)
     return pl.DataFrame([numbers if is_read(text, numbers) else text for text, numbers in pairs])
+
+
+def without_codes(texts: pl.DataFrame) -> pl.DataFrame:
+    """Less the columns that have a whole number with a leading zero."""
+    cells = pl.concat(texts.get_columns())
+    suspects = cells.str.starts_with("0").arg_true()
+    positions = suspects.filter(cells.gather(suspects).str.contains(ZERO_LED))
+    coded = set((positions // max(texts.height, 1)).unique())
+    return pl.DataFrame([series for k, series in enumerate(texts) if k not in coded])
 
 
 def number_names(text: pl.Series, decimal: str) -> pl.Series:
