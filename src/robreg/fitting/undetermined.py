@@ -43,7 +43,7 @@ def null_slopes(training: Training, prepared: Prepared) -> Array | None:
         return Extent.of(np.abs(np.hstack([x.times(slopes) for x in matrices])))
 
     tolerance = max(ROUNDING_MARGIN * training.rows.reduce(rounding).high, LEAST_TOLERANCE)
-    return slopes / tolerance
+    return np.asarray(slopes / tolerance)
 
 
 def disconnection(design: Design, features: FeatureMap) -> Array:
