@@ -109,7 +109,8 @@ def test_gross_errors_are_set_aside_and_the_saved_model_agrees(tmp_path):
 
 
 @pytest.mark.parametrize("options", [{"method": "ridge"}, {"penalty": "l1", "lam": "auto"}])
-def test_no_matrix_of_columns_by_columns(options):
+def test_no_matrix_of_columns_by_columns(options, monkeypatch):
+    monkeypatch.setattr(limits, "GRAM_COLUMNS", 2500)
     p = limits.GRAM_COLUMNS + 1
     table = table_of(*problem(n=20, p=p))
     tracemalloc.start()
