@@ -7,6 +7,7 @@ import statsmodels.api as sm
 from helpers import column, fit, named
 
 import robreg
+from robreg.design import effects
 
 
 def panel(workers=150, years=6, moving=0.3, seed=0):
@@ -104,3 +105,27 @@ def test_streamed_and_by_group(tmp_path, method, place):
     got, want = fit(tmp_path, **options, **place), fit(table, **options)
     for key in ("estimate", "std_error"):
         assert np.allclose(column(got.get("groups", [got])[0], key), column(want, key), rtol=1e-3)
+
+
+@pytest.mark.parametrize("reach", [2, 4])
+@pytest.mark.parametrize("absorb", ["worker,firm", "worker,firm,year"])
+def test_a_chain_of_levels_takes_few_steps(monkeypatch, reach, absorb):
+    """Worker i is at firms i, i + 1, ..., in two chains that no row connects."""
+    monkeypatch.setattr(effects, "MOST_STEPS", 30)
+    rng = np.random.default_rng(0)
+    worker = np.repeat(np.arange(300), 8)
+    firm = worker + np.arange(2400) % reach + 10 * (worker >= 150)
+    x, noise, weight = rng.uniform(0.5, 2, (3, 2400))
+    table = {
+        "worker": worker,
+        "firm": firm,
+        "year": rng.integers(0, 3, 2400),
+        "x": x,
+        "w": weight,
+        "y": x + firm + noise,
+    }
+    dummies = [table[name][:, None] == np.unique(table[name]) for name in absorb.split(",")]
+    columns = np.column_stack([x, *dummies])
+    theta = np.linalg.lstsq(columns * np.sqrt(weight)[:, None], table["y"] * np.sqrt(weight))[0]
+    model = robreg.fit(table, formula="y ~ x", method="ols", absorb=absorb, weights="w")
+    np.testing.assert_allclose(model.predict(table), columns @ theta, atol=1e-4)

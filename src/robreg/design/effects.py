@@ -1,10 +1,12 @@
 """Least squares on absorbed categories alone, however many levels they have.
 
 The category with the most levels is eliminated exactly, since its Gram matrix is diagonal. Conjugate gradients solve
-what is left, the Schur complement, on the sparse table that crosses the categories.
+what is left, the Schur complement, on the sparse table that crosses the categories. They are slow just where few rows
+connect the levels, as in a chain; but then the complement is a narrow band, whose factorisation preconditions them.
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -17,6 +19,11 @@ from robreg.errors import FitError
 
 TOLERANCE = 1e-8  # of the gradient, relative. The slopes' error is about its square
 MOST_STEPS = 20_000
+QUICK_STEPS = 60  # well connected levels need fewer
+MOST_BAND_CELLS = 2 * 10**7
+BAND_RIDGE = 1e-12  # of each level's weight; the complement is singular
+
+type Operator = Callable[[Array], Array]
 
 
 class _Sums(NamedTuple):
@@ -54,9 +61,15 @@ def fit_effects(design: Design, columns: Callable[[Block], tuple[Array, Array]],
         product: Array = counts * v + among @ v - cross.T @ (inverse * (cross @ v))
         return product
 
-    preconditioner = _reciprocal(diagonal * (diagonal > 1e-12 * counts))
-    size = (np.square(rest[:, 1:]) * _reciprocal(counts)).sum(0)
-    solved = _conjugate_gradients(schur_times, rest[:, 1:] - cross.T @ means, preconditioner, tolerance**2 * size)
+    reciprocal_diagonal = _reciprocal(diagonal * (diagonal > 1e-12 * counts))
+    jacobi = partial(np.multiply, reciprocal_diagonal)
+    goal = tolerance**2 * (np.square(rest[:, 1:]) * _reciprocal(counts)).sum(0)
+    solve = partial(_conjugate_gradients, schur_times, rest[:, 1:] - cross.T @ means, goal)
+    solved = solve(jacobi, QUICK_STEPS)
+    if solved is None:
+        solved = solve(_band_solver(counts[:, 0], among, cross, inverse) or jacobi, MOST_STEPS)
+    if solved is None:
+        raise FitError("The absorbed effects did not converge: too few rows connect their levels.")
     effects = dict(zip(others, np.split(solved, np.cumsum([sizes[k] for k in others])[:-1]), strict=True))
     effects[first] = means - inverse * (cross @ solved)
     return np.ascontiguousarray(np.vstack([effects[k] for k in range(len(sizes))]).T)
@@ -80,13 +93,34 @@ def _crossed(sums: _Sums, first: int, others: list[int]) -> tuple[Any, Any]:
     return cross, among + among.T
 
 
-def _conjugate_gradients(times: Callable[[Array], Array], b: Array, preconditioner: Array, goal: Array) -> Array:
+def _band_solver(counts: Array, among: Any, cross: Any, inverse: Array) -> Operator | None:
+    """For the Schur complement, unless that is too full, or too wide in the order of Cuthill and McKee."""
+    from scipy import linalg, sparse
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    if np.square(np.diff(cross.indptr), dtype=float).sum() > MOST_BAND_CELLS:
+        return None
+    diagonal = sparse.diags_array(np.where(counts > 0, counts * (1 + BAND_RIDGE), 1))
+    schur = sparse.csr_array(diagonal + among - cross.T @ cross.multiply(inverse))
+    order = reverse_cuthill_mckee(schur, symmetric_mode=True)
+    lower = sparse.tril(schur[order][:, order], format="coo")
+    offsets = lower.row - lower.col
+    if (int(offsets.max()) + 1) * len(order) > MOST_BAND_CELLS:
+        return None
+    band = np.zeros((offsets.max() + 1, len(order)))
+    band[offsets, lower.col] = lower.data
+    factor = linalg.cholesky_banded(band, lower=True)
+    back = np.argsort(order)
+    return lambda v: linalg.cho_solve_banded((factor, True), v[order])[back]
+
+
+def _conjugate_gradients(times: Operator, b: Array, goal: Array, precondition: Operator, steps: int) -> Array | None:
     """For each column of b at once, until its preconditioned squared residual is within its goal."""
     solution = np.zeros(b.shape)
     residual = b.copy()
-    direction = preconditioner * residual
+    direction = precondition(residual)
     squares = (residual * direction).sum(0)
-    for _ in range(MOST_STEPS):
+    for _ in range(steps):
         if not (open_ := squares > goal).any():
             return solution
         image = times(direction)
@@ -94,9 +128,10 @@ def _conjugate_gradients(times: Callable[[Array], Array], b: Array, precondition
         solution += step * direction
         residual -= step * image
         before = squares
-        squares = (np.square(residual) * preconditioner).sum(0) * (step > 0)
-        direction = preconditioner * residual + squares * _reciprocal(before) * direction
-    raise FitError("The absorbed effects did not converge: too few rows connect their levels.")
+        preconditioned = precondition(residual)
+        squares = (residual * preconditioned).sum(0) * (step > 0)
+        direction = preconditioned + squares * _reciprocal(before) * direction
+    return None
 
 
 def _reciprocal(values: Array) -> Array:

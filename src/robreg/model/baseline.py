@@ -1,6 +1,8 @@
 """What a fit remembers of its columns, to tell when a batch has drifted: shares and rounded averages alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import batched, compress
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,7 @@ MOST_LEVELS = 20
 QUANTILES = np.array([0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95])
 CLIPPED_SHARE = 0.05  # at each end
 SHARE_DIGITS = 4
+COLUMNS_AT_ONCE = 256
 
 
 class Histogram(Record, frozen=True):
@@ -28,19 +31,40 @@ class Histogram(Record, frozen=True):
         if len(self.edges) != len(self.below):
             raise ValueError("a histogram is incomplete")
 
-    @classmethod
-    def of(cls, values: Array) -> Histogram:
-        """The edges are those of the cells, in a coarse grid, that hold the quantiles."""
-        ordered = np.sort(values)
-        quantiles = ordered[(QUANTILES * (len(ordered) - 1)).round().astype(int)]
-        width = quantiles[-1] - quantiles[0] or ordered[-1] - ordered[0] or 1.0
-        digits = 1 - int(np.floor(np.log10(width)))
-        step = 10.0**-digits
-        cells = np.round(quantiles / step)
-        edges = [round(edge, digits + 1) for edge in (np.union1d(cells - 0.5, cells + 0.5) * step).tolist()]
-        below = np.searchsorted(ordered, edges) / len(ordered)
-        centre, spread = clipped_moments(ordered)
-        return cls(round(centre, digits + 1), round(spread, digits + 1), edges, below.round(SHARE_DIGITS).tolist())
+
+def _histograms(columns: Mapping[str, Array]) -> dict[str, Histogram]:
+    """Of those that have enough values. Columns with equally many are worked on as one matrix."""
+    found = {}
+    for names in batched(columns, COLUMNS_AT_ONCE, strict=False):
+        ordered = np.sort([columns[name] for name in names])  # gaps go last
+        counts = np.isfinite(ordered).sum(1)
+        for count in np.unique(counts[counts >= LEAST_ROWS]):
+            alike = counts == count
+            found |= dict(zip(compress(names, alike), _of_sorted(ordered[alike, :count]), strict=True))
+    return {name: found[name] for name in columns if name in found}
+
+
+def _of_sorted(ordered: Array) -> Iterator[Histogram]:
+    """For each row of `ordered`. The edges are those of the cells, in a coarse grid, that hold the quantiles."""
+    count = ordered.shape[1]
+    quantiles = ordered[:, (QUANTILES * (count - 1)).round().astype(int)]
+    widths = np.ptp(quantiles, axis=1)
+    widths = np.where(widths > 0, widths, np.ptp(ordered, axis=1))
+    digits = 1 - np.floor(np.log10(np.where(widths > 0, widths, 1)))[:, None]
+    cells = np.round(quantiles / 10.0**-digits)
+    halves = np.sort(np.hstack([cells - 0.5, cells + 0.5]))
+    is_new = np.diff(halves, prepend=-np.inf) > 0
+    edges = _rounded(halves * 10.0**-digits, digits + 1)
+    below = np.array([values.searchsorted(own) for values, own in zip(ordered, edges, strict=True)]) / count
+    moments = _rounded(np.transpose(clipped_moments(ordered)), digits + 1).tolist()
+    for (centre, spread), own, shares, new in zip(moments, edges, below.round(SHARE_DIGITS), is_new, strict=True):
+        yield Histogram(centre, spread, own[new].tolist(), shares[new].tolist())
+
+
+def _rounded(values: Array, digits: Array) -> Array:
+    """To a number of decimals for each row. A whole power of ten is exact, where its inverse is not."""
+    power = 10.0 ** np.abs(digits)
+    return np.where(digits >= 0, np.round(values * power) / power, np.round(values / power) * power)
 
 
 class Baseline(Record, frozen=True):
@@ -55,11 +79,11 @@ class Baseline(Record, frozen=True):
             return None
         variables = (x for term in features.terms for factor in term for x in factor.basis.variables)
         columns = dict.fromkeys(column for x in variables for column in x.columns)
-        numbers = {name: present(sample.numbers[name]) for name in columns if name in sample.numbers}
+        numbers = {name: sample.numbers[name] for name in columns if name in sample.numbers}
         return cls(
             rows=len(sample),
             missing={name: round(missing[name], SHARE_DIGITS) for name in columns if missing.get(name)},
-            numbers={name: Histogram.of(values) for name, values in numbers.items() if len(values) >= LEAST_ROWS},
+            numbers=_histograms(numbers),
             levels={name: _commonest(sample.labels[name]) for name in columns if name not in numbers},
         )
 
@@ -69,11 +93,11 @@ def present(values: Array) -> Array:
     return finite
 
 
-def clipped_moments(ordered: Array) -> tuple[float, float]:
-    """The winsorised mean and standard deviation of sorted values."""
-    clipped = int(CLIPPED_SHARE * len(ordered))
-    values = ordered.clip(ordered[clipped], ordered[-1 - clipped])
-    return float(values.mean()), float(values.std())
+def clipped_moments(ordered: Array) -> tuple[Any, Any]:
+    """The winsorised mean and standard deviation of sorted values, along their last axis."""
+    clipped = int(CLIPPED_SHARE * ordered.shape[-1])
+    values = ordered.clip(ordered[..., clipped, None], ordered[..., -1 - clipped, None])
+    return values.mean(-1).tolist(), values.std(-1).tolist()
 
 
 def level_counts(labels: Labels) -> dict[str, int]:
