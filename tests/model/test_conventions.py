@@ -150,3 +150,11 @@ def test_a_key_that_a_file_lacks_altogether_is_not_imputed(write):
     with pytest.raises(robreg.DataError, match=r"lacks columns.*x"):
         model.predict(write('{"x_cm": 1}\n{"x_cm": 2}\n', "batch.jsonl"))
     assert model.predict(write('{"z": 1}\n{"x": 2}\n', "batch.jsonl")) == pytest.approx([4, 2])
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ cat(x)"])
+def test_a_missing_code_among_dates_is_a_date_and_no_count_of_days(write, formula):
+    """1997-05-18 is day 9999."""
+    model = line_of(write, ["18/05/1997", "19/05/1997", "31/12/9999"] * 3, na=["31/12/9999", "9999"], formula=formula)
+    assert model.to_dict()["n"] == 6
+    np.testing.assert_equal(predicted(model, write, "18/05/1997", "31/12/9999"), [3, np.nan])

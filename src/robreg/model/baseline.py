@@ -34,7 +34,7 @@ class Histogram(Record, frozen=True):
 
 def _histograms(columns: Mapping[str, Array]) -> dict[str, Histogram]:
     """Of those that have enough values. Columns with equally many are worked on as one matrix."""
-    found = {}
+    found: dict[str, Histogram] = {}
     for names in batched(columns, COLUMNS_AT_ONCE, strict=False):
         ordered = np.sort([columns[name] for name in names])  # gaps go last
         counts = np.isfinite(ordered).sum(1)
@@ -64,7 +64,8 @@ def _of_sorted(ordered: Array) -> Iterator[Histogram]:
 def _rounded(values: Array, digits: Array) -> Array:
     """To a number of decimals for each row. A whole power of ten is exact, where its inverse is not."""
     power = 10.0 ** np.abs(digits)
-    return np.where(digits >= 0, np.round(values * power) / power, np.round(values / power) * power)
+    rounded: Array = np.where(digits >= 0, np.round(values * power) / power, np.round(values / power) * power)
+    return rounded
 
 
 class Baseline(Record, frozen=True):

@@ -92,13 +92,16 @@ def _labels(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) -> 
         distinct = days.drop_nulls().unique()
         dates = days.replace_strict(distinct, date_names(distinct), default=None, return_dtype=pl.String)
         series = dates.fill_null(series.cast(pl.String)) if dates.null_count() > series.null_count() else dates
+        if missing_days := _missing_days(chunk, column, survey):
+            series = series.set(days.is_in(missing_days).fill_null(False), None)
     return Labels.read(series, survey.reading.na, column.missing_marks, names)
 
 
 def _numbers(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) -> tuple[Array, list[Fault]]:
     numbers, faults = _as_floats(chunk, series, column, survey)
     values = numbers.to_numpy()
-    if missing_codes := _missing_codes(survey):
+    missing_codes = _missing_days(chunk, column, survey) if column.kind == "time" else _missing_codes(survey)
+    if missing_codes:
         values = np.where(np.isin(values, missing_codes), np.nan, values)
     with np.errstate(all="ignore"):
         if np.dot(values, values) <= limits.MAGNITUDE**2:  # one quick pass finds NaN too
@@ -116,6 +119,14 @@ def _numbers(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) ->
 
 def _missing_codes(survey: Survey) -> list[float]:
     return [code for code in map(plain_number, survey.reading.na) if code is not None]
+
+
+def _missing_days(chunk: Chunk, column: Column, survey: Survey) -> list[float]:
+    """The dates that --na names, such as 9999-12-31."""
+    if not survey.reading.na:
+        return []
+    order = survey.date_order(chunk.source, column.name)
+    return to_days(pl.Series(survey.reading.na, dtype=pl.String), order).drop_nulls().to_list()
 
 
 def _as_floats(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) -> tuple[pl.Series, list[Fault]]:
