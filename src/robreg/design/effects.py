@@ -18,6 +18,7 @@ from robreg.design.design import Design
 from robreg.errors import FitError
 
 TOLERANCE = 1e-8  # of the gradient, relative. The slopes' error is about its square
+EXPLAINED = 1e-9  # a column that keeps this share of its sum of squares is one that the effects explain
 MOST_STEPS = 20_000
 QUICK_STEPS = 60  # well connected levels need fewer
 MOST_BAND_CELLS = 2 * 10**7

@@ -9,10 +9,9 @@ from robreg import limits
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.codes import Codes
+from robreg.design.effects import EXPLAINED
 from robreg.design.matrix import FeatureMatrix
 from robreg.numerics.linalg import COLLINEAR, orthonormal_basis, squared_row_norms, whitener
-
-EXPLAINED = 1e-9  # a column that keeps this share of its sum of squares is one that the levels explain
 
 type Leverages = Callable[[FeatureMatrix], Array]  # NaN if they are unknown
 

@@ -14,7 +14,7 @@ from robreg.design.block import Block
 from robreg.design.columns import Absorbed, Columns
 from robreg.design.coordinates import Coordinates, conditioned
 from robreg.design.design import Design
-from robreg.design.effects import fit_effects
+from robreg.design.effects import EXPLAINED, fit_effects
 from robreg.design.matrix import FeatureMatrix
 from robreg.errors import DataError
 from robreg.estimators.absorbed import huber_effects, less_effects, pilot_effects
@@ -33,7 +33,6 @@ from robreg.model.encoder import Reporting
 from robreg.options import Options
 from robreg.wording import counted, listing
 
-EXPLAINED = 1e-9  # a column that keeps this share of its sum of squares is one that the effects explain
 CLUSTER_HASH = 1009  # clusters are told apart by their keys modulo this
 
 

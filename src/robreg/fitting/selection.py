@@ -141,7 +141,9 @@ def select(table: Table, options: Options) -> Selection:
     if percent:
         notes.append(f"Percentages in {listing(percent)} are read as fractions: 5% is 0.05.")
     notes = list(dict.fromkeys(notes))
-    return Selection(formula, roles, by, inputs, notes, _time(table, time), _clock(table, options, roles))
+    named_time = _time(table, time)
+    clock = likeliest_clock(table, roles.target.column) if options.chooses_errors else [*filter(None, [named_time])]
+    return Selection(formula, roles, by, inputs, notes, named_time, clock)
 
 
 def _with_marks(table: Table, column: Column) -> Column:
@@ -177,12 +179,6 @@ def _time(table: Table, name: str | None) -> Column | None:
     if kind not in ("number", "time"):
         raise DataError(f"--time needs dates or numbers, and {name} holds neither.")
     return table.quantity(name)
-
-
-def _clock(table: Table, options: Options, roles: Roles) -> list[Column]:
-    if roles.time is not None:
-        return [table.quantity(roles.time)]
-    return likeliest_clock(table, roles.target.column) if options.chooses_errors else []
 
 
 def _default_target(table: Table, candidates: list[str], notes: list[str]) -> str:

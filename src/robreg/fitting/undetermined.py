@@ -10,7 +10,6 @@ from robreg.design.design import Design
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.preparation import Prepared, Training
 from robreg.numerics.summaries import Extent
-from robreg.tables.rows import Rows
 
 RANDOM_FACTORS = (1.0, 2.0)  # of the null vectors, so that a row's parts in several do not cancel
 ROUNDING_MARGIN = 1000  # over the most that the null slopes give a training row
@@ -37,12 +36,8 @@ def null_slopes(training: Training, prepared: Prepared) -> Array | None:
     if not slopes.any():
         return None
     encoder = prepared.encoder
-
-    def rounding(rows: Rows) -> Extent:
-        matrices = map(encoder.matrix, rows.slices(encoder.block_rows))
-        return Extent.of(np.abs(np.hstack([x.times(slopes) for x in matrices])))
-
-    tolerance = max(ROUNDING_MARGIN * training.rows.reduce(rounding).high, LEAST_TOLERANCE)
+    rounding = training.rows.reduce(lambda rows: Extent.of(np.abs(encoder.products(rows, slopes)[0])))
+    tolerance = max(ROUNDING_MARGIN * rounding.high, LEAST_TOLERANCE)
     return np.asarray(slopes / tolerance)
 
 

@@ -15,7 +15,7 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.reliability import directions_of
-from robreg.numerics.linalg import squared_row_norms
+from robreg.numerics.linalg import TINY, squared_row_norms
 
 PAIR_MULTIPLIER = np.int64(-7046029254386353131)  # odd, and its multiples scatter over all 64 bits
 SLIGHT_LEVERAGE = 0.05  # a cluster with less hides less than that share of any variance
@@ -126,7 +126,7 @@ def _spectrum(z: Array) -> tuple[Array, Array]:
         return values.clip(0, 1), vectors.T
     values, vectors = np.linalg.eigh(z @ z.T)
     axes = vectors.T @ z
-    return values.clip(0, 1), axes / (np.sqrt(squared_row_norms(axes))[:, None] + 1e-300)
+    return values.clip(0, 1), axes / (np.sqrt(squared_row_norms(axes))[:, None] + TINY)
 
 
 def repaired(two_way: Array, first: Array, second: Array, to_user: Array) -> Array | None:
@@ -137,7 +137,7 @@ def repaired(two_way: Array, first: Array, second: Array, to_user: Array) -> Arr
     """
     own, by_first, by_second = (to_user @ each @ to_user.T for each in (two_way, first, second))
     one_way = np.maximum(by_first.diagonal(), by_second.diagonal())
-    unit = np.sqrt((by_first + by_second).diagonal().clip(min=1e-300))
+    unit = np.sqrt((by_first + by_second).diagonal().clip(min=TINY))
     least = np.linalg.eigvalsh(own / np.outer(unit, unit)).min(initial=0)
     if least > -1e-9 and (own.diagonal() >= COLLAPSED * one_way).all():
         return None

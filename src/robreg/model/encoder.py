@@ -73,6 +73,12 @@ class Encoder(Record, frozen=True, dict=True):
             terms = [term._replace(values=term.times(1 / spread)) for term in terms]
         return CodedMatrix(matrix, self._narrow_columns, tuple(terms))
 
+    def products(self, rows: Rows, *vectors: Array) -> Array:
+        """(vectors, n): φ − centre times each, found block by block."""
+        with np.errstate(all="ignore"):
+            matrices = map(self.matrix, rows.slices(self.block_rows))
+            return np.hstack([np.array([x.times(vector) for vector in vectors]) for x in matrices])
+
     def _absorbed(self, rows: Rows) -> tuple[Codes, ...]:
         found = []
         start = 0

@@ -92,14 +92,14 @@ class Fitted(Record, frozen=True):
         """False where the training rows say nothing of a row's combination of known levels."""
         if self.null_slopes is None:
             return np.ones(len(rows), bool)
-        return np.asarray(~(np.abs(self._products(rows, self.null_slopes)[0]) > 1))
+        return np.asarray(~(np.abs(self.encoder.products(rows, self.null_slopes)[0]) > 1))
 
     def predict(self, rows: Rows, coverage: float | None = None) -> Array:
         """(1, n) predictions, or with `coverage` (3, n): those, and the lower and upper ends of their intervals."""
         if not coverage:
-            return self._products(rows, self.slopes) + self.encoder.y_centre
+            return self.encoder.products(rows, self.slopes) + self.encoder.y_centre
         weighted = self.weighted_calibration or self.calibration
-        fitted, log_spread, weighted_log_spread = self._products(
+        fitted, log_spread, weighted_log_spread = self.encoder.products(
             rows, self.slopes, self.calibration.log_spread, weighted.log_spread
         )
         offsets = np.array(self.calibration.offsets(fitted, log_spread, coverage))
@@ -116,12 +116,6 @@ class Fitted(Record, frozen=True):
             least = np.minimum(found[0], 0)
             found[1:] = found[1:].clip(min=least)
         return found
-
-    def _products(self, rows: Rows, *vectors: Array) -> Array:
-        """(vectors, n): φ − centre times each."""
-        with np.errstate(all="ignore"):
-            matrices = map(self.encoder.matrix, rows.slices(self.encoder.block_rows))
-            return np.hstack([np.array([x.times(vector) for vector in vectors]) for x in matrices])
 
     def _relative_noise(self, rows: Rows) -> Array:
         """Each row's, over that of a row of the mean weight. NaN if it lacks its weight."""

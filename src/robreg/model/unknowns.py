@@ -145,16 +145,11 @@ def _moves(fit: Fitted, rows: Rows, unknown: _Unknown) -> Iterator[tuple[Array, 
         yield unknown.shares, (unknown.effects - unknown.effects[held])[:, None]
         return
     encoder = Encoder(fit.encoder.roles, features, np.zeros(len(features.names)), y_centre=0, mean_weight=1)
-
-    def contribution(rows: Rows) -> Array:
-        with np.errstate(all="ignore"):
-            matrices = map(encoder.matrix, rows.slices(encoder.block_rows))
-            return np.hstack([x.times(fit.slopes[positions]) for x in matrices])
-
+    slopes = fit.slopes[positions]
     unknown = unknown.take(index)
-    as_held = contribution(part)
+    as_held = encoder.products(part, slopes)
     for k in range(len(unknown.values)):
-        yield unknown.shares[k : k + 1], np.nan_to_num(contribution(unknown.set_to(part, k)) - as_held)[None]
+        yield unknown.shares[k : k + 1], np.nan_to_num(encoder.products(unknown.set_to(part, k), slopes) - as_held)
 
 
 def _only(rows: Rows, columns: set[str]) -> Rows:

@@ -12,11 +12,11 @@ from robreg.errors import DataError
 from robreg.tables.chunk import Chunk, Purpose, Reading, folded
 from robreg.tables.delimited import line_blocks
 from robreg.tables.json_text import parse_values, parse_verbatim
+from robreg.tables.layout import HEAD_ROWS
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-HEAD_ROWS = 100
 PARQUET_BUFFER_BYTES = 2**18
 
 
