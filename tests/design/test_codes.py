@@ -19,9 +19,9 @@ def test_every_product_is_that_of_the_dense_matrix():
     for product in (
         lambda x: x.times(matrix.T),
         lambda x: x.total(np.array([w, w * w])),
-        lambda x: x.gram(w) + x.gram(w * w),
-        lambda x: x.quadratic_forms(matrix),
-        lambda x: x.quadratic_forms(),
+        lambda x: (x.gram(w) + x.gram(w * w)).matrix,
+        lambda x: x.quadratic_forms(matrix @ matrix.T),
+        lambda x: x.squared_lengths(),
         lambda x: x.totals_by(labels, w).sums,
         lambda x: x.scaled(w).take(np.array([3, 1])).joined([x]).dense(),
         lambda x: x.selected([0, 2, 5, 6]).dense(),

@@ -31,7 +31,7 @@ def test_the_three_operations_do_not_depend_on_the_blocks(pieces, budget):
     rare = np.isin(np.arange(50_000), [7, 49_999])
     block = Block.of(np.c_[np.ones(50_000), x, rare], y.round(1))
     design = design_of(block, pieces, budget)
-    assert np.allclose(design.gram, block.x.dense().T @ block.x.dense() / 50_000)
+    assert np.allclose(design.gram.matrix, block.x.dense().T @ block.x.dense() / 50_000)
     assert list(design.collect(lambda b: b.y > 15).row) == list(np.flatnonzero(block.y > 15) + 1)
     assert list(design.sample().row) == list(design_of(block, 2).sample().row)
     assert design.sample(1000).x.column(4).sum() == 2

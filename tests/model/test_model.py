@@ -40,7 +40,7 @@ def test_a_model_keeps_its_covariance_and_options(tmp_path, columns):
     robreg.fit(table_of(x, y), method="ols", se="classical").save(tmp_path / "model.json")
     model = robreg.load(tmp_path / "model.json")
     law, peer = model.fits[0].sampling_law(), sm.OLS(y, with_ones(x)).fit()
-    assert np.allclose(law.covariance.values[1:, 1:], peer.cov_params()[1:, 1:], rtol=1e-6, atol=0)
+    assert np.allclose(law.covariance.matrix[1:, 1:], peer.cov_params()[1:, 1:], rtol=1e-6, atol=0)
     assert law.degrees == pytest.approx(peer.df_resid) and model.options == {"method": "ols", "se": "classical"}
     assert (tmp_path / "model.json").stat().st_size < 9000 + 520 * columns + 3 * columns**2
 

@@ -1,10 +1,9 @@
-"""A term that has at most one column other than zero in each row, as a category does, and its part of a Gram matrix."""
+"""A term that has at most one column other than zero in each row, as a category does."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from robreg.arrays import Array
 
@@ -24,6 +23,10 @@ class Codes(NamedTuple):
     @property
     def columns(self) -> slice:
         return slice(self.span.start, self.span.stop)
+
+    @property
+    def positions(self) -> Array:
+        return np.arange(self.span.start, self.span.stop)
 
     def take(self, positions: Array) -> Codes:
         return Codes(self.codes.take(positions), self.values.take(positions), self.span)
@@ -51,28 +54,3 @@ class Codes(NamedTuple):
         new_codes[kept[start:stop] - self.span.start] = np.arange(stop - start)
         codes = new_codes[self.codes]
         return Codes(np.maximum(codes, 0), self.values * (codes >= 0), range(start, stop))
-
-
-class PatchedGram(NDArrayOperatorsMixin):
-    """A symmetric matrix, given by the patches that are not zero. Two of them add patch by patch, so that a pass costs
-    no columns² for each block. For anything else it turns into an array."""
-
-    def __init__(self, width: int, places: list[tuple[Array, Array]], patches: list[Array]) -> None:
-        self.width = width
-        self.places = places
-        self.patches = patches
-
-    @property
-    def array(self) -> Array:
-        array = np.zeros((self.width, self.width))
-        for (rows, columns), patch in zip(self.places, self.patches, strict=True):
-            array[rows, columns] = array[columns, rows] = patch
-        return array
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return self.array
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **more: Any) -> Any:
-        if ufunc is np.add and all(isinstance(each, PatchedGram) for each in inputs):
-            return PatchedGram(self.width, self.places, [*map(np.add, *(each.patches for each in inputs), strict=True)])
-        return getattr(ufunc, method)(*map(np.asarray, inputs), **more)

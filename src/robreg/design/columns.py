@@ -38,14 +38,11 @@ class Columns:
         return replace(self, unrotation=back if self.unrotation is None else back @ self.unrotation)
 
     def unrotated(self, block: Block) -> Block:
-        return block if self.unrotation is None else block._replace(x=block.x.transformed(self.unrotation))
+        return block if self.unrotation is None else block.transformed(self.unrotation)
 
     def response(self, block: Block) -> Array:
         """As it was before any effects were absorbed."""
-        if self.absorbed is None:
-            return block.response
-        response: Array = (block.y + block.x.effects(self.absorbed.response)) / block.sqrt_weight
-        return response
+        return block.y if self.absorbed is None else block.y + block.x.effects(self.absorbed.response)
 
     def unit_vector(self, column: int, p: int) -> Array:
         """The θ for which x·θ is that column."""

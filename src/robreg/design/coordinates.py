@@ -1,6 +1,7 @@
 """The coordinates that estimators work in: φ centred, scaled, without collinear columns, and well conditioned."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -8,15 +9,9 @@ from robreg import limits
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
-from robreg.numerics.linalg import (
-    RANK_TOLERANCE,
-    SAFE_CONDITION,
-    QRFactor,
-    condition,
-    equilibrated_spectrum,
-    independent_columns,
-    tamed_weights,
-)
+from robreg.numerics.gram import Gram
+from robreg.numerics.linalg import SAFE_CONDITION, QRFactor, dependent_columns, independent_columns, tamed_weights
+from robreg.numerics.lowrank import LowRank, Matrix
 from robreg.numerics.scales import median
 
 CONDITION_ROWS = 2000  # a sample of these is enough to show that a design is well conditioned
@@ -37,6 +32,12 @@ class Coordinates:
         slopes[self.kept] = theta if self.rotation is None else self.rotation @ theta
         slopes.T[...] /= self.spread
         return slopes
+
+    def covariance(self, of_theta: Matrix) -> Matrix:
+        """That of the slopes."""
+        if isinstance(of_theta, LowRank) and self.rotation is None:
+            return LowRank(self.slopes(of_theta.d) / self.spread, *map(self.slopes, (of_theta.left, of_theta.right)))
+        return self.slopes(self.slopes(np.asarray(of_theta)).T)
 
     def null_space(self) -> Array:
         """For each column left out, a column of slopes that give every row a prediction of zero."""
@@ -68,34 +69,39 @@ def conditioned(design: Design, coordinates: Coordinates) -> tuple[Design, Coord
     Wild rows are shrunk first: that leaves the rank as it is, and they could drown the others.
     """
     sample = design.sample(CONDITION_ROWS)
-    usual = median(sample.x.quadratic_forms())
-
-    def tamed(block: Block) -> Block:
-        return block._replace(counts=(block.counts > 0) * tamed_weights(block.x.quadratic_forms(), usual))
-
+    tamed = partial(_tamed, usual=median(sample.squared_lengths()))
     safe = _safe_condition(design)
-    if condition(tamed(sample).gram()) < safe:
+    if tamed(sample).gram().condition() < safe:
         return design, coordinates
-    r = _qr_factor(design.view(tamed))
-    kept, collinear = independent_columns(r)
+    if design.columns.has_many_levels:  # from the Gram matrix, which costs no levels² for each row
+        gram = design.view(tamed).gram
+        kept, collinear = dependent_columns(gram.null_space(), np.sqrt(gram.diagonal()))
+        gram = gram.selected(np.array(kept, int))
+    else:
+        r = _qr_factor(design.view(tamed))
+        kept, collinear = independent_columns(r)
+        gram = Gram(r[:, kept].T @ r[:, kept])
     coordinates = replace(coordinates, kept=kept, collinear=collinear)
     if collinear:
         design = _with_columns(design, kept)
-        r = QRFactor.of(r[:, kept]).r
-    if not kept or condition(r.T @ r) < safe:
+    if not kept or gram.condition() < safe:
         return design, coordinates
-    return rotated(design, coordinates, _preconditioner(r, design.rows, design.intercept))
+    return rotated(design, coordinates, _preconditioner(_qr_factor(design.view(tamed)), design.rows, design.intercept))
+
+
+def _tamed(block: Block, usual: float) -> Block:
+    return block._replace(counts=(block.counts > 0) * tamed_weights(block.squared_lengths(), usual))
 
 
 def conditioned_on_all_rows(design: Design, coordinates: Coordinates) -> tuple[Design, Coordinates]:
     """For a method that heeds wild rows, which make its problem itself ill-conditioned."""
-    if condition(design.gram) <= _safe_condition(design):
+    if design.gram.condition() <= _safe_condition(design):
         return design, coordinates
     return rotated(design, coordinates, _preconditioner(_qr_factor(design), design.n, design.intercept))
 
 
 def rotated(design: Design, coordinates: Coordinates, rotation: Array) -> tuple[Design, Coordinates]:
-    blocks = design.blocks.derive(lambda block: [block._replace(x=block.x.transformed(rotation))])
+    blocks = design.blocks.derive(lambda block: [block.transformed(rotation)])
     columns = design.columns.rotated(rotation)
     design = replace(design.with_blocks(blocks, design.rows), p=rotation.shape[1], columns=columns, known_n=design.n)
     whole = rotation if coordinates.rotation is None else coordinates.rotation @ rotation
@@ -103,7 +109,7 @@ def rotated(design: Design, coordinates: Coordinates, rotation: Array) -> tuple[
 
 
 def _with_columns(design: Design, kept: list[int]) -> Design:
-    blocks = design.blocks.derive(lambda block: [block._replace(x=block.x.selected(kept))])
+    blocks = design.blocks.derive(lambda block: [block.selected(kept)])
     columns = design.columns.selected(kept)
     return replace(design.with_blocks(blocks, design.rows), p=len(kept), columns=columns, known_n=design.n)
 
@@ -114,12 +120,7 @@ def _safe_condition(design: Design) -> float:
 
 
 def _qr_factor(design: Design) -> Array:
-    if design.columns.has_many_levels:  # from the Gram matrix, which costs no levels² for each row
-        values, vectors = equilibrated_spectrum(design.gram * design.n)
-        roots = np.sqrt(values * (values > RANK_TOLERANCE * values[-1]))
-        is_filled = design.gram.diagonal() > 0  # rounding would make a column of zeros look independent
-        return QRFactor.of(roots[:, None] * np.linalg.inv(vectors) * is_filled).r
-    return design.reduce(lambda block: QRFactor.of(block.x.scaled(np.sqrt(block.counts)).dense())).r
+    return design.reduce(lambda block: QRFactor.of(block.x.scaled(block.scaled(np.sqrt(block.counts))).dense())).r
 
 
 def _preconditioner(r: Array, n: float, intercept: bool) -> Array:

@@ -10,7 +10,7 @@ from robreg.arrays import Array
 from robreg.design.block import Block, CrossProducts
 from robreg.design.columns import Columns
 from robreg.design.sampling import NEARLY_ALL, SAMPLE_ROWS, large_sample, leverages, sample_size, subsample
-from robreg.numerics.linalg import whitener
+from robreg.numerics.gram import Gram
 from robreg.stores.local import LocalStore
 from robreg.stores.store import Store
 
@@ -73,23 +73,24 @@ class Design:
         return self.known_n or self.reduce(lambda block: block.n)
 
     @cached_property
-    def moments(self) -> tuple[Array, Array]:
+    def moments(self) -> tuple[Gram, Array]:
         """The means of x xᵀ and of y x."""
-        return (self.known_products or self.reduce(Block.cross_products)).means
+        rows = self.rows
+
+        def summarise(block: Block) -> CrossProducts:
+            return CrossProducts(block.gram_among(rows), block.total(block.scaled_y), block.n)
+
+        return (self.known_products or self.reduce(summarise)).means
 
     @property
-    def gram(self) -> Array:
+    def gram(self) -> Gram:
         """Q, the mean of x xᵀ."""
         return self.moments[0]
 
-    @cached_property
+    @property
     def column_moments(self) -> tuple[Array, Array]:
-        """The first row and the diagonal of Q. A wide design finds them without Q."""
-        if self.p <= self.rows:
-            return self.gram[0], self.gram.diagonal()
-        rows = self.sample()
-        x = rows.x.dense()
-        return rows.x.total(rows.counts * x[:, 0]) / rows.n, np.einsum("i,ij,ij->j", rows.counts, x, x) / rows.n
+        """The first row and the diagonal of Q."""
+        return self.gram @ np.eye(1, self.p)[0], self.gram.diagonal()
 
     @property
     def is_small(self) -> bool:
@@ -114,7 +115,7 @@ class Design:
     def _distinct_sample(self) -> tuple[Block, Array]:
         """What smaller samples are drawn from, and its leverages."""
         rows = self.sample().distinct()
-        return rows, leverages(rows, whitener(rows.gram()))
+        return rows, leverages(rows, rows.gram())
 
 
 def in_memory(block: Block, zero_tolerance: float = 1e-12) -> Design:

@@ -7,9 +7,13 @@ from typing import cast
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.design.codes import Codes, PatchedGram
-from robreg.numerics import linalg
+from robreg.design.codes import Codes
+from robreg.numerics.gram import EliminatedGram, Gram
+from robreg.numerics.linalg import squared_row_norms, weighted_square
+from robreg.numerics.lowrank import LARGE, Matrix, submatrix
 from robreg.numerics.summaries import Totals
+
+STACKED_CELLS = 2**21  # so many products of a weight and a cell may be held at once
 
 
 class FeatureMatrix:
@@ -43,6 +47,10 @@ class FeatureMatrix:
         """All but those of categories with many levels: few enough to be looked at one by one."""
         return np.arange(self.width)
 
+    def narrow(self) -> Array:
+        """Those columns, as an array that must not be changed."""
+        return self._values
+
     def level_codes(self) -> list[Array]:
         """For each category with many levels, a number for each row's level."""
         return []
@@ -59,19 +67,37 @@ class FeatureMatrix:
 
     def total(self, w: Array) -> Array:
         """Xᵀw = Σ w·x, for weights (n,) or (k, n)."""
-        return linalg.total(self._values, w)
+        return np.asarray(np.dot(w, self._values))  # which lets the other threads run, unlike @
 
     def totals_by(self, labels: Array, w: Array) -> Totals:
         """Σ w·x over the rows of each label."""
         return Totals.of(labels, self._values * w[:, None])
 
-    def gram(self, w: Array) -> Array:
+    def gram(self, w: Array) -> Gram:
         """XᵀWX = Σ w·x xᵀ."""
-        return linalg.gram(self._values, w)
+        return Gram(weighted_square(self._values, w))
 
-    def quadratic_forms(self, root: Array | None = None) -> Array:
-        """Each row's xᵀMx, with M = root·rootᵀ; by default its squared length."""
-        return linalg.squared_row_norms(self._values if root is None else linalg.transformed(self._values, root))
+    def solve_each(self, weights: Array, scores: Array) -> Array:
+        """(XᵀWX)⁻¹·score, for each row of weights (k, n) and of scores (k, p)."""
+        if weights.size * self.width >= STACKED_CELLS:
+            return np.array([self.gram(w).solve(score) for w, score in zip(weights, scores, strict=True)])
+        x = self.dense()
+        return Gram((x.T * weights[:, None, :]) @ x).solve(scores)
+
+    def squared_lengths(self) -> Array:
+        return squared_row_norms(self._values)
+
+    def quadratic_forms(self, matrix: Matrix) -> Array:
+        """Each row's xᵀMx, for a symmetric M."""
+        return np.asarray(np.einsum("ij,ij->j", matrix @ self._values.T, self._values.T))
+
+    def leverages(self, gram: Gram) -> Array:
+        """Each row's xᵀG⁻¹x."""
+        return squared_row_norms((gram.whitener.T @ self._values.T).T)
+
+    def marks(self) -> FeatureMatrix:
+        """For columns that take two values: 1 at the greater, and else 0."""
+        return FeatureMatrix((self._values > self._values.mean(0)).astype(float))
 
     def take(self, positions: Array) -> FeatureMatrix:
         absorbed = tuple(category.take(positions) for category in self.absorbed) if self.absorbed else ()
@@ -79,8 +105,7 @@ class FeatureMatrix:
 
     def scaled(self, factor: Array) -> FeatureMatrix:
         """With each row multiplied by its factor."""
-        absorbed = tuple(category._replace(values=category.values * factor) for category in self.absorbed)
-        return FeatureMatrix(self._values * factor[:, None], absorbed)
+        return FeatureMatrix(self._values * factor[:, None])
 
     def selected(self, columns: Sequence[int] | Array) -> FeatureMatrix:
         """`columns` must be in order."""
@@ -160,33 +185,44 @@ class CodedMatrix(FeatureMatrix):
             totals[:, term.columns] = by_label.crossed(term, np.ones(len(w)))
         return Totals(((distinct, totals),))
 
-    def gram(self, w: Array) -> Array:
-        narrow = self._positions
-        places = [(narrow[:, None], narrow)]
-        patches = [super().gram(w)]
+    def gram(self, w: Array) -> Gram:
+        *smaller, largest = sorted(self._coded, key=lambda term: len(term.span))
         weighted = self._values.T * w
-        for term in self._coded:
-            places += [(narrow[:, None], np.array(term.span)), (np.array(term.span), np.array(term.span))]
-            patches += [term.totals(weighted), term.totals(w * term.values)]
-        for first, second in combinations(self._coded, 2):
-            places.append((np.array(first.span)[:, None], np.array(second.span)))
-            patches.append(first.crossed(second, w))
-        return cast(Array, PatchedGram(self.width, places, patches))
 
-    def quadratic_forms(self, root: Array | None = None) -> Array:
-        if root is None:
-            return super().quadratic_forms() + cast(Array, sum(np.square(term.values) for term in self._coded))
-        matrix = linalg.outer_square(root)
+        def with_earlier(term: Codes, earlier: list[Codes]) -> Array:
+            return np.hstack([term.totals(weighted).T, *(term.crossed(other, w) for other in earlier)])
+
+        corner = super().gram(w).matrix
+        for k, term in enumerate(smaller):
+            cross = with_earlier(term, smaller[:k])
+            corner = np.block([[corner, cross.T], [cross, np.diag(term.totals(w * term.values))]])
+        others = np.concatenate([self._positions, *(term.positions for term in smaller)])
+        order = others.argsort()
+        cross = with_earlier(largest, smaller)[:, order]
+        d = largest.totals(w * largest.values)
+        gram = EliminatedGram(largest.positions, others[order], d, cross, corner[order[:, None], order])
+        return gram if self.width >= LARGE else Gram(gram.matrix)
+
+    def squared_lengths(self) -> Array:
+        return super().squared_lengths() + cast(Array, sum(np.square(term.values) for term in self._coded))
+
+    def quadratic_forms(self, matrix: Matrix) -> Array:
         x = self._values.T
-        with_narrow = matrix[self._positions]
+        with_narrow = submatrix(matrix, self._positions, np.arange(self.width))
         half = with_narrow[:, self._positions] @ x + 2 * sum(term.times(with_narrow) for term in self._coded)
         forms: Array = np.einsum("ij,ij->j", x, half)
         for term in self._coded:
             forms += term.times(matrix.diagonal()) * term.values
         for first, second in combinations(self._coded, 2):
-            between = matrix[first.columns, second.columns][first.codes, second.codes]
+            between = submatrix(matrix, first.positions, second.positions)[first.codes, second.codes]
             forms += 2 * between * first.values * second.values
         return forms
+
+    def leverages(self, gram: Gram) -> Array:
+        return self.quadratic_forms(gram.inverse).clip(min=0)
+
+    def marks(self) -> FeatureMatrix:
+        return self._changed(super().marks(), lambda term: term._replace(values=np.sign(term.values)))
 
     def take(self, positions: Array) -> FeatureMatrix:
         return self._changed(super().take(positions), lambda term: term.take(positions))

@@ -7,7 +7,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.draws import draws
-from robreg.numerics.linalg import whitener
+from robreg.numerics.gram import Gram
 from robreg.stores.store import Store
 
 SAMPLE_ROWS = 10_000
@@ -21,7 +21,7 @@ def sample_size(wanted: int, p: int) -> int:
     return max(wanted, min(ROWS_PER_COLUMN, wanted // 100) * p)
 
 
-def large_sample(blocks: Store[Block], rate: float, mean_count: float, seed: int, gram: Callable[[], Array]) -> Block:
+def large_sample(blocks: Store[Block], rate: float, mean_count: float, seed: int, gram: Callable[[], Gram]) -> Block:
     """A plain one, unless that leaves a direction with hardly a row. Only then is `gram`, Σ x xᵀ, called for."""
 
     def drawn(block: Block, leverage: Array | float) -> list[Block]:
@@ -30,11 +30,11 @@ def large_sample(blocks: Store[Block], rate: float, mean_count: float, seed: int
         return [block.weighted(rate / chance).take(chosen)]
 
     plain = Block.join(blocks.reduce(lambda block: drawn(block, 0.0)))
-    white = whitener(plain.gram())
-    if white.shape[1] == len(white) and leverages(plain, white).max(initial=0) < HIGH_LEVERAGE:
+    own = plain.gram()
+    if own.rank == len(own) and leverages(plain, own).max(initial=0) < HIGH_LEVERAGE:
         return plain
-    white = whitener(gram())
-    return Block.join(blocks.reduce(lambda block: drawn(block, leverages(block, white))))
+    whole = gram()
+    return Block.join(blocks.reduce(lambda block: drawn(block, leverages(block, whole))))
 
 
 def subsample(rows: Block, leverage: Array, rate: float, seed: int, purpose: int) -> Block:
@@ -43,8 +43,8 @@ def subsample(rows: Block, leverage: Array, rate: float, seed: int, purpose: int
     return rows.weighted(rate / chance).take(draws(np.arange(len(chance)), seed, purpose) < chance)
 
 
-def leverages(block: Block, white: Array) -> Array:
-    return block.counts * block.x.quadratic_forms(white)
+def leverages(block: Block, gram: Gram) -> Array:
+    return block.counts * block.leverages(gram)
 
 
 def _chances(relative_count: Array, leverage: Array | float, rate: float) -> Array:

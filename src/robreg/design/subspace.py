@@ -10,7 +10,7 @@ from robreg.design.block import Block
 from robreg.design.columns import Columns
 from robreg.design.design import Design
 from robreg.design.matrix import FeatureMatrix
-from robreg.numerics.linalg import orthonormal_basis
+from robreg.numerics.gram import orthonormal_basis
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Subspace:
         """Under an l2 penalty the fit is a combination of the standardised rows, whatever the loss. The subspace
         holds each θ of `carried` too."""
         free = int(sizes[0] == 0)  # the intercept
-        spanning = (rows.x.dense()[:, free:] / sizes[free:]).T
+        spanning = (rows.scaled_x.dense()[:, free:] / sizes[free:]).T
         if carried:
             spanning = np.c_[spanning, (np.array(carried) * sizes)[:, free:].T]
         basis = orthonormal_basis(spanning)

@@ -53,7 +53,7 @@ def huber_effects(design: Design, levels: int) -> Array:
             return effects
         theta = irls(rows, Huber(), theta, scale, tolerance=SETTLED).theta
         step = theta - last_theta
-        if np.sqrt(step @ design.gram @ step + (scale - last_scale) ** 2) < SETTLED * scale / np.sqrt(design.n):
+        if np.sqrt(step @ (design.gram @ step) + (scale - last_scale) ** 2) < SETTLED * scale / np.sqrt(design.n):
             return effects
         effects = _reweighted(design, Huber(), theta, effects, scale)
     raise FitError(
@@ -64,9 +64,8 @@ def huber_effects(design: Design, levels: int) -> Array:
 def _reweighted(design: Design, loss: Loss, theta: Array, effects: Array, scale: float) -> Array:
     whole = np.r_[theta, effects]
 
-    def residuals(block: Block) -> tuple[Array, Array]:
-        r = block.residuals(whole)
-        return r[None], block.counts * loss.weight(r / scale)
+    def reweighted(block: Block) -> Block:
+        misses = block.y - block.x.times(whole)
+        return block._replace(y=misses, counts=block.counts * loss.weight(block.scaled(misses) / scale))
 
-    reweighted: Array = effects + fit_effects(design, residuals, ROUGHLY)[0]
-    return reweighted
+    return np.asarray(effects + fit_effects(design.view(reweighted), lambda block: block.y[None], ROUGHLY)[0])

@@ -16,6 +16,7 @@ from robreg.estimators.irls import irls
 from robreg.estimators.narrowing import WorkingSet, centred_response
 from robreg.estimators.paths import lambda_grid, lasso_grid, lasso_path, ridge_path
 from robreg.estimators.regularisation import Regularisation
+from robreg.numerics.gram import Gram
 from robreg.numerics.lasso import minimise_l1
 from robreg.numerics.losses import Loss
 from robreg.numerics.region import Region
@@ -72,15 +73,17 @@ def cross_validated(design: Design, regularisation: Regularisation) -> Choice:
         return Choice(design, regularisation.regulariser(design), None)
     count = SMALL_TABLE_FOLDS if design.n * design.p < 10**5 and design.p < 200 else FOLDS
     held = design.reduce(partial(_fold_sums, seed=design.seed, count=count))
-    whole = CrossProducts(held.xx.sum(0), held.xy.sum(0), float(held.n.sum()))
+    whole = CrossProducts(Gram(held.xx.sum(0)), held.xy.sum(0), float(held.n.sum()))
     design = design.with_cross_products(whole)
     regulariser = regularisation.regulariser(design)
-    lams = lambda_grid(*design.moments, regulariser, whole.n, LASSO_LAMBDAS if regulariser.l1 else 100)
+    lams = lambda_grid(
+        design.gram.matrix, design.moments[1], regulariser, whole.n, LASSO_LAMBDAS if regulariser.l1 else 100
+    )
     path = lasso_path if regulariser.l1 else ridge_path
     losses = np.zeros(len(lams))
     for k in np.flatnonzero((held.n > 0) & (held.n < whole.n)):
-        train = CrossProducts(whole.xx - held.xx[k], whole.xy - held.xy[k], whole.n - held.n[k])
-        fits = path(*train.means, regulariser.sizes, lams)
+        n = whole.n - held.n[k]
+        fits = path((whole.xx.matrix - held.xx[k]) / n, (whole.xy - held.xy[k]) / n, regulariser.sizes, lams)
         losses += held.yy[k] - 2 * fits @ held.xy[k] + (fits @ held.xx[k] * fits).sum(1)
     best = float(lams[losses.argmin()])
     return Choice(design, regulariser.at(best), LambdaPath(lams.tolist(), (losses / whole.n).tolist()))
@@ -95,7 +98,8 @@ def cross_validated_wide_lasso(design: Design, regulariser: Regulariser) -> Choi
 
     def fit(subspace: Subspace, start: Array, rows: Block, lam: float) -> tuple[Array, Array]:
         narrow = subspace.block(rows)
-        theta = minimise_l1(*narrow.cross_products().means, lam * subspace.sizes, start)
+        q, xy = narrow.cross_products().means
+        theta = minimise_l1(q.matrix, xy, lam * subspace.sizes, start)
         return theta, narrow.residuals(theta)
 
     lams = lasso_grid(working_set(sample).entry.max(), True, LASSO_LAMBDAS)
@@ -117,8 +121,7 @@ def _sparse_residuals(rows: Block, theta: Array) -> Array:
     used = np.flatnonzero(theta)
     if len(used) > len(theta) / 2:
         return rows.residuals(theta)
-    residuals: Array = rows.y - rows.x.selected(used.tolist()).times(theta[used])
-    return residuals
+    return rows.selected(used).residuals(theta[used])
 
 
 def _fold_sums(block: Block, seed: int, count: int) -> _FoldSums:
@@ -128,7 +131,7 @@ def _fold_sums(block: Block, seed: int, count: int) -> _FoldSums:
     else:
         fold = folds(block.row, seed, count)
         parts = (block.take(fold == k) for k in range(count))
-    sums = ((part.gram(), part.x.total(part.counts * part.y), part.counts @ part.y**2, part.n) for part in parts)
+    sums = ((rows.gram().matrix, rows.total(rows.scaled_y), rows.counts @ rows.scaled_y**2, rows.n) for rows in parts)
     return _FoldSums(*map(np.array, zip(*sums, strict=True)))
 
 
@@ -177,7 +180,7 @@ class _RobustPath:
 def _robust_choice(design: Design, loss: Loss, regulariser: Regulariser) -> RobustChoice:
     sample, fold = _dealt(design.sample(ROBUST_ROWS), design.seed)
     origin = np.zeros(design.p)
-    origin[: design.intercept] = quantile(sample.response, sample.counts)
+    origin[: design.intercept] = quantile(sample.y, sample.counts)
     r = sample.residuals(origin)
     scale = nonzero_mad_scale(r, sample.counts) or design.zero_tolerance
     least_scale = 1e-4 * scale
@@ -205,12 +208,12 @@ def _robust_choice(design: Design, loss: Loss, regulariser: Regulariser) -> Robu
 
 def _robust_grid(design: Design, sample: Block, scores: Array, regulariser: Regulariser) -> Array:
     if regulariser.l1 and design.n < design.p:
-        scores = centred_response(sample._replace(y=scores), design.intercept)
+        scores = centred_response(sample._replace(y=sample.unscaled(scores)), design.intercept)
         top = WorkingSet(sample, regulariser.sizes, np.zeros(design.p), scores).entry.max()
         return lasso_grid(top, True, ROBUST_LASSO_LAMBDAS)
-    score = sample.x.total(sample.counts * scores) / sample.n
+    score = sample.total(scores) / sample.n
     count = ROBUST_LASSO_LAMBDAS if regulariser.l1 else 26
-    return lambda_grid(sample.gram() / sample.n, score, regulariser, sample.n, count)
+    return lambda_grid(sample.gram().matrix / sample.n, score, regulariser, sample.n, count)
 
 
 def _dealt(sample: Block, seed: int) -> tuple[Block, Array]:

@@ -12,8 +12,9 @@ from robreg.design.design import Design
 from robreg.design.subspace import Subspace
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.estimators.screen.verdict import Verdict
-from robreg.numerics.linalg import is_positive, solve
+from robreg.numerics.gram import Gram
 from robreg.numerics.losses import Loss, Trim
+from robreg.numerics.lowrank import Matrix, product_diagonal
 from robreg.numerics.regulariser import Regulariser
 
 ON_THE_FIT = 100  # zero tolerances: a row this near an exact fit lies on it
@@ -32,18 +33,18 @@ class Withheld(NamedTuple):
 class Influence:
     """How the rows move an unregularised fit: θ̂ − θ ≈ hessian⁻¹ · mean(score · x)."""
 
-    hessian: Array
+    hessian: Gram
     scores: Callable[[Block, Array], Array]  # one for each row, from the block and its residuals
-    squared_bias: Array | None = None  # a matrix in the coefficients' units, which the scores cannot show
+    squared_bias: Matrix | None = None  # a matrix in the coefficients' units, which the scores cannot show
     unregularised: Array | None = None  # that fit; None: one Newton step away
     allows_for_skew: bool = False  # whether robust intervals have fewer degrees of freedom under skewed scores
     relative_risk: float = 1.0  # the estimate's excess risk, over that of the fit which these scores describe
     inflation: float = 1.0  # of the covariance, for a doubt that the scores cannot show
     degrees: float = np.inf  # of freedom, if fewer than the rows allow
-    check: Callable[[Array], Withheld] | None = None  # from the matrix that takes θ to the reported coefficients
+    check: Callable[[Matrix], Withheld] | None = None  # from the matrix that takes θ to the reported coefficients
 
     @classmethod
-    def of_squares(cls, gram: Array) -> Influence:
+    def of_squares(cls, gram: Gram) -> Influence:
         return cls(gram, lambda _, r: r)
 
     def at(self, theta: Array) -> Influence:
@@ -56,7 +57,7 @@ class Influence:
 class Estimate:
     theta: Array
     rows: Design  # those that the fit describes: all but the ones set aside
-    gram: Array  # their mean x xᵀ; under a robust loss, with each row at its weight
+    gram: Gram  # their mean x xᵀ; under a robust loss, with each row at its weight
     influence: Influence
     regulariser: Regulariser
     rule: OutlierRule | None = None  # None: least squares, which gives every row full weight
@@ -71,15 +72,15 @@ class Estimate:
         """The estimate of an M-estimator that has converged."""
         scale = max(scale, design.zero_tolerance)
 
-        def curvatures(block: Block) -> tuple[Array, Array]:
+        def curvatures(block: Block) -> tuple[Gram, Gram]:
             u = block.residuals(theta) / scale
-            weight = block.counts * loss.weight(u)
+            weight = loss.weight(u)
             # A level whose rows all lie where ψ is flat has no curvature, yet is no freer than they allow.
-            return block.x.gram(block.counts * loss.psi_prime(u) + 1e-6 * weight), block.x.gram(weight)
+            return block.gram(loss.psi_prime(u) + 1e-6 * weight), block.gram(weight)
 
         hessian, gram = (total / design.n for total in design.reduce(curvatures))
-        if not is_positive(hessian) or (np.diag(solve(hessian, gram)) > FLAT).any():
-            hessian = gram * max(np.trace(hessian) / np.trace(gram), LEAST_CURVATURE)
+        if not hessian.is_positive() or (product_diagonal(hessian.inverse, gram.operator) > FLAT).any():
+            hessian = gram * max(hessian.diagonal().sum() / gram.diagonal().sum(), LEAST_CURVATURE)
         influence = Influence(hessian, lambda _, r: r * loss.weight(r / scale))
         estimate = cls(theta, design, gram, influence, regulariser, OutlierRule(scale, loss), scale)
         return estimate.as_exact() if scale <= design.zero_tolerance else estimate
@@ -89,7 +90,7 @@ class Estimate:
         given = {name: value for name, value in details.items() if value is not None}
         return replace(self, details=self.details | given)
 
-    def checked_by(self, check: Callable[[Array], Withheld]) -> Estimate:
+    def checked_by(self, check: Callable[[Matrix], Withheld]) -> Estimate:
         return replace(self, influence=replace(self.influence, check=check))
 
     def with_influence_of(self, unpenalised: Estimate) -> Estimate:

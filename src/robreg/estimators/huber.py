@@ -51,9 +51,10 @@ def median_scale(design: Design, theta: Array, _: float = 0.0) -> float:
 def _start(design: Design, regulariser: Regulariser) -> Array:
     """Least squares on the sample, with its responses clipped."""
     sample = design.sample()
-    median = quantile(sample.y, sample.counts)
-    reach = START_CLIP * nonzero_mad_scale(sample.y - median, sample.counts) or np.inf
-    clipped = sample._replace(y=np.clip(sample.y, median - reach, median + reach))
+    y = sample.scaled_y
+    median = quantile(y, sample.counts)
+    reach = START_CLIP * nonzero_mad_scale(y - median, sample.counts) or np.inf
+    clipped = sample._replace(y=sample.unscaled(np.clip(y, median - reach, median + reach)))
     return regulariser.step(*clipped.cross_products().means, np.zeros(design.p))
 
 

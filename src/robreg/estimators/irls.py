@@ -10,7 +10,7 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.errors import FitError
-from robreg.numerics.linalg import is_positive
+from robreg.numerics.gram import Gram
 from robreg.numerics.losses import Loss
 from robreg.numerics.regulariser import Regulariser
 
@@ -26,7 +26,7 @@ FAR = 1e4  # scales; out there only a residual's sign matters, and one of 1e30 w
 class IrlsFit(NamedTuple):
     theta: Array
     scale: float
-    hessian: Array  # the mean of ψ′·x xᵀ, at a point on the way
+    hessian: Gram | None  # the mean of ψ′·x xᵀ, at a point on the way
 
 
 class _Point(NamedTuple):
@@ -37,7 +37,7 @@ class _Point(NamedTuple):
 class _Sums(NamedTuple):
     gain: float  # how much the last step lowered the loss
     score: Array  # Σ s·ψ(r/s)·x
-    hessian: Array | None
+    hessian: Gram | None
 
 
 def stages(design: Design, small_tolerance: float, large_tolerance: float) -> list[tuple[Design, float]]:
@@ -56,7 +56,7 @@ def irls(
     rescale: Callable[[Array, float], float] | None = None,
     tolerance: float = 1e-4,
     passes: int | None = None,
-    hessian: Array | None = None,
+    hessian: Gram | None = None,
 ) -> IrlsFit:
     """Minimises mean 2s²ρ(r/s) + penalty from θ, to within `tolerance` standard errors.
 
@@ -73,7 +73,6 @@ def irls(
     damping = FIRST_DAMPING
     needs_hessian = hessian is None
     is_borrowed = hessian is not None
-    hessian = np.zeros(0) if hessian is None else hessian
     step_was_safe = False
     stalls = 0
     for _ in range(passes or MAX_PASSES):
@@ -94,9 +93,10 @@ def irls(
                 continue
         if sums.hessian is not None:
             hessian = sums.hessian / n
-            if damping < 1 and not is_positive(hessian):
+            if damping < 1 and not hessian.is_positive():
                 damping = min(1.0, max(5 * damping, 0.2))
                 continue
+        assert hessian is not None
         step_was_safe = needs_hessian and damping == 1
         theta = regulariser.step(hessian, sums.score / n, here.theta)
         last, here = here, _Point(theta, rescale(theta, here.scale) if rescale else here.scale)
@@ -121,14 +121,14 @@ def _sums(block: Block, loss: Loss, here: _Point, last: _Point | None, damping: 
     r = block.residuals(here.theta)
     gain = 0.0
     if last:
-        moved = block.x.times((here.theta - last.theta) / last.scale)
+        moved = block.moves((here.theta - last.theta) / last.scale)
         reach = FAR + 2 * np.abs(moved)
         now = np.clip(r / last.scale, -reach, reach)
         gain = 2 * last.scale**2 * float(block.counts @ (loss.rho(now + moved) - loss.rho(now)))
     u = r / here.scale
     weight = loss.weight(u)
-    score = block.x.total(block.counts * weight * r)
+    score = block.total(weight * r)
     if damping is None:
         return _Sums(gain, score, None)
     curvature = damping * weight + (1 - damping) * loss.psi_prime(u)
-    return _Sums(gain, score, block.x.gram(block.counts * curvature))
+    return _Sums(gain, score, block.gram(curvature))

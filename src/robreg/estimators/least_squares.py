@@ -10,7 +10,6 @@ from robreg.estimators.cross_validation import cross_validated, cross_validated_
 from robreg.estimators.estimate import Estimate, Influence
 from robreg.estimators.narrowing import narrowly
 from robreg.estimators.regularisation import Regularisation
-from robreg.numerics.linalg import condition, whitener
 
 REFINED_CONDITION = 10  # beyond it, or in a small table, a pass to win back the last digits is worth its time
 
@@ -22,13 +21,12 @@ def least_squares(design: Design, regularisation: Regularisation, carried: Seque
     design, regulariser, path = cross_validated(design, regularisation)
     q, xy = design.moments
     theta = first = regulariser.step(q, xy, np.zeros(design.p))
-    if not regulariser and (design.is_small or condition(q) > REFINED_CONDITION):
-        score = design.reduce(lambda block: block.x.total(block.counts * block.residuals(first)))
+    if not regulariser and (design.is_small or q.condition() > REFINED_CONDITION):
+        score = design.reduce(lambda block: block.total(block.residuals(first)))
         theta = regulariser.step(q, score / design.n, first)
     influence = Influence.of_squares(q)
     if regulariser.lam and regularisation.has_unpenalised_fit(design):
-        white = whitener(q)
-        influence = influence.at(white @ (xy @ white))
+        influence = influence.at(q.inverse @ xy)
     return Estimate(theta, design, q, influence, regulariser).with_details(lambda_path=path)
 
 

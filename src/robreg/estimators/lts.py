@@ -16,8 +16,9 @@ from robreg.estimators.outlier_rule import OutlierRule
 from robreg.estimators.regularisation import Regularisation
 from robreg.estimators.reliability import noisy_coefficients
 from robreg.estimators.starts import SEARCH_ROWS, Effort, search, trimmed_criterion, with_levels_recentred
-from robreg.numerics.linalg import solve
+from robreg.numerics.gram import Gram
 from robreg.numerics.losses import Bisquare, Trim
+from robreg.numerics.lowrank import outer
 from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.scales import gaussian_quantile
 
@@ -46,7 +47,7 @@ def lts(design: Design, regularisation: Regularisation) -> Estimate:
 
     kept = design.view(lambda block: block.weighted(np.abs(block.residuals(start)) <= cut))
     sums = kept.reduce(Block.cross_products)
-    theta = start + solve(sums.xx, sums.xy - sums.xx @ start)
+    theta = start + sums.xx.solve(sums.xy - sums.xx @ start)
     squares = kept.reduce(lambda block: block.counts @ np.square(block.residuals(theta)))
     scale = float(np.sqrt(squares / max(sums.n - p, 1) / _kept_variance(max(sums.n / n, KEPT_SHARE))))
 
@@ -78,13 +79,13 @@ def _trimmed(design: Design, theta: Array, share: float) -> _Trimmed:
     (edge,) = order_statistics(design, lambda block: np.abs(block.residuals(theta)), h * (1 - 1e-12))
     edge *= 1 + 1e-9  # rounding must not put the row on the edge outside it
 
-    def summarise(block: Block) -> tuple[Array, Array, Array]:
+    def summarise(block: Block) -> tuple[Gram, Array, Array]:
         r = block.residuals(theta)
-        w = block.counts * (np.abs(r) <= edge)
-        return block.x.gram(w), block.x.total(w * r), block.counts @ np.square(np.minimum(np.abs(r), edge))
+        kept = np.abs(r) <= edge
+        return block.gram(kept), block.total(kept * r), block.counts @ np.square(np.minimum(np.abs(r), edge))
 
     hessian, score, squares = design.reduce(summarise)
-    step = solve(hessian, score)
+    step = hessian.solve(score)
     return _Trimmed(theta, edge, float(squares - (design.n - h) * edge**2), step, float(step @ score))
 
 
@@ -110,7 +111,7 @@ def _influence(design: Design, theta: Array, scale: float) -> Influence:
     smooth = irls(design, Bisquare(), theta, scale, tolerance=0.05 if design.is_small else 0.5).theta
     influence = Estimate.of_loss(design, Bisquare(), smooth, scale, Regulariser.none(design.p)).influence
     check = partial(noisy_coefficients, design, theta, scale)
-    return replace(influence.at(smooth), squared_bias=np.outer(theta - smooth, theta - smooth), check=check)
+    return replace(influence.at(smooth), squared_bias=outer(theta - smooth), check=check)
 
 
 def _kept_variance(share: float) -> float:

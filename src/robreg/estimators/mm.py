@@ -38,7 +38,7 @@ def s_estimate(design: Design) -> IrlsFit:
     if not design.is_small:  # the scale is flat at its minimum, so θ need not be precise
         rough = _refined(sample, fits[0], scales[0], free_share, tolerance=0.5)
         return _refined(design, rough.theta, rough.scale, free_share, tolerance=1.0)
-    distances = np.abs(design.sample(SEARCH_ROWS).x.times(fits - fits[0])).max(1)
+    distances = np.abs(design.sample(SEARCH_ROWS).moves(fits - fits[0])).max(1)
     rivals = np.flatnonzero((distances > APART * scales[0]) & (scales < CLOSE * scales[0]))[:RIVALS]
     refined = (_refined(sample, fits[k], scales[k], free_share, tolerance=1e-3) for k in (0, *rivals))
     return min(refined, key=lambda fit: fit.scale)
@@ -55,5 +55,5 @@ def _refined(design: Design, theta: Array, scale: float, free_share: float, tole
 
     scale = rescale(theta, scale)
     if scale <= design.zero_tolerance:
-        return IrlsFit(theta, scale, np.eye(design.p))
+        return IrlsFit(theta, scale, None)
     return irls(design, BREAKDOWN, theta, scale, rescale=rescale, tolerance=tolerance)

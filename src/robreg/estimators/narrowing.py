@@ -48,16 +48,15 @@ class WorkingSet:
 
     def _entry_lambdas(self, scores: Array) -> Array:
         """For each column, the λ below which it would enter the fit."""
-        gradient = self.rows.x.total(self.rows.counts * scores) / self.rows.n
+        gradient = self.rows.total(scores) / self.rows.n
         entry: Array = 2 * np.abs(gradient) / np.where(self.sizes > 0, self.sizes, np.inf)
         return entry
 
 
 def centred_response(rows: Block, intercept: bool) -> Array:
     """The residuals of least squares with no slopes."""
-    ones = rows.sqrt_weight * intercept
-    residuals: Array = rows.y - ones * (rows.counts @ (ones * rows.y)) / (rows.counts @ np.square(ones) or 1)
-    return residuals
+    weights = rows.at_weight(rows.counts)
+    return rows.scaled(rows.y - intercept * (weights @ rows.y) / (weights.sum() or 1))
 
 
 def own_scores(estimate: Estimate, rows: Block) -> Array:
@@ -97,5 +96,5 @@ def _spanning_columns(rows: Block) -> Array:
     """A mask of as many columns as rows, of which all the others are combinations."""
     from scipy.linalg import qr
 
-    _, order = qr(rows.x.dense(), mode="r", pivoting=True)
+    _, order = qr(rows.scaled_x.dense(), mode="r", pivoting=True)
     return np.isin(np.arange(rows.x.width), order[: len(rows.y)])

@@ -29,7 +29,7 @@ class Spread(Record, frozen=True):
     start: float
 
     def of(self, block: Block) -> Array:
-        factor: Array = 1 + np.maximum(block.x.times(self.theta) / block.sqrt_weight - self.start, 0)
+        factor: Array = 1 + np.maximum(block.x.times(self.theta) - self.start, 0)
         return factor
 
 
@@ -51,7 +51,7 @@ class Window(Record, frozen=True):
             values = self.theta[columns[0]] * block.x.column(columns[0]) if len(columns) else np.zeros(len(block.y))
         values = block.y - values if self.of_residual else values
         values = values / self.spread.of(block) if self.spread else values
-        return values if self.weighted else values / block.sqrt_weight
+        return block.scaled(values) if self.weighted else values
 
     def holds(self, values: Array) -> Array:
         low = -np.inf if self.low is None else self.low
@@ -88,9 +88,9 @@ class NoiseFactor(Record, frozen=True):
     weight_power: float
 
     def of(self, block: Block) -> Array:
-        log = block.x.times(self.theta) / block.sqrt_weight + self.weight_power * np.log(block.sqrt_weight)
+        log = block.x.times(self.theta) + self.weight_power * np.log(block.scaled_ones)
         for departure in self.departures:
-            values = block.x.times(departure.theta) / block.sqrt_weight
+            values = block.x.times(departure.theta)
             log += departure.effect * ~np.isclose(values, departure.usual, rtol=1e-9, atol=1e-12)
         factor: Array = np.exp(np.clip(log, 0, 30))
         return factor
@@ -152,4 +152,4 @@ class OutlierRule(Record, frozen=True):
     def _is_exempt(self, block: Block) -> Array | bool:
         if not self.exempt:
             return False
-        return np.asarray(np.isclose(block.response[:, None], self.exempt, rtol=1e-12, atol=0).any(1))
+        return np.asarray(np.isclose(block.y[:, None], self.exempt, rtol=1e-12, atol=0).any(1))

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from robreg.arrays import Array
+from robreg.numerics.gram import RANK_TOLERANCE
 from robreg.numerics.lasso import minimise_l1
-from robreg.numerics.linalg import RANK_TOLERANCE, solve
+from robreg.numerics.linalg import solve
 from robreg.numerics.regulariser import Regulariser
 
 NEAR_INTERPOLATION = 0.05  # of the least eigenvalue: a smaller λ moves no direction of the fit by more than this share

@@ -1,21 +1,18 @@
 """The projection estimator: the mean of y·φ, in a basis that is orthonormal under a known law of the inputs."""
 
-import numpy as np
-
 from robreg.design.design import Design
 from robreg.errors import DataError
 from robreg.estimators.estimate import Estimate, Influence
 from robreg.estimators.regularisation import Regularisation
-from robreg.numerics.linalg import whitener
+from robreg.numerics.lowrank import outer
 
 
 def projection(design: Design, regularisation: Regularisation, input_law: Design) -> Estimate:
     """With W orthonormalising φ, θ = W·mean(y·Wᵀφ), which is Q⁻¹·mean(y·φ) for the law's Gram matrix Q."""
     q = input_law.gram
-    white = whitener(q)
-    if white.shape[1] < design.p:
+    if q.rank < design.p:
         raise DataError("The features are collinear under --input-law. It needs more rows, and every level.")
-    theta = white @ (design.moments[1] @ white)
+    theta = q.inverse @ design.moments[1]
     # The scores are y itself. Their mean y·x is Qθ and not zero, so that part of their second moment comes off.
-    influence = Influence(q, lambda block, _: block.y, squared_bias=-np.outer(theta, theta) / design.n)
+    influence = Influence(q, lambda block, _: block.y, squared_bias=outer(theta) * (-1 / design.n))
     return Estimate(theta, design, q, influence, regularisation.regulariser(design))

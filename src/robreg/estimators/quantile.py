@@ -1,6 +1,7 @@
 """Quantile regression: the exact minimiser of the mean check loss plus the penalty."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from robreg.design.draws import draws
 from robreg.errors import FitError
 from robreg.estimators.cross_validation import robustly_cross_validated
 from robreg.estimators.estimate import ON_THE_FIT, Estimate
+from robreg.estimators.interior import Programme, minimise_check_loss
 from robreg.estimators.irls import irls
 from robreg.estimators.narrowing import narrowly
 from robreg.estimators.quantile_density import described
 from robreg.estimators.regularisation import Regularisation
-from robreg.numerics.interior import minimise_check_loss
+from robreg.numerics.linalg import COLLINEAR
 from robreg.numerics.losses import Huber
 from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.scales import nonzero_mad_scale, quantiles
@@ -26,6 +28,14 @@ MOST_BAND_CELLS = 4 * 10**6  # only heavy ties fill more
 MOST_BANDS = 50
 MOST_CROSSINGS = 0.2  # of a band's rows; beyond that, it was too narrow
 FAR = 1e3  # scales. How far a row lies on its side changes nothing, and a wild one would swamp the solver's tolerance
+
+
+class _Band(NamedTuple):
+    """Some rows, and sums that stand for the others."""
+
+    rows: Block
+    x: Array
+    y: Array
 
 
 def quantile(design: Design, regularisation: Regularisation, tau: float = 0.5) -> Estimate:
@@ -55,10 +65,10 @@ def _dual_scores(estimate: Estimate, rows: Block, tau: float) -> Array:
     max Σ a·y over τ − 1 ≤ a ≤ τ, with |mean(a·x)| at most each column's cost."""
     from scipy.optimize import linprog
 
-    scale = nonzero_mad_scale(rows.y, rows.counts) or 1.0
+    scale = nonzero_mad_scale(rows.scaled_y, rows.counts) or 1.0
     r = rows.residuals(estimate.theta)
-    y = rows.x.times(estimate.theta) + np.clip(r, -scale, scale)
-    x = rows.x.scaled(rows.counts).dense().T
+    y = rows.moves(estimate.theta) + np.clip(r, -scale, scale)
+    x = rows.x.scaled(rows.scaled(rows.counts)).dense().T
     reach = rows.n * estimate.regulariser.cost
     dual = linprog(-rows.counts * y / scale, np.vstack([x, -x]), np.r_[reach, reach], bounds=(tau - 1, tau))
     if not dual.success:
@@ -69,25 +79,29 @@ def _dual_scores(estimate: Estimate, rows: Block, tau: float) -> Array:
 
 def _solved_clipped(rows: Block, tau: float, regulariser: Regulariser) -> Array:
     """With the responses clipped, ever farther out until the clipped rows are still on their sides."""
-    reach = FAR * (nonzero_mad_scale(rows.y, rows.counts) or 1.0)
+    y = rows.scaled_y
+    reach = FAR * (nonzero_mad_scale(y, rows.counts) or 1.0)
     while True:
-        clipped = rows._replace(y=np.clip(rows.y, -reach, reach))
-        theta = _solved(clipped, tau, regulariser, rows.n, np.zeros(rows.x.width))
-        on_its_side = clipped.residuals(theta) * np.sign(rows.y) > 1e-6 * reach
-        if on_its_side[np.abs(rows.y) > reach].all():
+        clipped = rows._replace(y=rows.unscaled(np.clip(y, -reach, reach)))
+        theta = _solved(
+            _Band(clipped, np.zeros((0, rows.x.width)), np.zeros(0)), tau, regulariser, rows.n, np.zeros(rows.x.width)
+        )
+        on_its_side = clipped.residuals(theta) * np.sign(y) > 1e-6 * reach
+        if on_its_side[np.abs(y) > reach].all():
             return theta
         reach *= FAR
 
 
-def _solved(rows: Block, tau: float, regulariser: Regulariser, n: float, start: Array) -> Array:
+def _solved(band: _Band, tau: float, regulariser: Regulariser, n: float, start: Array) -> Array:
     """For rows in memory that stand for n. An l1 penalty is a pair of rows for each coefficient."""
+    rows = band.rows
     penalised = regulariser.cost > 0
-    penalty_rows = np.diag(n * regulariser.cost)[penalised]
-    x = np.vstack([rows.x.scaled(rows.counts).dense(), penalty_rows, -penalty_rows])
-    y = np.r_[rows.y * rows.counts, np.zeros(2 * len(penalty_rows))]
-    theta = minimise_check_loss(np.asfortranarray(x), y, tau, n * regulariser.curvature, start)
-    effect = np.abs(theta) * np.sqrt(np.square(rows.x.dense()).mean(0))
-    return np.where(penalised & (effect < 1e-8 * np.median(np.abs(rows.y))), 0, theta)
+    penalty_rows = (np.flatnonzero(penalised)[:, None] == np.arange(len(start))) * n * regulariser.cost
+    x = Programme(rows.x.scaled(rows.scaled(rows.counts)), np.vstack([band.x, penalty_rows, -penalty_rows]))
+    y = np.r_[rows.scaled_y * rows.counts, band.y, np.zeros(2 * len(penalty_rows))]
+    theta = minimise_check_loss(x, y, tau, n * regulariser.curvature, start)
+    effect = np.abs(theta) * np.sqrt(rows.gram().diagonal() / rows.n)
+    return np.where(penalised & (effect < 1e-8 * np.median(np.abs(rows.scaled_y))), 0, theta)
 
 
 def _from_band(design: Design, tau: float, regulariser: Regulariser, theta: Array) -> Array:
@@ -98,16 +112,19 @@ def _from_band(design: Design, tau: float, regulariser: Regulariser, theta: Arra
     for widening in (4, 1):  # a smooth fit gets near enough that a narrow band will do
         width = _half_width(sample, theta, widening * share)
         if width > design.zero_tolerance:
-            shifted = design.view(partial(_shifted, by=width * (2 * tau - 1)))
+            shifted = design.view(partial(Block.shifted, change=width * (2 * tau - 1)))
             smooth = regulariser.at(4 * width * regulariser.lam)
             theta = irls(shifted, Huber(1, 2 * tau - 1), theta, width, smooth, tolerance=4 * widening**2).theta
     centre = theta
     strays = np.zeros(0, int)  # rows outside the band that have crossed
     for _ in range(MOST_BANDS):
         width = max(_half_width(sample, centre, share), ON_THE_FIT * design.zero_tolerance)
-        cells = design.rows * design.p * float(np.mean(np.abs(sample.residuals(centre)) <= width))
+        cells = (
+            design.rows * sample.nbytes / len(sample.y) / 8 * float(np.mean(np.abs(sample.residuals(centre)) <= width))
+        )
         band = _band(design, centre, width, strays, rate=min(1, MOST_BAND_CELLS / (cells + 1)))
         theta = _solved(band, tau, regulariser, design.n, theta)
+        strays = np.union1d(strays, band.rows.row[np.abs(band.rows.residuals(centre)) > width])
         fits = np.array([centre, theta])
         count, rows = design.reduce(partial(_crossed, fits=fits, width=width, known=strays, zero=design.zero_tolerance))
         if not count:
@@ -120,10 +137,6 @@ def _from_band(design: Design, tau: float, regulariser: Regulariser, theta: Arra
     raise FitError("The quantile fit did not converge.")
 
 
-def _shifted(block: Block, by: float) -> Block:
-    return block._replace(y=block.y + by)
-
-
 def _half_width(sample: Block, theta: Array, share: float) -> float:
     """Of the band around θ that holds about this share of the rows, measured on at least 30 of the sample's."""
     measured = min(max(share, 30 / sample.n), 1)
@@ -131,22 +144,27 @@ def _half_width(sample: Block, theta: Array, share: float) -> float:
     return float(width * share / measured)
 
 
-def _band(design: Design, centre: Array, width: float, strays: Array, rate: float) -> Block:
+def _band(design: Design, centre: Array, width: float, strays: Array, rate: float) -> _Band:
     """The rows within `width` of the centre and the strays, then one row for all above and one for all below."""
     seed = design.seed
 
     def split(block: Block) -> tuple[list[Block], Array, Array]:
         r = block.residuals(centre)
         near = (np.abs(r) <= width) | np.isin(block.row, strays)
-        sides = np.array([r > 0, r < 0]) * (block.counts * ~near)
+        sides = np.array([r > 0, r < 0]) & ~near
         band = block.take(near & (block.counts > 0))
         if rate < 1:
             band = band.take(draws(band.row, seed, 1) < rate).weighted(np.array(1 / rate))
-        return [band], block.x.total(sides), sides @ np.clip(r, -FAR * width, FAR * width)
+        return [band], block.total(sides), sides @ (block.counts * np.clip(r, -FAR * width, FAR * width))
 
     bands, x, r = design.reduce(split)
     band = Block.join(bands)
-    return Block.of(np.vstack([band.x.dense(), x]), np.r_[band.y, x @ centre + r], np.r_[band.counts, 1, 1])
+    if len(null := band.gram().null_space()):  # a level may have no row in the band
+        free = np.cos(np.arange(len(null))) @ null
+        needed = design.collect(lambda block: np.abs(block.x.times(free)) > COLLINEAR * np.abs(free).max()).row
+        if not np.isin(needed, strays).all():
+            return _band(design, centre, width, np.union1d(strays, needed), rate)
+    return _Band(band, x, x @ centre + r)
 
 
 def _crossed(block: Block, fits: Array, width: float, known: Array, zero: float) -> tuple[int, list[Array]]:

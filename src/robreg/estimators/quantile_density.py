@@ -12,11 +12,13 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.estimate import ON_THE_FIT, Estimate, Influence
+from robreg.estimators.noise import log_spread_slopes
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.estimators.reliability import thin_tailed_coefficients
+from robreg.numerics.gram import Gram
 from robreg.numerics.losses import Huber, check_loss
 from robreg.numerics.regulariser import Regulariser
-from robreg.numerics.scales import gaussian_quantile, log_spread_slopes, mad_scale, quantiles
+from robreg.numerics.scales import gaussian_quantile, mad_scale, quantiles
 
 LEAST_KERNEL_ROWS = 5  # in all, and for each coefficient before an uneven density is half believed
 KERNEL_ROWS_PER_DEGREE = 2.5  # of freedom: the density is only as well known as those rows allow
@@ -36,24 +38,24 @@ def described(design: Design, tau: float, regulariser: Regulariser, theta: Array
     r = sample.residuals(theta)
     off_fit = np.abs(r) > zero  # the fit passes through at least p rows, which say nothing of the density
     rest = sample.take(off_fit) if off_fit.sum() >= (len(r) - design.p) / 2 and off_fit.any() else sample
-    gamma = log_spread_slopes(rest.x.dense(), rest.counts, rest.residuals(theta), zero)
-    low, high = np.quantile(rest.x.times(gamma), [0, 1])
+    gamma = log_spread_slopes(rest, rest.residuals(theta), zero)
+    low, high = np.quantile(rest.moves(gamma), [0, 1])
 
     def spread(block: Block) -> Array:
-        factor: Array = np.exp(np.clip(block.x.times(gamma), low, high) - low)
+        factor: Array = np.exp(np.clip(block.moves(gamma), low, high) - low)
         return factor
 
     share = kernel_share(tau, n)
     width = max(quantiles(np.abs(rest.residuals(theta)) / spread(rest), rest.counts, np.array([share]))[0], zero)
     evenness = LEAST_KERNEL_ROWS * design.p / (LEAST_KERNEL_ROWS * design.p + share * n)
 
-    def summarise(block: Block) -> tuple[Array, Array, Array]:
+    def summarise(block: Block) -> tuple[Gram, Array, Array]:
         r = block.residuals(theta)
         widths = width * spread(block)
         on_fit = np.abs(r) <= zero
         within = np.where(on_fit, share, np.abs(r) <= widths * (1 + 1e-9))
         density = (evenness * share + (1 - evenness) * within) / (2 * widths)
-        return block.x.gram(block.counts * density), block.counts @ check_loss(r, tau), block.counts @ on_fit
+        return block.gram(density), block.counts @ check_loss(r, tau), block.counts @ on_fit
 
     def scores(_: Block, r: Array) -> Array:
         return np.where(np.abs(r) <= zero, np.sqrt(tau * (1 - tau)), tau - (r < 0)) / 2

@@ -40,7 +40,7 @@ def _standard_deviations(design: Design) -> Array:
     if design.intercept:
         mean_weight = means[0]
     else:
-        means = design.reduce(lambda block: block.x.total(block.counts * block.sqrt_weight)) / design.n
-        mean_weight = design.reduce(lambda block: block.counts @ np.square(block.sqrt_weight)) / design.n
+        means = design.reduce(lambda block: block.total(block.scaled_ones)) / design.n
+        mean_weight = design.reduce(lambda block: block.at_weight(block.counts).sum()) / design.n
     deviations: Array = np.sqrt(np.maximum(squares / mean_weight - np.square(means / mean_weight), 0))
     return np.where(deviations > CONSTANT * np.sqrt(squares), deviations, 1)

@@ -4,67 +4,76 @@
 than 90%: see tests/inference/test_withholding.py.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.estimate import Withheld
-from robreg.numerics.linalg import squared_row_norms, tamed_weights, whitener
+from robreg.numerics.gram import Gram
+from robreg.numerics.linalg import TINY, tamed_weights
 from robreg.numerics.losses import Bisquare
+from robreg.numerics.lowrank import Matrix, product_diagonal, submatrix
 from robreg.numerics.scales import quantile
 
 SAMPLE_ROWS = 2000
 LEAST_TAIL_ROWS = 1.5
 MOST_EXCESS_REJECTION = 0.15
+SAYS_AT_ONCE = 2**18
 FAR = 2.5  # scales
 
 
-def thin_tailed_coefficients(design: Design, tail_share: float, to_user: Array) -> Withheld:
+def thin_tailed_coefficients(design: Design, tail_share: float, to_user: Matrix) -> Withheld:
     """For a quantile. A coefficient is pinned down as by (Σa²)²/Σa⁴ rows of equal say, and few may be in the tail."""
     sample = design.sample(SAMPLE_ROWS)
-    lengths = sample.x.quadratic_forms()
-    tame = tamed_weights(lengths, quantile(lengths, sample.counts))
-    _, a = _influences(sample._replace(x=sample.x.scaled(np.sqrt(tame))), to_user)
-    rows = design.n / sample.n / (sample.counts @ np.square(a * a) + 1e-300)
-    return Withheld(
-        tail_share * rows < LEAST_TAIL_ROWS, "too few of the rows that bear on them lie beyond this quantile"
+    lengths = sample.squared_lengths()
+    tamed = sample._replace(
+        sqrt_weight=sample.scaled(np.sqrt(tamed_weights(lengths, quantile(lengths, sample.counts))))
     )
+    fourth_powers = np.concatenate([np.square(a * a) @ sample.counts for a in says(tamed, tamed.gram(), to_user)])
+    rows = design.n / sample.n / (fourth_powers + TINY)
+    reason = "too few of the rows that bear on them lie beyond this quantile"
+    return Withheld(tail_share * rows < LEAST_TAIL_ROWS, reason)
 
 
-def noisy_coefficients(design: Design, theta: Array, scale: float, to_user: Array) -> Withheld:
+def noisy_coefficients(design: Design, theta: Array, scale: float, to_user: Matrix) -> Withheld:
     """For a fit that rejects rows by one scale for all: those whose rows are far off more often than the rest."""
     sample = design.sample(SAMPLE_ROWS)
     u = sample.residuals(theta) / scale
     far = np.abs(u) > FAR
-    z, a = _influences(sample.weighted(~far), to_user)
-    leverage = squared_row_norms(z)
+    gram = sample.gram(~far)
+    leverage = sample.leverages(gram)
     counts = sample.counts * (leverage <= 1.5 * leverage[~far].max(initial=0))  # a wild predictor is no noise
-    pulls = np.sign(a.T * u) * (np.abs(u) > Bisquare().k)
+    rejected = np.flatnonzero(np.abs(u) > Bisquare().k)
 
-    def far_share(say: Array) -> Array:
-        """Noise pulls a coefficient both ways. Rejected rows that all pull it one way are errors, and do not count."""
-        errors = np.abs((say * pulls).sum(1))
-        share: Array = (say @ far - errors) / (say.sum(1) - errors + 1e-300)
-        return share
+    def excess(a: Array) -> Array:
+        pulls = np.sign(a[:, rejected] * u[rejected])
 
-    excess = far_share(np.square(a.T) * counts) - far_share(np.broadcast_to(counts, pulls.shape))
+        def far_share(say: Array) -> Array:
+            """Noise pulls a coefficient both ways. Rejected rows that all pull it one way are errors: no noise."""
+            errors = np.abs(np.vecdot(say[..., rejected], pulls))
+            return np.asarray((say @ far - errors) / (say.sum(-1) - errors + TINY))
+
+        return far_share(np.square(a) * counts) - far_share(counts)
+
     reason = "their rows are far noisier than the rest, so many are rejected. Use -m truncated, or --weights"
-    return Withheld(excess > MOST_EXCESS_REJECTION, reason)
+    return Withheld(np.concatenate([*map(excess, says(sample, gram, to_user))]) > MOST_EXCESS_REJECTION, reason)
 
 
-def _influences(rows: Block, to_user: Array) -> tuple[Array, Array]:
-    """The whitened rows, and a (rows, coefficients): least squares gives coefficient j as Σ counts·a_j·y, up to a
-    factor that makes Σ counts·a_j² = 1."""
-    white, directions = directions_of(rows, to_user)
-    z = rows.x.times(white.T).T
-    return z, z @ directions.T
+def says(rows: Block, gram: Gram, to_user: Matrix) -> Iterator[Array]:
+    """a (coefficients, rows), a few coefficients at a time. Least squares with this Gram matrix gives each as
+    Σ counts·a·y, up to a factor that makes Σ counts·a² = 1."""
+    to_says = to_user @ gram.inverse
+    lengths = np.sqrt(np.abs(product_diagonal(to_says, to_user))) + TINY
+    for some in np.array_split(np.arange(len(lengths)), 1 + len(lengths) * len(rows.y) // SAYS_AT_ONCE):
+        yield rows.moves(submatrix(to_says, some, np.arange(rows.x.width)) / lengths[some, None])
 
 
-def directions_of(rows: Block, to_user: Array) -> tuple[Array, Array]:
+def directions_of(gram: Gram, to_user: Matrix) -> tuple[Array, Array]:
     """A whitener of the rows, and in its coordinates, the unit vector of each coefficient."""
-    white = whitener(rows.gram())
-    directions = to_user @ white
-    directions /= np.abs(directions).max(1, keepdims=True) + 1e-300
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-300
-    return white, directions
+    directions = np.array(to_user @ gram.whitener)
+    directions /= np.abs(directions).max(1, keepdims=True) + TINY
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True) + TINY
+    return np.asarray(gram.whitener), directions

@@ -10,7 +10,8 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design, in_memory
 from robreg.estimators.irls import irls
-from robreg.numerics.linalg import gram, jittered, solve, squared_row_norms, tamed_weights, whitener
+from robreg.numerics.gram import Gram
+from robreg.numerics.linalg import solve, squared_row_norms, tamed_weights, weighted_square
 from robreg.numerics.losses import BREAKDOWN, Bisquare, Huber
 from robreg.numerics.scales import GAUSSIAN_MAD, m_scale, m_scale_sums, nonzero_mad_scale, order_statistic, quantile
 
@@ -18,7 +19,7 @@ SEARCH_ROWS = 1000
 FAINT = 1e-6  # the weight of a rejected row: enough to place a rare level that has no other
 FULL_EFFORT_COLUMNS = 12  # a random subset of p rows is hardly ever clean when p is large, so fewer are tried
 MOST_ELEMENTAL_COLUMNS = 40
-BATCH_CELLS = 2**21  # so many products of a weight and a cell may be held at once
+ROUNDED_COUNT = 1e-6
 STRANDED = 0.3  # a level with this share of its rows rejected may have been lost
 
 
@@ -67,9 +68,9 @@ def trimmed_criterion(r: Array, counts: Array, share: float, least_scale: float)
 def search(design: Design, criterion: Criterion, share: float, effort: Effort) -> Starts:
     """The best fits of a sample, from a few deterministic starts and many random ones."""
     sample = design.sample(SEARCH_ROWS)
-    lengths = sample.x.quadratic_forms()
+    lengths = sample.squared_lengths()
     tame = tamed_weights(lengths, quantile(lengths, sample.counts))
-    wildness = np.maximum(np.abs(sample.y) / (nonzero_mad_scale(sample.y, sample.counts) or 1.0), 1)
+    wildness = np.maximum(np.abs(sample.scaled_y) / (nonzero_mad_scale(sample.scaled_y, sample.counts) or 1.0), 1)
     halves = _central_halves(sample, design.intercept) + FAINT**2 * tame / wildness
     fits = _refitted(sample, np.zeros((1, design.p)), halves)
     protected = len(fits)  # rough as they are, these deserve one step
@@ -92,22 +93,15 @@ def search(design: Design, criterion: Criterion, share: float, effort: Effort) -
 
 def _refitted(sample: Block, fits: Array, weights: Array) -> Array:
     """Weighted least squares under each row of `weights`, solved as a correction to `fits`."""
-    weights = weights * sample.counts
-    scores = sample.x.total(weights * sample.residuals(fits))
-    if weights.size * sample.x.width < BATCH_CELLS:
-        x = sample.x.dense()
-        grams = (x.T * weights[:, None, :]) @ x
-    else:
-        grams = np.array([sample.x.gram(w) for w in weights])
-    refitted: Array = fits + np.linalg.solve(jittered(grams), scores[:, :, None])[:, :, 0]
-    return refitted
+    scores = sample.total(weights * sample.residuals(fits))
+    return fits + sample.x.solve_each(sample.at_weight(weights * sample.counts), scores)
 
 
 def _central_halves(sample: Block, intercept: bool) -> Array:
     """Masks (k, n) of rows that are probably clean: all of them, and the half nearest the centre by four measures."""
     counts = sample.counts
     half = sample.n / 2
-    centred = np.vstack([sample.x.dense().T[int(intercept) :], sample.y])
+    centred = sample.scaled(np.vstack([sample.x.narrow().T[int(intercept) :], sample.y]))
     centred -= order_statistic(centred, counts, half)[:, None]
     spread = order_statistic(np.abs(centred), counts, half)
     continuous = spread > 0  # an indicator says nothing about how remote a row is
@@ -116,7 +110,7 @@ def _central_halves(sample: Block, intercept: bool) -> Array:
     # Whitening exposes errors that break the correlations, and the most skewed direction a cluster of them.
     z *= np.minimum(1, 5 * np.sqrt(quantile(coordinatewise, counts) / (coordinatewise + 1e-300)))[:, None]
     z -= counts @ z / sample.n
-    z = z @ whitener(gram(z, counts))
+    z = z @ Gram(weighted_square(z, counts)).whitener
     skewed = _most_skewed_projection(z, counts)
     distances = np.array(
         [coordinatewise, np.abs(centred[-1]), squared_row_norms(z), np.abs(skewed - quantile(skewed, counts))]
@@ -144,9 +138,9 @@ def _elemental_fits(sample: Block, tame: Array, base: Array, count: int, seed: i
     """Fits through p random rows. Directions that those rows leave open stay as in `base`, so none is singular."""
     chances = np.cumsum(sample.counts)
     rows = np.searchsorted(chances, sample.n * _uniform_draws(seed, count, len(base)))
-    x = sample.x.dense()[rows]
+    x = sample.scaled_x.dense()[rows]
     x_transposed = x.transpose(0, 2, 1)
-    ridge = 1e-9 * sample.x.gram(sample.counts * tame) / sample.n
+    ridge = 1e-9 * sample.gram(tame).matrix / sample.n
     fits: Array = base + solve(x_transposed @ x + ridge, x_transposed @ sample.residuals(base)[rows, None])[:, :, 0]
     return fits
 
@@ -162,15 +156,14 @@ def with_levels_recentred(design: Design, theta: Array, scale: float) -> Array:
     loss = Bisquare()
     r = sample.residuals(theta)
     counts = np.maximum(sample.counts, 1)  # a rare level's rows count for little in a sample
-    indicators = sample._replace(x=sample.x.selected(design.columns.indicators)).features()
-    marked = indicators > indicators.mean(0)
-    levels = np.c_[marked, ~marked, ~marked.any(1)]
-    rejected = counts * (np.abs(r) > loss.k * scale)
-    if not (rejected @ levels > STRANDED * (counts @ levels)).any():
+    marks = sample.x.selected(design.columns.indicators).marks()
+    tallies = np.array([counts * (np.abs(r) > loss.k * scale), counts])
+    marked = marks.total(tallies)
+    rejected, every = np.c_[marked, tallies.sum(1, keepdims=True) - marked, tallies @ (marks.squared_lengths() == 0)]
+    if not (rejected > STRANDED * every + ROUNDED_COUNT).any():
         return theta
-
     columns = [*range(design.intercept), *design.columns.indicators]
-    residuals = sample._replace(x=sample.x.selected(columns), y=r, counts=counts)
+    residuals = sample.selected(columns)._replace(y=sample.unscaled(r), counts=counts)
     rows = in_memory(residuals, design.zero_tolerance)
     no_shift = np.zeros(len(columns))
     middle = irls(rows, Huber(), no_shift, scale, tolerance=0.1).theta

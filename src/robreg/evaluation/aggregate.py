@@ -83,7 +83,7 @@ def _nearest(store: Store[Rows], linear: Fitted, names: list[str]) -> int:
         total = np.zeros(len(names))
         for at, block in linear.blocks(rows):
             predictions = np.array([rows.numbers[name][at] for name in names])
-            gaps = predictions * block.sqrt_weight - block.x.times(linear.slopes)
+            gaps = block.scaled(predictions - block.x.times(linear.slopes))
             total += np.square(gaps) @ (block.counts * linear.rule.keeps(block))
         return total
 

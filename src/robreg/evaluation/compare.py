@@ -132,7 +132,7 @@ def _held_out(rows: Rows, y: Array, fold: Array, screen: Fitted, by_fold: Sequen
     sqrt_weight = np.full(len(rows), np.nan)
     for at, block in screen.blocks(rows):
         counts[at] = np.where(screen.rule.keeps(block), block.counts, np.nan)
-        sqrt_weight[at] = block.sqrt_weight
+        sqrt_weight[at] = block.scaled_ones
     residuals = np.full((len(by_fold[0]), len(rows)), np.nan)
     for k, fits in enumerate(by_fold):
         inside = fold == k

@@ -27,6 +27,7 @@ from robreg.fitting.selection import role_columns
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model
 from robreg.model.summary import SCHEMA_VERSION, finite
+from robreg.numerics.lowrank import submatrix
 from robreg.numerics.summaries import Top, merge
 from robreg.stores.loading import Table
 from robreg.stores.store import Store
@@ -217,7 +218,9 @@ class Averages:
         if fit.law is None or not all(self._has_error.get(j, True) for j in own):
             return found
         law = fit.sampling_law()
-        variance = weights @ law.covariance.values[np.ix_(columns, columns)] @ weights
+        variance = (
+            weights @ submatrix(law.covariance.matrix, np.asarray(columns, int), np.asarray(columns, int)) @ weights
+        )
         if not variance > 0:
             return found
         error = np.sqrt(variance)

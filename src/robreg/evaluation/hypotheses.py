@@ -10,6 +10,7 @@ from robreg.errors import DataError, UsageError
 from robreg.evaluation.restrictions import Restrictions, parse
 from robreg.model.fitted import Fitted, SamplingLaw
 from robreg.model.predictor import Predictor
+from robreg.numerics.lowrank import submatrix
 from robreg.wording import listing
 
 SINGULAR = 1e-13  # a ratio of variances that rounding alone could give
@@ -88,7 +89,7 @@ def _difference(contrasts: Array, values: Array, law: SamplingLaw) -> dict[str, 
     (contrast,) = contrasts
     return {
         "estimate": float(contrast @ law.slopes - values[0]),
-        "std_error": float(np.sqrt(contrast @ law.covariance.values @ contrast)),
+        "std_error": float(np.sqrt(contrast @ law.covariance.matrix @ contrast)),
     }
 
 
@@ -98,7 +99,7 @@ def wald_statistic(contrasts: Array, values: Array, law: SamplingLaw) -> float:
     R's rows are first made orthonormal, because those for the raw powers of a year, say, are all but parallel.
     """
     used = np.flatnonzero(contrasts.any(0))
-    covariance = law.covariance.values[np.ix_(used, used)]
+    covariance = submatrix(law.covariance.matrix, used, used)
     deviations = np.sqrt(np.maximum(covariance.diagonal(), 0))
     unit = np.where(deviations > 0, deviations, 1)
     basis, triangle = np.linalg.qr((contrasts[:, used] * unit).T)

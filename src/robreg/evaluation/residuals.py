@@ -13,7 +13,7 @@ from robreg.errors import DataError, UsageError
 from robreg.estimators.outlier_rule import dominate
 from robreg.evaluation.descriptions import descriptions
 from robreg.evaluation.labelled import labelled_rows, opened_for
-from robreg.evaluation.leverage import LevelSums, LeverageSums, leverage_sums
+from robreg.evaluation.leverage import LeverageSums
 from robreg.inference.diagnostics import LISTED_ROWS
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model
@@ -40,7 +40,7 @@ class Residuals:
 
 
 class _GroupSums(NamedTuple):
-    leverage: LeverageSums | LevelSums
+    leverage: LeverageSums
     outlying_squares: float
     squares: float
 
@@ -69,9 +69,9 @@ def residuals(model: Model, table: Table, worst: int, sample: int = 0) -> Residu
         for fit, _, block in blocks(rows):
             r = block.residuals(fit.slopes)
             kept = fit.rule.keeps(block)
-            squares = block.counts * kept * np.square(r / block.sqrt_weight)
+            squares = block.counts * kept * np.square(block.unscaled(r))
             outlying = fit.rule.stands_out(r, np.ones(len(r)))
-            own = _GroupSums(leverage_sums(block, height), squares @ outlying, squares.sum())
+            own = _GroupSums(LeverageSums.of(block, height), squares @ outlying, squares.sum())
             found[fit.group] = merge(found.get(fit.group), own)
         return found
 
@@ -87,7 +87,7 @@ def residuals(model: Model, table: Table, worst: int, sample: int = 0) -> Residu
             (worst_here,) = Top.of(worst, points["badness"], np.arange(len(positions))).records
             shown = np.union1d(worst_here, np.flatnonzero(draws(block.row, 0, 4) < rate))
             points["leverage"] = np.zeros(len(positions))
-            points["leverage"][shown] = np.minimum(leverages[fit.group](block.x.take(shown)), 1)
+            points["leverage"][shown] = np.minimum(leverages[fit.group](block.take(shown)), 1)
             points["x"] = rows.numbers[only][positions] if only else np.zeros(len(positions))
             points["fit"] = np.full(len(positions), fit_numbers[fit.group])
             badness.append(points["badness"])
@@ -112,8 +112,8 @@ def _judged(fit: Fitted, block: Block, dominated: bool) -> Points:
     weight = rule.weights(block, r) * kept
     doubtful = kept & rule.is_doubtful(block)
     outlier = ~kept | doubtful | rule.stands_out(r, weight) & bool(rule.loss or dominated)
-    actual = block.response + fit.encoder.y_centre
-    residual = r / block.sqrt_weight
+    actual = block.y + fit.encoder.y_centre
+    residual = block.unscaled(r)
     return {
         "badness": np.arctan(np.log1p(np.abs(r) / rule.scale)) + 2 * outlier,  # the outliers first, whatever their size
         "row": block.row,

@@ -11,7 +11,7 @@ from robreg.record import Record
 KernelName = Literal["rbf", "matern", "polynomial"]
 
 LARGEST_DECAY = 200  # exp(−200) stands for anything smaller, since subnormal numbers are slow
-RANK_TOLERANCE = 1e-13  # of the largest eigenvalue, times √landmarks
+LEAST_EIGENVALUE = 1e-13  # of the largest eigenvalue, times √landmarks
 
 
 class Kernel(Record, frozen=True):
@@ -52,6 +52,6 @@ class Kernel(Record, frozen=True):
     def whitener(self) -> Array:
         """W such that the features similarities·W have the kernel as their inner product, on the landmarks' span."""
         values, vectors = np.linalg.eigh(self.between(self.landmarks))
-        kept = values > RANK_TOLERANCE * len(values) ** 0.5 * values[-1]
+        kept = values > LEAST_EIGENVALUE * len(values) ** 0.5 * values[-1]
         white: Array = vectors[:, kept] / np.sqrt(values[kept])
         return white

@@ -51,7 +51,7 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
     check_width(training, len(features.names))
     encoder, coordinates = training.scaled(features, training.y_centre)
     every_row = training.design(encoder, coordinates.spread)
-    design, levels = _without_singletons(every_row, ways=len(training.roles.clusters))
+    design, levels = _without_singletons(every_row)
     dimension = sum(int(np.count_nonzero(each.rows)) - 1 for each in levels)
     if design.n <= design.p + max(np.count_nonzero(each.rows) for each in levels) - 1:
         raise DataError(
@@ -92,11 +92,11 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
     )
 
 
-def _without_singletons(design: Design, ways: int) -> tuple[Design, tuple[_Levels, ...]]:
+def _without_singletons(design: Design) -> tuple[Design, tuple[_Levels, ...]]:
     """A row that is alone in its level says nothing of the slopes. Without it, others may be alone in theirs."""
 
     def summarise(block: Block) -> tuple[_Levels, ...]:
-        hashes = [keys % CLUSTER_HASH for keys in (block.cluster, block.crossing)[:ways]]
+        hashes = [keys % CLUSTER_HASH for keys in block.clusters]
         return tuple(
             _Levels(
                 np.bincount(each.codes, block.counts, len(each.span)),
@@ -125,12 +125,12 @@ def _is_nested(levels: _Levels) -> bool:
     return any(np.allclose(squares * levels.rows, total**2, rtol=1e-12, atol=0) for total, squares in levels.clusters)
 
 
-def _features_and_response(block: Block) -> tuple[Array, Array]:
-    return np.vstack([block.x.dense().T[1:], block.y]), block.counts
+def _features_and_response(block: Block) -> Array:
+    return np.vstack([block.x.dense().T[1:], block.y])
 
 
-def _features(block: Block) -> tuple[Array, Array]:
-    return block.x.dense().T[1:], block.counts
+def _features(block: Block) -> Array:
+    return block.x.dense().T[1:]
 
 
 def _partialled(block: Block, of_features: Array, explained: Array, of_response: Array | None = None) -> Block:
@@ -198,11 +198,11 @@ def _singleton_effects(every_row: Design, shared: Design, theta: Array) -> Array
             peeled.append((category, rows))
             left[rows] = False
     # No row that was peeled later has the level in which this one was alone.
-    r = singles.residuals(theta)
+    r = singles.y - singles.x.times(theta)
     effects = np.zeros(len(used))
     for category, rows in reversed(peeled):
         unexplained = r[rows] - singles.x.take(rows).effects(effects)
-        effects[category.span.start + category.codes[rows]] = unexplained / category.values[rows]
+        effects[category.span.start + category.codes[rows]] = unexplained
     return effects
 
 

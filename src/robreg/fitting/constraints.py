@@ -14,7 +14,6 @@ from robreg.design.design import Design
 from robreg.errors import FitError, UsageError
 from robreg.estimators.estimate import Estimate
 from robreg.fitting.preparation import Prepared
-from robreg.numerics.linalg import whitener
 from robreg.numerics.region import Constraint, Region
 from robreg.numerics.summaries import Top
 from robreg.tables.chunk import match_name
@@ -70,7 +69,7 @@ class Constraints:
             return estimator(Region(self.fixed))
         height = self.sup.value
         sample = design.sample()
-        x = sample.take(np.argsort(-sample.x.quadratic_forms(whitener(design.gram)))[:FIRST_SUP_ROWS]).features()
+        x = sample.take(np.argsort(-sample.leverages(design.gram))[:FIRST_SUP_ROWS]).x.dense()
         for _ in range(MOST_SUP_ROUNDS):
             offset = np.repeat([y_centre - height, -y_centre - height], len(x))
             estimate = estimator(Region((*self.fixed, Constraint(self.sup.label, "below", np.vstack([x, -x]), offset))))
@@ -107,7 +106,7 @@ def _wishes(text: str, terms: list[str], intercept: bool) -> Iterator[_Wish]:
 
 
 def _on_theta(wish: _Wish, prepared: Prepared) -> Constraint:
-    matrix = prepared.to_user[wish.terms]
+    matrix = np.asarray(prepared.to_user)[wish.terms]
     offset = prepared.offset[wish.terms]
     if wish.kind == "l1" or wish.kind == "l2":
         return Constraint(wish.label, wish.kind, matrix / wish.value, offset)
@@ -118,6 +117,6 @@ def _on_theta(wish: _Wish, prepared: Prepared) -> Constraint:
 
 
 def _violations(block: Block, theta: Array, y_centre: float, height: float) -> Top:
-    size = np.abs(block.x.times(theta) / block.sqrt_weight + y_centre)
+    size = np.abs(block.x.times(theta) + y_centre)
     beyond = size > height * (1 + 1e-9)
-    return Top.of(20 + 5 * len(theta), size[beyond], *block.take(beyond).features().T)
+    return Top.of(20 + 5 * len(theta), size[beyond], *block.take(beyond).x.dense().T)

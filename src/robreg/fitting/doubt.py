@@ -13,7 +13,7 @@ def changes_the_answer(training: Training, slopes: Array, without: Fitted) -> bo
     """`slopes` are those of the fit that keeps the doubtful rows."""
     rows = without.encoder.block(training.profile.sample)
     rows = rows.weighted(without.rule.keeps(rows))
-    change = rows.counts @ np.square(rows.x.times(slopes - without.slopes)) / rows.n
+    change = rows.counts @ np.square(rows.moves(slopes - without.slopes)) / rows.n
     summary = without.summary
     by_chance = summary.kept_risk * summary.effective_dimension / summary.n
     if not summary.lam and summary.bounds.expected_excess_risk is not None:

@@ -47,7 +47,7 @@ def prepare(training: Training, options: Options) -> Prepared:
     rotation[first:, first:] = white
     encoder = training.encoder(structs.replace(inputs, kernel=kernel), np.zeros(width), training.y_centre)
     similarities = training.design(encoder, spread=None, stored=False)
-    blocks = similarities.blocks.view(lambda block: block._replace(x=block.x.transformed(rotation)))
+    blocks = similarities.blocks.view(lambda block: block.transformed(rotation))
     if training.data.rows <= STORED_ROWS:
         blocks = blocks.derive(lambda block: [block])
     return Prepared(
@@ -85,7 +85,7 @@ def _means_and_deviations(training: Training, inputs: FeatureMap) -> tuple[Array
     first = int(inputs.intercept)
 
     def sums(block: Block) -> tuple[Array, Array]:
-        x = block.features()[:, first:]
+        x = block.x.dense()[:, first:]
         return block.counts @ x, block.counts @ np.square(x)
 
     totals = training.design(encoder, spread=None, stored=False).reduce(sums)

@@ -23,6 +23,7 @@ from robreg.fitting.profiling import WAYS_OUT, DataSummary, counted_rows, gaps_o
 from robreg.fitting.selection import Selection
 from robreg.inference.warnings import Caveat
 from robreg.model.encoder import Encoder, Reporting, Roles
+from robreg.numerics.lowrank import Matrix, low_rank
 from robreg.numerics.scales import median
 from robreg.options import Options
 from robreg.stores.store import Store
@@ -181,9 +182,17 @@ class Prepared:
         return self.reporting.names(self.encoder)
 
     @cached_property
-    def to_user(self) -> Array:
+    def to_user(self) -> Matrix:
         """The coefficients of `terms` are to_user·θ + `offset`."""
-        return self.reporting.coefficients(self.encoder, self.coordinates.slopes(np.eye(self.design.p)))
+        p = self.design.p
+        narrow = self.design.sample().x.narrow_columns
+        picked = (np.arange(p)[:, None] == narrow).astype(float)
+        columns = self.reporting.coefficients(self.encoder, self.coordinates.slopes(picked))
+        if len(narrow) == p:
+            return columns
+        of_levels = 1 / self.coordinates.spread[self.coordinates.kept]  # which are not centred
+        of_levels[narrow] = 0
+        return low_rank(of_levels, columns, picked)
 
     @property
     def offset(self) -> Array:

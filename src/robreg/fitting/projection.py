@@ -41,9 +41,9 @@ def _unlabelled(law: Store[Rows], encoder: Encoder, coordinates: Coordinates, li
 
     def block_of(rows: Rows) -> Block:
         block = encoder.block(replace(rows, numbers=rows.numbers | {encoder.roles.target.column: np.ones(len(rows))}))
-        if not (known := np.isfinite(block.x.quadratic_forms())).all():
+        if not (known := np.isfinite(block.x.squared_lengths())).all():
             raise DataError(f"Row {rows.row[known.argmin()]} of --input-law has a level or a value that the data lack.")
-        return block._replace(x=block.x.transformed(to_design))
+        return block.transformed(to_design)
 
     blocks = law.derive(lambda rows: rows.complete().slices(encoder.block_rows)).view(block_of)
     if not (rows := blocks.reduce(lambda block: len(block.y))):

@@ -30,6 +30,7 @@ from robreg.model.encoder import Encoder
 from robreg.model.fitted import Fitted, SamplingLaw
 from robreg.model.summary import Summary
 from robreg.model.symmetric import SymmetricMatrix
+from robreg.numerics.lowrank import Matrix
 from robreg.numerics.region import Region
 from robreg.options import Options
 from robreg.stores.store import Store
@@ -101,13 +102,13 @@ def _described(
     prepared, constraints, estimate = solution
     design = prepared.design
 
-    kind = "two-way" if training.roles.second_cluster else options.errors
+    kind = options.errors
     may_be_serial = bool(training.clock) and options.chooses_errors
     if options.absorb and kind == "robust":  # with few rows in a level, HC3 would overstate the variance twofold
         kind = "hc1"
     aims_at_mean = method.aims_at == "the mean"
 
-    def to_user() -> Array:
+    def to_user() -> Matrix:
         """A wide fit reports no errors, and its terms are too many."""
         return np.eye(design.p) if prepared.wide else prepared.to_user
 
@@ -138,7 +139,7 @@ def _described(
     sample = estimate.rows.sample(CALIBRATION_ROWS)
 
     def calibration(weighted: bool) -> Calibration:
-        learnt = Calibration.learn(estimate.rows, sample, estimate.theta, diagnostics.leverage_root, weighted)
+        learnt = Calibration.learn(estimate.rows, sample, estimate.theta, diagnostics.stiffened, weighted)
         return structs.replace(learnt, log_spread=to_slopes(learnt.log_spread))
 
     has_variances = training.roles.weights is not None and are_inverse_variances(sample, estimate.theta)
@@ -185,7 +186,7 @@ def _estimate(prepared: Prepared, constraints: Constraints, options: Options) ->
 def _sampling_law(prepared: Prepared, estimate: Estimate, diagnostics: Diagnostics) -> SamplingLaw:
     to_slopes = prepared.coordinates.slopes
     theta, covariance = diagnostics.covariance.for_intervals(estimate)
-    matrix = SymmetricMatrix(to_slopes(to_slopes(covariance).T))
+    matrix = SymmetricMatrix(prepared.coordinates.covariance(covariance))
     degrees = float(diagnostics.covariance.degrees)
     by_column = np.full(len(prepared.encoder.centre), degrees)
     by_column[prepared.reporting.columns] = diagnostics.covariance.degrees_of_terms

@@ -26,7 +26,7 @@ from robreg.inference.warnings import Caveat
 from robreg.inference.withholding import biased, withheld
 from robreg.methods import METHODS
 from robreg.model.summary import Coefficient, Outliers, Summary, Suspects, Truncation, finite, reasons_of
-from robreg.numerics.linalg import LARGE
+from robreg.numerics.lowrank import Matrix, product_diagonal
 from robreg.options import Options
 from robreg.wording import counted, listing
 
@@ -140,11 +140,11 @@ def _coefficients(
         return bare_coefficients(prepared, estimate.theta)
     to_user = prepared.to_user
 
-    def standard_errors(covariance: Array) -> Array:
-        errors: Array = np.sqrt(np.maximum(np.einsum("ij,ij->i", _mostly_zeros(to_user) @ covariance, to_user), 0))
+    def standard_errors(covariance: Matrix) -> Array:
+        errors: Array = np.sqrt(np.maximum(product_diagonal(to_user @ covariance, to_user), 0))
         return errors
 
-    size = np.abs(to_user).sum(1) * np.abs(estimate.theta).max()
+    size = np.sqrt(product_diagonal(to_user, to_user)) * np.abs(estimate.theta).max()
     values = constraints.snapped(to_user @ estimate.theta + prepared.offset, 1e-9 * size)
     theta, covariance = diagnostics.covariance.for_intervals(estimate)
     centres = to_user @ theta + prepared.offset if theta is not estimate.theta else values
@@ -157,15 +157,6 @@ def _coefficients(
     inferences = np.array([errors, low, high, p_values]).T
     rows = zip(prepared.terms, values.tolist(), inferences.tolist(), strict=True)
     return [Coefficient(term, value, *map(finite, inference)) for term, value, inference in rows]
-
-
-def _mostly_zeros(to_user: Array) -> Any:
-    """In the form that multiplies fastest: a large one is all but diagonal."""
-    if len(to_user) < LARGE or np.count_nonzero(to_user) > to_user.size / 20:
-        return to_user
-    from scipy import sparse
-
-    return sparse.csr_array(to_user)
 
 
 def _differs_clearly(coefficients: list[Coefficient], other: Array) -> bool:
@@ -191,7 +182,7 @@ def _bounds(prepared: Prepared, options: Options, estimate: Estimate, diagnostic
         if prepared.wide:
             extremes = 0.0, greatest_eigenvalue(prepared, prepared.wide, estimate.rows)
         else:
-            to_user = np.eye(prepared.design.p) if kernel else prepared.to_user
+            to_user = np.eye(prepared.design.p) if kernel else np.asarray(prepared.to_user)
             extremes = extreme_eigenvalues(estimate.rows.gram, to_user)
         bounds = structs.replace(bounds, constants=estimated_constants(estimate, *extremes))
     return bounds

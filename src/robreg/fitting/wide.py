@@ -49,6 +49,6 @@ def greatest_eigenvalue(prepared: Prepared, wide: Design, used: Design) -> float
     """Of the Gram matrix of the features as given, over the rows `used`. That of the rows has the same."""
     rows = wide.sample()
     rows = rows.take(np.isin(rows.row, used.sample().row))
-    phi = rows.features() * prepared.coordinates.spread + prepared.encoder.centre
-    phi *= (rows.sqrt_weight * np.sqrt(rows.counts / rows.n))[:, None]
+    phi = rows.x.dense() * prepared.coordinates.spread + prepared.encoder.centre
+    phi *= rows.scaled(np.sqrt(rows.counts / rows.n))[:, None]
     return float(np.linalg.eigvalsh(phi @ phi.T)[-1])

@@ -7,8 +7,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.estimators.estimate import Estimate
 from robreg.inference.diagnostics import Diagnostics
-from robreg.numerics.dimension import ridge_dimension
-from robreg.numerics.linalg import LARGE, whitener
+from robreg.numerics.lowrank import LARGE, Matrix, product_diagonal
 from robreg.numerics.scales import gaussian_quantile
 
 
@@ -35,12 +34,11 @@ def excess_risk(
     q = estimate.gram
     n = estimate.rows.n
     covariance = diagnostics.covariance
-    rank = whitener(q).shape[1]
+    rank = q.rank
 
-    def eigenvalues(matrix: Array) -> Array:
-        root = q @ whitener(q)
-        nu: Array = np.maximum(np.linalg.eigvalsh(root.T @ matrix @ root), 0)
-        return nu
+    def eigenvalues(matrix: Matrix) -> Array:
+        root = np.asarray(q @ q.whitener)
+        return np.linalg.eigvalsh(root.T @ matrix @ root).clip(min=0)[len(root.T) - q.rank :]
 
     def deviation(nu: Array, dimension: float) -> float:
         if sigma is not None:  # a known bound on the noise: the variance is at most that of least squares
@@ -80,10 +78,10 @@ def excess_risk(
     return ExcessRisk(float(min(found.bound, risk.bound)), float(min(found.expected, risk.expected)))
 
 
-def _like_the_eigenvalues(matrix: Array) -> Array:
+def _like_the_eigenvalues(matrix: Matrix) -> Array:
     """Values with their sum, of which one is their root sum of squares: the bound on these is a bound on those."""
-    total = np.trace(matrix)
-    largest = min(np.sqrt(abs(np.einsum("ij,ji->", matrix, matrix))), total)
+    total = matrix.diagonal().sum()
+    largest = min(np.sqrt(abs(product_diagonal(matrix, matrix.T).sum())), total)
     rest = 100 * len(matrix)  # so many that their squares add next to nothing
     return np.append(largest, np.full(rest, (total - largest) / rest))
 
@@ -101,6 +99,11 @@ def fixed_design(noise_variance: float, rank: int, n: float) -> float:
     return noise_variance * rank / n
 
 
+def ridge_dimension(spectrum: Array, lam: float) -> float:
+    """d_λ = Σ ν/(ν + λ)."""
+    return float((spectrum / (spectrum + lam)).sum())
+
+
 def theorem_1(
     spectrum: Array, theta: Array, lam: float, radius_squared: float, noise_variance: float, n: float
 ) -> tuple[float, float]:
@@ -112,10 +115,10 @@ def theorem_1(
     """
     factor = 1 + radius_squared / (lam * n)
     infimum = lam * float(np.square(theta) @ (spectrum / (spectrum + lam)))
-    return factor**2 * infimum, factor * noise_variance * ridge_dimension(np.diag(spectrum), lam) / n
+    return factor**2 * infimum, factor * noise_variance * ridge_dimension(spectrum, lam) / n
 
 
 def lemma_2(spectrum: Array, lam: float, radius_squared: float, n: float) -> tuple[float, float]:
     """Mourtada and Rosasco's range for E Tr[(Σ̂ + λ)⁻¹Σ]: from d_λ to (1 + R²/λn)·d_λ."""
-    dimension = ridge_dimension(np.diag(spectrum), lam)
+    dimension = ridge_dimension(spectrum, lam)
     return dimension, (1 + radius_squared / (lam * n)) * dimension

@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.estimators.reliability import directions_of
+from robreg.numerics.gram import Gram
 from robreg.numerics.linalg import TINY, squared_row_norms
+from robreg.numerics.lowrank import Matrix
 
 PAIR_MULTIPLIER = np.int64(-7046029254386353131)  # odd, and its multiples scatter over all 64 bits
 SLIGHT_LEVERAGE = 0.05  # a cluster with less hides less than that share of any variance
@@ -26,9 +27,9 @@ ALONE_BESIDE_EFFECTS = 0.9  # absorbed effects that cross the clusters spread it
 COLLAPSED = 0.25  # a two-way variance under this share of a one-way one
 
 
-def cluster_pairs(block: Block) -> Array:
+def cluster_pairs(first: Array, second: Array) -> Array:
     """A key for each combination of the two clusters."""
-    pairs: Array = block.cluster.astype(np.int64) * PAIR_MULTIPLIER + block.crossing
+    pairs: Array = first.astype(np.int64) * PAIR_MULTIPLIER + second
     return pairs
 
 
@@ -53,24 +54,25 @@ class Reliance:
     clusters: int
     heavy: list[_Heavy]
     white: Array
-    gram: Array
+    gram: Gram
     directions: Array  # of the coefficients, in whitened coordinates
 
     @classmethod
-    def of(cls, design: Design, keys: Array, clusters: int, to_user: Array) -> Reliance:
+    def of(cls, design: Design, keys: Array, clusters: int, to_user: Matrix) -> Reliance:
         """`keys` are those of the design's sample."""
         sample = design.sample()
-        white, directions = directions_of(sample, to_user)
+        gram = sample.gram()
+        white, directions = directions_of(gram, to_user)
         distinct, cluster = np.unique(keys, return_inverse=True)
-        leverage = np.bincount(cluster, sample.counts * sample.x.quadratic_forms(white))
+        leverage = np.bincount(cluster, sample.counts * sample.leverages(gram))
         has_crossing_effects = bool(design.columns.absorbed and design.columns.absorbed.degrees)
         heavy = []
         for k in np.flatnonzero(leverage > SLIGHT_LEVERAGE):
             rows = sample.take(cluster == k)
-            leverages, axes = _spectrum(rows.x.times(white.T).T * np.sqrt(rows.counts)[:, None])
+            leverages, axes = _spectrum(rows.moves(white.T).T * np.sqrt(rows.counts)[:, None])
             most = ALONE_BESIDE_EFFECTS * (1 - rows.n / sample.n) if has_crossing_effects else ALONE
             heavy.append(_Heavy(distinct[k], leverages, axes, leverages > most))
-        return cls(clusters, heavy, white, sample.gram(), directions)
+        return cls(clusters, heavy, white, gram, directions)
 
     @cached_property
     def _says(self) -> list[Array]:

@@ -9,7 +9,9 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
-from robreg.numerics.scales import log_spread_slopes, quantiles
+from robreg.estimators.noise import log_spread_slopes
+from robreg.numerics.gram import Gram
+from robreg.numerics.scales import quantiles
 from robreg.record import Record
 
 TAILS = np.array([0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5])
@@ -28,25 +30,25 @@ class Calibration(Record, frozen=True):
     upper: Array
 
     @classmethod
-    def learn(cls, design: Design, sample: Block, theta: Array, leverage_root: Array, weighted: bool) -> Calibration:
+    def learn(cls, design: Design, sample: Block, theta: Array, gram: Gram, weighted: bool) -> Calibration:
         """If `weighted`, the offsets are those of a row of the mean weight. Otherwise they are for typical rows."""
         zero_tolerance = design.zero_tolerance
         absorbed = design.columns.absorbed
-        leverage = sample.x.quadratic_forms(leverage_root) + (absorbed.dimension / design.n if absorbed else 0)
+        leverage = (sample.leverages(gram) + (absorbed.dimension if absorbed else 0)) / design.n
         usable = leverage < MOST_LEVERAGE
         if usable.any() and not usable.all():
             sample = sample.take(usable)
         columns = np.zeros(1, int) if absorbed else sample.x.narrow_columns  # those that the spread may follow
-        x = sample._replace(x=sample.x.selected(columns)).features()
-        r = sample.residuals(theta) / sample.sqrt_weight
+        narrow = sample.selected(columns)._replace(sqrt_weight=None)
+        r = sample.y - sample.x.times(theta)
         fitted = design.columns.response(sample) - r
         if weighted:
-            r *= sample.sqrt_weight
+            r = sample.scaled(r)
         if usable.any():
             r /= 1 - leverage[usable]
         gamma = np.zeros(design.p)
-        gamma[columns] = log_spread_slopes(x, sample.counts, r, zero_tolerance)
-        log_spread = x @ gamma[columns]
+        gamma[columns] = log_spread_slopes(narrow, r, zero_tolerance)
+        log_spread = narrow.x.times(gamma[columns])
         ratio = r * np.exp(log_spread.min() - log_spread)
 
         edges = _band_edges(fitted, sample.counts, zero_tolerance)
@@ -82,8 +84,8 @@ class Calibration(Record, frozen=True):
 def are_inverse_variances(sample: Block, theta: Array) -> bool:
     """Unless, as under survey weights, the residuals clearly have one size without them: by Laplace's likelihood."""
     sizes = np.abs(sample.residuals(theta))
-    with_weights = sample.counts @ sizes / np.exp(sample.counts @ np.log(sample.sqrt_weight) / sample.n)
-    without = sample.counts @ (sizes / sample.sqrt_weight)
+    with_weights = sample.counts @ sizes / np.exp(sample.counts @ np.log(sample.scaled_ones) / sample.n)
+    without = sample.counts @ sample.unscaled(sizes)
     return bool(with_weights <= without * np.exp(CLEAR_LOG_LIKELIHOOD / sample.n))
 
 

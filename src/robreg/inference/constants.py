@@ -3,7 +3,8 @@
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.numerics.linalg import squared_row_norms, whitener
+from robreg.numerics.gram import Gram
+from robreg.numerics.linalg import squared_row_norms, weighted_square
 from robreg.numerics.region import Region
 
 
@@ -17,9 +18,9 @@ def kurtosis_root(squares: Array, w: Array) -> float:
     return float(np.sqrt(w @ np.square(squares)) / (w @ squares or np.nan))
 
 
-def kappa(x: Array, w: Array, q_lambda: Array) -> float:
+def kappa(x: Array, w: Array, q_lambda: Gram) -> float:
     """κ = √E (φᵀQ_λ⁻¹φ)² / E φᵀQ_λ⁻¹φ."""
-    return kurtosis_root(squared_row_norms(x @ whitener(q_lambda)), w)
+    return kurtosis_root(squared_row_norms(x @ q_lambda.whitener), w)
 
 
 def kappa_prime(r: Array, w: Array) -> float:
@@ -33,7 +34,7 @@ def chi(x: Array, w: Array) -> float:
     E f⁴ is convex, so each step of f ← E[f³·φ], normalised, raises it. The steps start from each axis and from the
     most remote rows; the result is the best local maximum.
     """
-    z = x @ whitener((x.T * w) @ x)
+    z = x @ Gram(weighted_square(x, w)).whitener
     directions = np.vstack([np.eye(z.shape[1])[:30], z[np.argsort(-squared_row_norms(z))[:10]]]).T
     best = 0.0
     for _ in range(100):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import erfc
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from robreg.design.design import Design
 from robreg.estimators.estimate import Estimate, Withheld
 from robreg.inference.clusters import Reliance, cluster_pairs, repaired
 from robreg.inference.serial import BARTLETT_DEGREES, chosen_lags, missed_by_brief_terms, newey_west
-from robreg.numerics.linalg import whitener
+from robreg.numerics.gram import Gram
+from robreg.numerics.lowrank import Matrix, outer
 from robreg.numerics.scales import gaussian_quantile
 from robreg.numerics.summaries import Totals
 from robreg.wording import counted
 
-Kind = Literal["robust", "classical", "hc1", "hc3", "cluster", "two-way", "hac"]
+Kind = Literal["robust", "classical", "hc1", "hc3", "cluster", "hac"]
 
 GREAT_LEVERAGE = 0.05
 GAUSSIAN_DEGREES = 2e5  # from here Student's t is Gaussian to five digits, which spares importing SciPy
@@ -38,39 +39,40 @@ REPAIRED = (
 
 
 class ScoreSums(NamedTuple):
-    meat: Array | tuple[Totals, ...]  # Σ score²·x xᵀ; for `classical` Σ score²; else Σ score·x by cluster or period
+    meat: (
+        Gram | float | tuple[Totals, ...]
+    )  # Σ score²·x xᵀ; for `classical` Σ score²; else Σ score·x by cluster or period
     total: Array  # Σ score·x
 
 
-def _dependent_sets(block: Block, kind: Kind) -> list[Array]:
+def _dependent_sets(block: Block) -> list[Array]:
     """The keys by which scores are added up before they are squared."""
-    if kind == "two-way":
-        return [block.cluster, block.crossing, cluster_pairs(block)]
-    return [block.cluster] if kind == "cluster" else []
+    clusters = block.clusters
+    return [*clusters, cluster_pairs(*clusters)] if len(clusters) == 2 else clusters
 
 
 def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, typical_score: float) -> ScoreSums:
-    total = block.x.total(scores * block.counts)
+    total = block.total(scores)
     if kind == "classical":
-        return ScoreSums(np.asarray(block.counts @ np.square(scores * (block.counts > 0))), total)
-    if kind == "hac":
-        noise = Totals.of(block.crossing, (block.counts * np.array([np.ones(len(scores)), scores, scores**2])).T)
-        return ScoreSums((block.x.totals_by(block.crossing, scores * block.counts), noise), total)
-    if sets := _dependent_sets(block, kind):
-        return ScoreSums(tuple(block.x.totals_by(keys, scores * block.counts) for keys in sets), total)
+        return ScoreSums(float(block.counts @ np.square(scores * (block.counts > 0))), total)
+    if kind == "hac" and block.time is not None:
+        noise = Totals.of(block.time, (block.counts * np.array([np.ones(len(scores)), scores, scores**2])).T)
+        return ScoreSums((block.totals_by(block.time, scores), noise), total)
+    if sets := _dependent_sets(block):
+        return ScoreSums(tuple(block.totals_by(keys, scores) for keys in sets), total)
     if kind != "hc1":
         alone = leverage > 1 - 1e-8  # the only row of a level has no residual to go by
         scores = np.where(alone, typical_score, scores / np.maximum(1 - leverage, 1e-8))
     if kind == "robust" and leverage.max(initial=0) > GREAT_LEVERAGE:
         # A row of great leverage that happens to lie on the fit is no proof that its direction is free of noise.
         scores = np.maximum(np.abs(scores), typical_score * np.sqrt(leverage * (leverage > GREAT_LEVERAGE)))
-    return ScoreSums(block.x.gram(block.counts * scores * scores), total)
+    return ScoreSums(block.gram(scores * scores), total)
 
 
 @dataclass(frozen=True)
 class Covariance:
-    of_fit: Array  # of θ̂ itself, penalty and active constraints included
-    of_unregularised: Array  # of the fit without them
+    of_fit: Matrix  # of θ̂ itself, penalty and active constraints included
+    of_unregularised: Matrix  # of the fit without them
     unregularised: Array  # that fit
     degrees: float  # of freedom, for Student's t
     clusters: int | None
@@ -83,7 +85,7 @@ class Covariance:
     def degrees_of_terms(self) -> float | Array:
         return self.degrees if self.term_degrees is None else np.minimum(self.term_degrees, self.degrees)
 
-    def for_intervals(self, estimate: Estimate) -> tuple[Array, Array]:
+    def for_intervals(self, estimate: Estimate) -> tuple[Array, Matrix]:
         """A θ and its covariance. A penalty biases an estimate, so they are then those of the fit without it."""
         if estimate.regulariser.lam:
             return self.unregularised, self.of_unregularised
@@ -93,18 +95,18 @@ class Covariance:
 class _Meat(NamedTuple):
     """The variance of the scores' sum, and what goes with it in a `Covariance`."""
 
-    matrix: Array
+    matrix: Matrix
     degrees: float
     name: str
     clusters: int | None = None
-    one_ways: tuple[Array, ...] = ()  # of a two-way matrix
+    one_ways: tuple[Matrix, ...] = ()  # of a two-way matrix
     term_degrees: Array | None = None
     withheld: tuple[Withheld, ...] = ()
     notes: tuple[str, ...] = ()
 
 
 def covariance(
-    estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float, lags: int | None, to_user: Callable[[], Array]
+    estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float, lags: int | None, to_user: Callable[[], Matrix]
 ) -> Covariance:
     """`to_user` gives the matrix that takes θ to the coefficients as reported."""
     influence = estimate.influence
@@ -114,31 +116,34 @@ def covariance(
         meat = _in_time(estimate.rows, sums.meat, freedom, lags, to_user())
     elif isinstance(sums.meat, tuple):
         meat = _clustered(estimate.rows, sums.meat, freedom, to_user())
-    elif kind == "classical":
-        meat = _Meat(sums.meat * estimate.gram * n / freedom, freedom, kind)
+    elif isinstance(sums.meat, Gram):
+        meat = _Meat(sums.meat.operator * (n / freedom if kind == "hc1" else 1), freedom, kind)
     else:
-        meat = _Meat(np.asarray(sums.meat) * (n / freedom if kind == "hc1" else 1), freedom, kind)
-    bias = 0 if influence.squared_bias is None else influence.hessian @ influence.squared_bias @ influence.hessian
+        meat = _Meat(estimate.gram.operator * (sums.meat * n / freedom), freedom, kind)
     notes = dict.fromkeys(meat.notes)
 
-    def with_bread(root: Array) -> Array:
-        def sandwich(matrix: Array) -> Array:
-            return _sandwich(root, matrix * (influence.inflation / n**2) + bias)
+    def with_bread(bread: Gram) -> Matrix:
+        def sandwich(matrix: Matrix) -> Matrix:
+            matrix = matrix * (influence.inflation / n**2)
+            if influence.squared_bias is not None:
+                matrix = matrix + influence.hessian @ influence.squared_bias @ influence.hessian.operator
+            return bread.sandwich(matrix)
 
         own = sandwich(meat.matrix)
         if meat.one_ways:
-            first, second = map(sandwich, meat.one_ways)
-            if (mended := repaired(own, first, second, to_user()[~meat.withheld[0].which])) is not None:
+            first, second = (np.asarray(sandwich(each)) for each in meat.one_ways)
+            if (
+                mended := repaired(np.asarray(own), first, second, np.asarray(to_user())[~meat.withheld[0].which])
+            ) is not None:
                 notes[REPAIRED] = None
                 return mended
         return own
 
-    white = whitener(influence.hessian)
-    of_fit = of_unregularised = with_bread(white)
+    of_fit = of_unregularised = with_bread(influence.hessian)
     unregularised = estimate.theta
     if estimate.regulariser:
-        of_fit = with_bread(estimate.regulariser.free_directions(influence.hessian, estimate.theta))
-        one_step = estimate.theta + white @ (sums.total @ white) / n
+        of_fit = with_bread(estimate.regulariser.stiffened(influence.hessian, estimate.theta))
+        one_step = estimate.theta + influence.hessian.inverse @ sums.total / n
         unregularised = one_step if influence.unregularised is None else influence.unregularised
     return Covariance(
         of_fit,
@@ -153,7 +158,7 @@ def covariance(
     )
 
 
-def _in_time(rows: Design, by_period: tuple[Totals, ...], freedom: float, lags: int | None, to_user: Array) -> _Meat:
+def _in_time(rows: Design, by_period: tuple[Totals, ...], freedom: float, lags: int | None, to_user: Matrix) -> _Meat:
     periods, totals = by_period[0].labelled
     used_lags = chosen_lags(totals) if lags is None else min(lags, len(totals))
     degrees = freedom
@@ -161,30 +166,28 @@ def _in_time(rows: Design, by_period: tuple[Totals, ...], freedom: float, lags: 
         degrees = min(freedom, len(totals) - 1, BARTLETT_DEGREES * len(totals) / (used_lags + 1))
     sample = rows.sample()
     meat = newey_west(totals, used_lags) * rows.n / freedom
-    positions = np.searchsorted(periods, sample.crossing)
+    positions = np.searchsorted(periods, cast(Array, sample.time))
     missed = missed_by_brief_terms(meat, sample, positions, by_period[1].sums, used_lags, to_user)
     name = f"Newey–West ({counted(used_lags, 'lag')})"
     return _Meat(meat, degrees, name) if missed is None else _Meat(meat + missed, degrees, name, notes=(BRIEF_TERMS,))
 
 
-def _clustered(rows: Design, by_cluster: tuple[Totals, ...], freedom: float, to_user: Array) -> _Meat:
+def _clustered(rows: Design, by_cluster: tuple[Totals, ...], freedom: float, to_user: Matrix) -> _Meat:
     """`by_cluster` is for one kind of cluster, or for two and then their pairs."""
     keys, ways = zip(*(each.labelled for each in by_cluster[:2]), strict=True)
     sizes = [int(totals.any(1).sum()) or len(totals) for totals in ways]
     clusters = min(sizes)
-    sample = rows.sample()
-    sampled_keys = sample.cluster, sample.crossing
-    reliances = [Reliance.of(rows, own, size, to_user) for own, size in zip(sampled_keys, sizes, strict=False)]
+    reliances = [Reliance.of(rows, own, size, to_user) for own, size in zip(rows.sample().clusters, sizes, strict=True)]
     is_stretched = any(each.understates for each in reliances)
     factor = (rows.n - 1) / freedom
     if is_stretched:
         ways = tuple(map(Reliance.stretched, reliances, keys, ways, strict=True))
     else:
         factor *= clusters / max(clusters - 1, 1e-9)
-    meats = [factor * totals.T @ totals for totals in (*ways, *(each.sums for each in by_cluster[2:]))]
+    meats = [outer(totals) * factor for totals in (*ways, *(each.sums for each in by_cluster[2:]))]
     is_two_way = len(ways) == 2
     return _Meat(
-        meats[0] + meats[1] - meats[2] if is_two_way else meats[0],
+        meats[0] + meats[1] + meats[2] * -1 if is_two_way else meats[0],
         degrees=clusters - 1,
         name=f"clustered ({' and '.join(counted(size, 'cluster') for size in sizes)}{', CR2' * is_stretched})",
         clusters=clusters,
@@ -193,13 +196,6 @@ def _clustered(rows: Design, by_cluster: tuple[Totals, ...], freedom: float, to_
         withheld=(Withheld(np.any([each.is_inestimable for each in reliances], axis=0), FEW_CLUSTERS),),
         notes=(STRETCHED,) * is_stretched,
     )
-
-
-def _sandwich(root: Array, meat: Array) -> Array:
-    """With root·rootᵀ for its bread."""
-    bread = root @ root.T
-    sandwich: Array = bread @ meat @ bread
-    return sandwich
 
 
 def student(degrees: float | Array, confidence: float, t: Array) -> tuple[Any, Array]:

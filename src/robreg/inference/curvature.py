@@ -7,7 +7,6 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.design import Design
 from robreg.inference.covariance import student
-from robreg.numerics.linalg import whitener
 
 SAMPLE_ROWS = 1000
 MOST_COLUMNS = 30  # with more, the test would be a noticeable part of the fit's time
@@ -32,16 +31,16 @@ def sharpest_bend(design: Design, theta: Array) -> Bend | None:
     if degrees < LEAST_DEGREES:
         return None
     root_counts = np.sqrt(sample.counts)
-    basis = root_counts[:, None] * (sample.x.dense() @ whitener(sample.gram()))
+    basis = root_counts[:, None] * sample.moves(sample.gram().whitener.T).T
 
     def unexplained(values: Array) -> Array:
         rest: Array = values - basis @ (basis.T @ values)
         return rest
 
     r = unexplained(root_counts * sample.residuals(theta))
-    predictors = columns.unrotated(sample).features()[:, list(columns.measurements)]
+    predictors = columns.unrotated(sample).x.dense()[:, list(columns.measurements)]
     predictors /= np.abs(predictors).max(0) + NEGLIGIBLE
-    squares = np.square(predictors) * (root_counts * sample.sqrt_weight)[:, None]
+    squares = np.square(predictors) * sample.scaled(root_counts)[:, None]
     bends = unexplained(squares)
     lengths = np.linalg.norm(bends, axis=0)
     is_new = lengths > NEGLIGIBLE**0.5 * np.linalg.norm(squares, axis=0)  # or the fit has that square already

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from robreg.estimators.estimate import ON_THE_FIT, Estimate
 from robreg.estimators.outlier_rule import OutlierRule, dominate
 from robreg.inference.covariance import Covariance, Kind, ScoreSums, covariance, score_sums
 from robreg.inference.serial import MOST_PERIODS, Succession, in_runs
-from robreg.numerics.dimension import effective_dimension
-from robreg.numerics.linalg import whitener
+from robreg.numerics.gram import Gram
+from robreg.numerics.lowrank import Matrix
+from robreg.numerics.regulariser import effective_dimension
 from robreg.numerics.scales import mad_scale
 from robreg.numerics.summaries import Extent, Top
 
@@ -40,7 +41,7 @@ class RowSet(NamedTuple):
         at = np.flatnonzero(chosen)
         at = at[block.counts[at] > 0]
         counts = block.counts[at]
-        squares = np.square(r[at] / block.sqrt_weight[at])
+        squares = np.square(block.unscaled(r)[at])
         worst = Top.of(LISTED_ROWS, np.abs(r[at]), block.row[at])
         return cls(len(at), float(counts @ response[at]), float(counts @ squares), worst)
 
@@ -67,7 +68,7 @@ class Variation(NamedTuple):
 
     @classmethod
     def of(cls, block: Block, y: Array, r: Array) -> Variation:
-        weights = block.counts * np.square(block.sqrt_weight)
+        weights = block.at_weight(block.counts)
         weighted = weights * y
         return cls(float(weights.sum()), float(weighted.sum()), float(weighted @ y), float(block.counts * r @ r))
 
@@ -101,7 +102,7 @@ class Diagnostics:
     kind: Kind  # of the covariance, which may not be the one asked for
     covariance: Covariance
     dimension: float  # the effective one
-    leverage_root: Array  # a row's leverage is ‖x·leverage_root‖²
+    stiffened: Gram  # a row's leverage is xᵀ·stiffened⁻¹·x/n
     residual_scale: float  # a robust one
     rule: OutlierRule
     variance_error: float  # the relative standard error of the covariance
@@ -113,7 +114,7 @@ def diagnose(
     kind: Kind,
     y_centre: float,
     aims_at_mean: bool,
-    to_user: Callable[[], Array],
+    to_user: Callable[[], Matrix],
     lags: int | None = None,
     may_be_serial: bool = False,
 ) -> Diagnostics:
@@ -122,21 +123,20 @@ def diagnose(
     n = estimate.rows.n
     regulariser = estimate.regulariser
     smoothing = regulariser if aims_at_mean or design.n <= design.p or estimate.subspace else regulariser.at(0)
-    root = smoothing.free_directions(estimate.gram, theta) / np.sqrt(n)
-    dimension = effective_dimension(estimate.gram, root) * n if smoothing else float(root.shape[1])
+    stiffened = smoothing.stiffened(estimate.gram, theta)
+    dimension = effective_dimension(estimate.gram, stiffened)
     columns = design.columns
     exact = kind == "hc3" or design.is_small or columns.has_many_levels
-    leverages = _leverages(root, dimension / n, exact)
+    leverages = _leverages(stiffened, n, dimension, exact)
 
     # Under a penalty, the scores are those of the unpenalised fit, and so must their leverages be.
     penalised = bool(regulariser.lam)
     score_dimension = dimension
     score_leverages = None
     if penalised and estimate.influence.unregularised is not None:
-        white = whitener(estimate.gram) / np.sqrt(n)
-        score_dimension = white.shape[1]
+        score_dimension = estimate.gram.rank
         if score_dimension > dimension + 1e-3 * n:
-            score_leverages = _leverages(white, score_dimension / n, exact)
+            score_leverages = _leverages(estimate.gram, n, score_dimension, exact)
 
     scores_of = estimate.influence.scores
     sample = estimate.rows.sample(SAMPLE_ROWS)
@@ -161,7 +161,7 @@ def diagnose(
         centred = columns.response(block)
         y = centred + y_centre
         variation = Variation.of(block, centred, r)
-        raw_residual = r / block.sqrt_weight
+        raw_residual = block.unscaled(r)
         unfitted_share = np.maximum(1 - leverage, 1e-3)
         held_out = np.square(r * kept / unfitted_share) if penalised else np.zeros(len(r))
         return Sums(
@@ -199,10 +199,10 @@ def diagnose(
         kind=kind,
         covariance=found,
         dimension=dimension,
-        leverage_root=root,
+        stiffened=stiffened,
         residual_scale=residual_scale,
         rule=rule,
-        variance_error=_variance_error(sample, sample_scores, root, n),
+        variance_error=_variance_error(sample, sample_scores, stiffened, n),
     )
 
 
@@ -210,30 +210,31 @@ def _timing(design: Design) -> Callable[[Block], Block]:
     """What keeps the periods of a large table few."""
     if design.rows <= MOST_PERIODS:
         return lambda block: block
-    sampled = np.unique(design.sample().crossing)
-    return lambda block: block._replace(crossing=in_runs(block.crossing, sampled))
+    sampled = np.unique(cast(Array, design.sample().time))
+    return lambda block: block._replace(time=in_runs(cast(Array, block.time), sampled))
 
 
-def _leverages(root: Array, mean: float, exact: bool) -> Callable[[Block], Array]:
+def _leverages(gram: Gram, n: float, dimension: float, exact: bool) -> Callable[[Block], Array]:
     """Unless `exact`, a row whose leverage is surely slight is given the mean: it is a fraction of the work."""
+    mean = dimension / n
     if exact or mean > SLIGHT_LEVERAGE / 2:
-        return lambda block: block.x.quadratic_forms(root)
-    greatest = np.linalg.eigvalsh(root.T @ root).max(initial=0)  # ‖x·root‖² is at most this times ‖x‖²
+        return lambda block: block.leverages(gram) / n
+    greatest = np.linalg.eigvalsh(gram.inverse).max(initial=0) / n  # a leverage is at most this times ‖x‖²
 
     def leverages(block: Block) -> Array:
-        doubtful = greatest * block.x.quadratic_forms() > SLIGHT_LEVERAGE
+        doubtful = greatest * block.squared_lengths() > SLIGHT_LEVERAGE
         if doubtful.mean() > 0.2:  # picking them out would cost more than it saves
-            return np.where(doubtful, block.x.quadratic_forms(root), mean)
+            return np.where(doubtful, block.leverages(gram) / n, mean)
         found = np.full(len(block.y), mean)
-        found[doubtful] = block.x.take(np.flatnonzero(doubtful)).quadratic_forms(root)
+        found[doubtful] = block.take(doubtful).leverages(gram) / n
         return found
 
     return leverages
 
 
-def _variance_error(sample: Block, scores: Array, root: Array, n: float) -> float:
+def _variance_error(sample: Block, scores: Array, gram: Gram, n: float) -> float:
     """From how unevenly the rows contribute to the variance."""
-    shares = np.square(scores) * sample.x.quadratic_forms(root)
+    shares = np.square(scores) * sample.leverages(gram)
     shares /= sample.counts @ shares / sample.n or 1
     return float(np.sqrt(sample.counts @ np.square(shares - 1) / sample.n / n))
 

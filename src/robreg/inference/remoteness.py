@@ -22,7 +22,7 @@ def remote_rows(design: Design) -> RowSet | None:
     unrotated = design.columns.unrotated
     sample = unrotated(design.sample(SAMPLE_ROWS))
     narrow = sample.x.narrow_columns
-    x = sample.x.selected(narrow).dense().T
+    x = sample.scaled(sample.x.narrow().T)
     centre = order_statistic(x, sample.counts, sample.n / 2)
     deviations = np.abs(x - centre[:, None])
     is_varied = (deviations > ROUNDING) @ sample.counts > 0.55 * sample.n
@@ -45,7 +45,7 @@ def remote_rows(design: Design) -> RowSet | None:
         return None
 
     def beyond(block: Block) -> RowSet:
-        reach = (np.abs(unrotated(block).x.selected(columns.tolist()).dense() - centre) / edges).max(1)
+        reach = (np.abs(unrotated(block).selected(columns).scaled_x.dense() - centre) / edges).max(1)
         return RowSet.of(block, reach, reach > 1, block.y)
 
     remote = design.reduce(beyond)
@@ -56,7 +56,7 @@ def _unrotated_moments(design: Design) -> tuple[Array, Array]:
     """The mean of each column, and of its square."""
     if (back := design.columns.unrotation) is None:
         return design.column_moments
-    gram = back.T @ design.gram @ back
+    gram = back.T @ design.gram.matrix @ back
     return gram[0], gram.diagonal()
 
 

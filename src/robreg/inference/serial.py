@@ -1,13 +1,14 @@
 """Standard errors for rows that follow each other in time."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.estimators.reliability import directions_of
-from robreg.numerics.linalg import orthonormal_basis
+from robreg.estimators.reliability import directions_of, says
+from robreg.numerics.gram import Gram, orthonormal_basis
+from robreg.numerics.lowrank import Matrix
 from robreg.numerics.summaries import Totals
 
 ANDREWS_CONSTANT = 1.1447  # of Bartlett's kernel
@@ -20,7 +21,6 @@ CLEAR_CORRELATION = 0.2
 CLEAR_EVIDENCE = 3.0  # standard errors
 BRIEF = 2.0  # a term is so if it rests on this many times fewer windows than one that all rows bear on
 LEAST_BRIEF_SHARE = 0.1  # of its variance, in one window
-TERMS_AT_ONCE = 256
 
 
 def in_runs(times: Array, sampled: Array) -> Array:
@@ -38,7 +38,7 @@ class Succession(NamedTuple):
     def of(cls, block: Block, r: Array, scale: float) -> Succession:
         clipped = np.clip(r, -CLIPPED_SCALES * scale, CLIPPED_SCALES * scale)
         counted = block.counts * clipped
-        return cls(Totals.of(block.crossing, np.array([counted, block.counts]).T), float(counted @ clipped))
+        return cls(Totals.of(cast(Array, block.time), np.array([counted, block.counts]).T), float(counted @ clipped))
 
     @property
     def is_serial(self) -> bool:
@@ -71,7 +71,7 @@ def chosen_lags(totals: Array) -> int:
 
 
 def missed_by_brief_terms(
-    meat: Array, sample: Block, periods: Array, noise: Array, lags: int, to_user: Array
+    meat: Array, sample: Block, periods: Array, noise: Array, lags: int, to_user: Matrix
 ) -> Array | None:
     """What must be added to the meat, if some coefficient rests on few windows of time.
 
@@ -79,25 +79,27 @@ def missed_by_brief_terms(
     same pattern at all other times. `periods` has the position in time of each row of the sample, and `noise` each
     period's rows, their scores' total, and the total of their squares.
     """
-    white, directions = directions_of(sample, to_user)
-    brief = directions[_is_brief(sample, periods, lags, directions @ white.T)]
-    if not len(brief):
+    gram = sample.gram()
+    is_brief = _is_brief(sample, gram, periods, lags, to_user)
+    if not is_brief.any():
         return None
+    white, directions = directions_of(gram, to_user)
+    brief = directions[is_brief]
     rows, totals, squares = noise.T
     spectrum = np.abs(np.fft.fft(totals / rows.clip(min=1))) ** 2 / len(rows) ** 2
 
     def variance_elsewhere(direction: Array) -> float:
-        pattern = np.bincount(periods, sample.x.times(white @ direction) * sample.counts, len(rows))
+        pattern = np.bincount(periods, sample.moves(white @ direction) * sample.counts, len(rows))
         return float(max(np.abs(np.fft.fft(pattern)) ** 2 @ spectrum, squares.sum() / rows.sum()))
 
     shown = (brief @ (white.T @ meat @ white) * brief).sum(1)
     shortfall = max(np.array([*map(variance_elsewhere, brief)]) - shown)
-    span = sample.gram() @ white @ orthonormal_basis(brief.T)
+    span = gram @ white @ orthonormal_basis(brief.T)
     return np.asarray(shortfall * span @ span.T) if shortfall > 0 else None
 
 
-def _is_brief(sample: Block, periods: Array, lags: int, to_says: Array) -> Array:
-    """For each coefficient, whose rows' say in it is x·`to_says`."""
+def _is_brief(sample: Block, gram: Gram, periods: Array, lags: int, to_user: Matrix) -> Array:
+    """For each coefficient."""
     order = np.argsort(periods)
     sample, periods = sample.take(order), periods[order]
     starts = np.searchsorted(periods, periods - lags // 2)
@@ -107,7 +109,6 @@ def _is_brief(sample: Block, periods: Array, lags: int, to_says: Array) -> Array
         running = np.cumsum(np.pad(shares, ((0, 0), (1, 0))), axis=1)
         return np.asarray((shares * (running[:, stops] - running[:, starts])).sum(1))
 
-    batches = np.array_split(to_says, 1 + len(to_says) // TERMS_AT_ONCE)
-    shares = np.concatenate([share_in_a_window(sample.x.times(each) ** 2 * sample.counts) for each in batches])
+    shares = np.concatenate([share_in_a_window(a * a * sample.counts) for a in says(sample, gram, to_user)])
     (even,) = share_in_a_window(sample.counts[None] / sample.n)
     return np.asarray(shares > max(BRIEF * even, LEAST_BRIEF_SHARE))

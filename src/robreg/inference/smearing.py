@@ -100,7 +100,7 @@ def smearing(transform: Transform, design: Design, estimate: Estimate, y_centre:
     def parts(block: Block) -> tuple[Array, Array, Array]:
         """The predictions, the residuals, and where the response is zero."""
         response = design.columns.response(block) + y_centre
-        r = block.residuals(estimate.theta) / block.sqrt_weight
+        r = block.y - block.x.times(estimate.theta)
         return response - r, r, zero_stays_zero & (np.abs(response) <= design.zero_tolerance)
 
     sample = design.sample(FENCE_ROWS)
@@ -113,11 +113,11 @@ def smearing(transform: Transform, design: Design, estimate: Estimate, y_centre:
         return low - reach, high + reach
 
     plain = fences(r)
-    weighted = fences(r * sample.sqrt_weight)  # a row of little weight may be far off and no error
+    weighted = fences(sample.scaled(r))  # a row of little weight may be far off and no error
 
     def sums(block: Block) -> _Sums:
         fitted, r, zero = parts(block)
-        inside = zero | _within(r, *plain) | _within(r * block.sqrt_weight, *weighted)
+        inside = zero | _within(r, *plain) | _within(block.scaled(r), *weighted)
         weights = block.counts[inside] * transform.weights(fitted[inside])
         sizes = block.counts * np.abs(transform.inverse(fitted + r))
         return _Sums(

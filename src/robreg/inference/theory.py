@@ -11,8 +11,9 @@ from robreg.estimators.estimate import Estimate
 from robreg.estimators.paths import Profiled
 from robreg.inference import bounds, constants
 from robreg.inference.diagnostics import Diagnostics
-from robreg.numerics.dimension import ridge_dimension
-from robreg.numerics.linalg import squared_row_norms, whitener
+from robreg.numerics.gram import Gram
+from robreg.numerics.linalg import squared_row_norms
+from robreg.numerics.regulariser import effective_dimension
 from robreg.numerics.scales import quantile, quantiles
 from robreg.numerics.summaries import Extent
 
@@ -81,7 +82,7 @@ def with_theorems(found: Bounds, estimate: Estimate, diagnostics: Diagnostics, s
     """(1.2) for any fit, and Theorem 1 and Lemma 2 for those with an l2 penalty."""
     rows = estimate.rows
     sample = rows.sample()
-    rank = whitener(estimate.gram).shape[1]
+    rank = estimate.gram.rank
     if rows.n > 2 * rank:
         best, dimension = diagnostics.covariance.unregularised, float(rank)
     else:
@@ -106,7 +107,7 @@ def _ridge_theorems(
 ) -> tuple[Theorem1, Lemma2]:
     """Theorem 1 penalises every coordinate. So centre the features, and add σ²/n for the free intercept."""
     rows = estimate.rows
-    q = estimate.gram
+    q = estimate.gram.matrix
     sizes = estimate.regulariser.sizes
     lam = estimate.regulariser.lam
     held = sizes > 0
@@ -115,8 +116,8 @@ def _ridge_theorems(
     centre = q[0] / q[0, 0] * rows.intercept
 
     def squared_norms(block: Block) -> Array:
-        centred = block.x.dense() - np.outer(block.sqrt_weight, centre)
-        return squared_row_norms(centred[:, held] / sizes[held]) * (block.counts > 0)
+        centred = block.x.dense() - centre
+        return block.at_weight(squared_row_norms(centred[:, held] / sizes[held])) * (block.counts > 0)
 
     radius = rows.reduce(lambda block: Extent.of(squared_norms(block))).high
     usual = quantile(squared_norms(rows.sample()), rows.sample().counts, 0.9)
@@ -127,20 +128,19 @@ def _ridge_theorems(
     return Theorem1(bias + noise, bias, noise, radius, lam, low, [*assumptions, bounded]), Lemma2(low, high, [bounded])
 
 
-def extreme_eigenvalues(q: Array, to_user: Array) -> tuple[float, float]:
+def extreme_eigenvalues(q: Gram, to_user: Array) -> tuple[float, float]:
     """q_min and q_max, of the Gram matrix of the terms as reported. `to_user` takes θ to their coefficients."""
-    white = whitener(q)
     from_user = np.linalg.inv(to_user)
-    least = float(np.linalg.norm(to_user @ white, 2) ** -2) if white.shape[1] == len(q) else 0.0
+    least = float(np.linalg.norm(to_user @ q.whitener, 2) ** -2) if q.rank == len(q) else 0.0
     return least, float(np.linalg.eigvalsh(from_user.T @ q @ from_user)[-1])
 
 
 def estimated_constants(estimate: Estimate, q_min: float, q_max: float) -> Constants:
     sample = estimate.rows.sample()
-    x = sample.x.dense()
+    x = sample.scaled_x.dense()
     shares = sample.counts / sample.n
     r = sample.residuals(estimate.theta)
-    q = estimate.rows.gram
+    q = estimate.rows.gram.matrix
     regulariser = estimate.regulariser
     q_lambda = q + np.diag(regulariser.curvature)
     diameter = constants.diameter(regulariser.region, q_lambda, estimate.theta)
@@ -149,9 +149,9 @@ def estimated_constants(estimate: Estimate, q_min: float, q_max: float) -> Const
     return Constants(
         sigma=constants.sigma(r, shares),
         chi=constants.chi(x, shares),
-        kappa=constants.kappa(x, shares, q_lambda),
+        kappa=constants.kappa(x, shares, Gram(q_lambda)),
         kappa_prime=constants.kappa_prime(r, shares),
-        D=ridge_dimension(q, regulariser.curvature),
+        D=effective_dimension(Gram(q), Gram(q_lambda)),
         T=diameter,
         q_min=q_min,
         q_max=q_max,
@@ -162,11 +162,10 @@ def _conditional_moments(sample: Block, theta: Array, r: Array) -> tuple[float, 
     """Within bands of the fitted value and of the fitted size of the noise: the greatest mean squared residual, and
     whether the mean residuals look like zero."""
     counts = sample.counts
-    white = whitener(sample.gram())
-    size_fit = white @ (sample.x.total(counts * np.abs(r)) @ white)
+    size_fit = sample.gram().inverse @ sample.total(np.abs(r))
     bands = int(np.clip(len(r) // ROWS_PER_BAND, 1, MOST_BANDS))
     variance = worst = 0.0
-    for key in sample.x.times(np.array([theta, size_fit])):
+    for key in sample.moves(np.array([theta, size_fit])):
         band = np.searchsorted(quantiles(key, counts, np.arange(1, bands) / bands), key)
         rows, total, squares = (np.bincount(band, counts * r**k)[np.bincount(band) > 0] for k in range(3))
         variance = max(variance, float((squares / rows).max()))

@@ -5,10 +5,11 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.estimators.estimate import Estimate, Withheld
 from robreg.inference.covariance import Covariance
-from robreg.numerics.linalg import whitener
+from robreg.numerics.gram import Gram
+from robreg.numerics.lowrank import Matrix
 
 
-def withheld(estimate: Estimate, to_user: Array, covariance: Covariance) -> list[Withheld]:
+def withheld(estimate: Estimate, to_user: Matrix, covariance: Covariance) -> list[Withheld]:
     """`to_user` takes θ to the coefficients as reported."""
     if estimate.regulariser.lam and estimate.influence.unregularised is None:
         return [biased(len(to_user))]
@@ -26,10 +27,10 @@ def biased(count: int) -> Withheld:
     return Withheld(np.ones(count, bool), "the penalty biases them by an amount that these few rows cannot tell")
 
 
-def _unidentified(gram: Array, to_user: Array) -> Array:
-    white = whitener(gram)
-    if white.shape[1] == len(white):
+def _unidentified(gram: Gram, to_user: Matrix) -> Array:
+    if gram.rank == len(gram):
         return np.zeros(len(to_user), bool)
-    outside = to_user - to_user @ white @ white.T @ gram
+    to_user = np.asarray(to_user)
+    outside = to_user - to_user @ gram.inverse @ gram
     unidentified: Array = np.abs(outside).sum(1) >= 1e-6 * np.abs(to_user).sum(1)
     return unidentified

@@ -92,18 +92,17 @@ class Encoder(Record, frozen=True, dict=True):
     def block(self, rows: Rows, spread: Array | None = None) -> Block:
         """Weights, counts and clusters are used if the rows have them."""
         roles = self.roles
-        x = self.matrix(rows, spread)
-        y = roles.target.values(rows) - self.y_centre
-        counts = sqrt_weight = np.ones(len(rows))
-        if roles.weights in rows.numbers:
-            sqrt_weight = np.sqrt(rows.numbers[roles.weights] / self.mean_weight)
-            x = x.scaled(sqrt_weight)
-            y = y * sqrt_weight
-        if roles.counts in rows.numbers:
-            counts = rows.numbers[roles.counts]
-        cluster = rows.keys.get(roles.cluster or "", rows.row)
-        crossing = rows.keys.get(roles.second_cluster or MOMENT, rows.row)
-        return Block(x, y, counts, rows.row, sqrt_weight, cluster, crossing)
+        weights = rows.numbers.get(roles.weights or "")
+        return Block(
+            x=self.matrix(rows, spread),
+            y=roles.target.values(rows) - self.y_centre,
+            counts=rows.numbers[roles.counts] if roles.counts in rows.numbers else np.ones(len(rows)),
+            row=rows.row,
+            sqrt_weight=None if weights is None else np.sqrt(weights / self.mean_weight),
+            cluster=rows.keys.get(roles.cluster or ""),
+            second_cluster=rows.keys.get(roles.second_cluster or ""),
+            time=rows.keys.get(MOMENT),
+        )
 
     def uncentred(self, slopes: Array) -> Array:
         """Slopes (p, ...) of φ − centre as coefficients of the named terms, but for `y_centre`."""

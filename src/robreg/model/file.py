@@ -104,7 +104,7 @@ def _check_fit(fit: Fitted, rows: Rows) -> None:
     _require(len(fit.encoder.centre) == width == len(features.names), "it has the wrong number of coefficients")
     _require(len(fit.reporting.names(fit.encoder)) == len(fit.summary.coefficients), "its coefficients differ")
     _require(len(fit.summary.warning_codes) == len(fit.summary.warnings), "a warning has no code")
-    _require(not fit.law or len(fit.law.slopes) == len(fit.law.covariance.values) == width, "its covariance differs")
+    _require(not fit.law or len(fit.law.slopes) == len(fit.law.covariance.matrix) == width, "its covariance differs")
     degrees = fit.law.column_degrees if fit.law else None
     _require(degrees is None or len(degrees) == width, "its degrees of freedom differ")
     _require(fit.null_slopes is None or len(fit.null_slopes) == len(fit.slopes), "its null slopes differ")

@@ -1,7 +1,6 @@
 """One fitted function."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from robreg.tables.rows import Rows
 TOO_LARGE = 1e200  # a row's squared length
 
 
-class SamplingLaw(Record, frozen=True, dict=True):
+class SamplingLaw(Record, frozen=True):
     """What intervals and tests rest on. Under a penalty, it is the law of the fit without the penalty."""
 
     slopes: Array
@@ -34,15 +33,6 @@ class SamplingLaw(Record, frozen=True, dict=True):
         if self.column_degrees is None:
             return self.degrees
         return float(self.column_degrees[columns].min(initial=self.degrees))
-
-    @cached_property
-    def root(self) -> Array:
-        """root·rootᵀ is the covariance. It is found from the correlations, so that the columns' units do not matter."""
-        deviations = np.sqrt(np.maximum(self.covariance.values.diagonal(), 0))
-        unit = np.where(deviations > 0, deviations, 1)
-        values, vectors = np.linalg.eigh(self.covariance.values / np.outer(unit, unit))
-        root: Array = unit[:, None] * vectors * np.sqrt(np.maximum(values, 0))
-        return root
 
     def half_width(self, variance: Array, coverage: float) -> Array:
         """Of Student's t interval."""
@@ -144,16 +134,17 @@ class Fitted(Record, frozen=True):
 
     def _moments(self, rows: Rows, law: SamplingLaw) -> tuple[Array, Array]:
         """The function at each row, and its variance xᵀVx."""
+        covariance = law.covariance.matrix
         with np.errstate(all="ignore"):
             matrices = map(self.encoder.matrix, rows.slices(self.encoder.block_rows))
-            centre, variance = np.hstack([[x.times(law.slopes), x.quadratic_forms(law.root)] for x in matrices])
-        return centre + self.encoder.y_centre, variance
+            centre, variance = np.hstack([[x.times(law.slopes), x.quadratic_forms(covariance)] for x in matrices])
+        return centre + self.encoder.y_centre, variance.clip(min=0)
 
     def blocks(self, rows: Rows) -> Iterator[tuple[Array, Block]]:
         """The rows that have a response and a prediction: their positions, and their block."""
         size = self.encoder.block_rows
         for number, part in enumerate(rows.slices(size)):
             block = self.encoder.block(part)
-            finite = block.x.quadratic_forms() + np.square(block.residuals(self.slopes)) < TOO_LARGE
-            good = np.flatnonzero(finite & part.usable & (block.sqrt_weight > 0) & self.determines(part))
+            finite = block.squared_lengths() + np.square(block.residuals(self.slopes)) < TOO_LARGE
+            good = np.flatnonzero(finite & part.usable & (block.scaled_ones > 0) & self.determines(part))
             yield number * size + good, block if len(good) == len(part) else block.take(good)

@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from robreg.arrays import Array
+from robreg.numerics.lowrank import Matrix
 
 SINGLE_PRECISION_FROM = 200  # columns. Such a matrix is nearly all levels, whose correlations need no more digits
 
 
 class SymmetricMatrix:
-    def __init__(self, values: Array) -> None:
-        self.values = values
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix = matrix
 
     def packed(self) -> dict[str, Any]:
         """The roots of its diagonal, and the correlations below it, row by row, as little-endian floats."""
-        deviations = np.sqrt(np.maximum(self.values.diagonal(), 0))
+        deviations = np.sqrt(np.maximum(self.matrix.diagonal(), 0))
         unit = np.where(deviations > 0, deviations, 1)
         width = 4 if len(unit) >= SINGLE_PRECISION_FROM else 8
-        rows = ((self.values[i, :i] / unit[i] / unit[:i]).astype(f"<f{width}") for i in range(len(unit)))
+        rows = ((row[:i] / unit[i] / unit[:i]).astype(f"<f{width}") for i, row in enumerate(np.asarray(self.matrix)))
         correlations = b64encode(b"".join(row.tobytes() for row in rows)).decode()
         return {"deviations": deviations.tolist(), "float_bytes": width, "correlations": correlations}
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from robreg.arrays import Array
+from robreg.numerics.gram import Gram
 from robreg.numerics.lasso import minimise_l1
-from robreg.numerics.linalg import TINY, solve, whitener
+from robreg.numerics.linalg import TINY
+from robreg.numerics.lowrank import product_diagonal
 from robreg.numerics.region import DEPENDENT_NORMALS, Region
 
 
@@ -45,28 +47,35 @@ class Regulariser:
         total: Array = np.abs(theta) @ self.cost if self.l1 else np.square(theta) @ self.curvature
         return total
 
-    def step(self, h: Array, score: Array, theta: Array) -> Array:
+    def step(self, h: Gram, score: Array, theta: Array) -> Array:
         """θ + δ, for the δ that minimises δᵀhδ − 2·scoreᵀδ + penalty(θ + δ) in the region. Rows (k, p) go at once."""
         if not self:
-            return theta + solve(h, score.T).T
-        penalised = h + np.diag(self.curvature)
+            return theta + h.solve(score)
+        penalised = h.plus_diagonal(self.curvature)
         if not (self.region or self.l1):
-            return theta + solve(penalised, (score - self.curvature * theta).T).T
+            return theta + penalised.solve(score - self.curvature * theta)
         if theta.ndim == 2:
             return np.array([self.step(h, *pair) for pair in zip(score, theta, strict=True)])
         b = score + h @ theta
-        best = minimise_l1(penalised, b, self.cost, theta) if self.cost.any() else solve(penalised, b)
-        return best if self.region.contains(best) else self.region.minimise(penalised, b, self.cost, best)
+        best = minimise_l1(penalised.matrix, b, self.cost, theta) if self.cost.any() else penalised.solve(b)
+        return best if self.region.contains(best) else self.region.minimise(penalised.matrix, b, self.cost, best)
 
-    def free_directions(self, h: Array, theta: Array) -> Array:
-        """W (p, k) such that a small score moves θ by W·Wᵀ·score: zeros and active constraints stay as they are."""
+    def stiffened(self, h: Gram, theta: Array) -> Gram:
+        """That by whose inverse a small score moves θ: zeros and active constraints stay as they are."""
         if not self:
-            return whitener(h)
+            return h
+        penalised = h.plus_diagonal(self.curvature)
+        if not (self.region or self.l1):
+            return penalised
         directions = np.eye(len(theta))[:, (self.cost == 0) | (theta != 0)]
         if len(normals := self.region.normals(theta) @ directions):
             unit_normals = normals / (np.linalg.norm(normals, axis=1, keepdims=True) + TINY)
             _, singular_values, vectors = np.linalg.svd(unit_normals)
             rank = (singular_values > DEPENDENT_NORMALS).sum()
             directions = directions @ vectors[rank:].T
-        free: Array = directions @ whitener(directions.T @ (h + np.diag(self.curvature)) @ directions)
-        return free
+        return penalised.restricted(directions)
+
+
+def effective_dimension(gram: Gram, stiffened: Gram) -> float:
+    """Tr[(Q + λ)⁻¹Q], which is D or d_λ in the papers. Unregularised, it is the rank of Q."""
+    return float(gram.rank if stiffened is gram else product_diagonal(stiffened.inverse, gram.operator).sum())

@@ -8,18 +8,13 @@ from typing import Literal
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.numerics.linalg import TINY, whitener
 from robreg.numerics.losses import BREAKDOWN
 
 GAUSSIAN_MAD = 0.6745
 RANK_SHRINK = 1 - 1e-12  # so that rounding cannot carry a rank past the count that it equals
-RANK_TOLERANCE = 1e-9  # the same, in rows
+RANK_ROUNDING = 1e-9  # the same, in rows
 MAX_NEWTON_STEPS = 200
 LEAST_DERIVATIVE = 1e-9  # of an M-scale's equation, per degree of freedom
-RESIDUAL_CLIP = (0.1, 100)  # in MAD scales: keeps zeros and outliers from ruling a regression of log |r|
-JAMES_STEIN_MARGIN = 1.5  # shrinks harder than their factor, so that constant noise more often gives γ = 0
-LEAST_ROWS_PER_SLOPE = 5
-CONSTANT_COLUMN_RIDGE = 1e-9  # of its squared mean: the variance of a constant column is only rounding
 
 gaussian_quantile = NormalDist().inv_cdf
 
@@ -40,7 +35,7 @@ def order_statistic(values: Array, counts: Array, rank: float) -> Array:
     """Along the last axis, the smallest value at or below which lies a count of `rank`."""
     last = values.shape[-1] - 1
     if not np.count_nonzero(counts != counts[0]):  # no need to sort
-        k = min(max(ceil(rank / counts[0] - RANK_TOLERANCE) - 1, 0), last)
+        k = min(max(ceil(rank / counts[0] - RANK_ROUNDING) - 1, 0), last)
         return np.partition(values, k, axis=-1)[..., k]
     order, cumulative = _cumulative_counts(values, counts)
     position = np.minimum((cumulative < rank * RANK_SHRINK).sum(-1, keepdims=True), last)
@@ -117,26 +112,6 @@ def m_scale(sums: Callable[[Array], Array], guess: Array, freedom: float, floor:
         if np.abs(scale / previous - 1).max() < tolerance:
             break
     return scale
-
-
-def log_spread_slopes(x: Array, counts: Array, r: Array, zero_tolerance: float) -> Array:
-    """γ such that the noise's scale is about proportional to exp(x·γ): log |r| regressed on x, and shrunk by James
-    and Stein's factor."""
-    n = counts.sum()
-    scale = max(mad_scale(r, counts), zero_tolerance)
-    logs = np.log((np.abs(r) / scale).clip(*RESIDUAL_CLIP))
-    logs -= counts @ logs / n
-    mean = counts @ x / n
-    covariance = (x.T * counts) @ x / n - mean[:, None] * mean
-    whitening = whitener(covariance + np.diag(CONSTANT_COLUMN_RIDGE * mean**2))
-    slopes = (counts * logs) @ x @ whitening / n
-    p = len(slopes)
-    explained = slopes @ slopes
-    unexplained = counts @ np.square(logs) / n - explained
-    explained_by_chance = unexplained * (p + 2) / max(n - p, 1)
-    shrinkage = max(0, 1 - JAMES_STEIN_MARGIN * explained_by_chance / (explained + TINY))
-    gamma: Array = whitening @ slopes * (shrinkage if n > LEAST_ROWS_PER_SLOPE * p else 0)
-    return gamma
 
 
 def catoni_level(r: Array, counts: Array, squares: float, z: float) -> float:

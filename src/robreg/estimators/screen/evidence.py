@@ -127,7 +127,7 @@ def _foretold(sides: Array, traits: Array) -> float:
 
 def _largest_heap(sample: PilotedSample, suspects: Array) -> float:
     """The share of the table that is suspects with one and the same response, such as no hours worked."""
-    _, heaps = np.unique(sample.rows.response[suspects], return_inverse=True)
+    _, heaps = np.unique(sample.rows.y[suspects], return_inverse=True)
     return float(np.bincount(heaps, sample.shares[suspects]).max() / len(suspects))
 
 

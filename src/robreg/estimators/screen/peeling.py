@@ -116,7 +116,7 @@ def _with_extremes(sample: PilotedSample, design: Design, windows: tuple[Window,
 
 def _is_outside(windows: list[Window], block: Block) -> Array:
     """Most windows on predictors hold the block's whole range, which is quickly found."""
-    reaches = block.x.reaches() / block.sqrt_weight.min(initial=1)
+    reaches = block.x.reaches()
     narrow = block.x.narrow_columns
 
     def may_be_left(window: Window) -> bool:

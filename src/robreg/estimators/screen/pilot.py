@@ -10,7 +10,6 @@ from robreg.estimators.cross_validation import robustly_cross_validated
 from robreg.estimators.irls import irls
 from robreg.estimators.regularisation import Regularisation
 from robreg.estimators.starts import SEARCH_ROWS, Effort, s_criterion, search, with_levels_recentred
-from robreg.numerics.linalg import solve
 from robreg.numerics.losses import Bisquare, Cauchy, Huber
 from robreg.numerics.scales import nonzero_mad_scale
 
@@ -48,8 +47,8 @@ def _convex_pilot(design: Design) -> Pilot:
     for _ in range(REWEIGHTINGS):
         r = sample.residuals(theta)
         scale = max(nonzero_mad_scale(r, sample.counts), design.zero_tolerance)
-        w = sample.counts * Cauchy().weight(r / scale)
-        theta = theta + solve(sample.x.gram(w), sample.x.total(w * r))
+        weight = Cauchy().weight(r / scale)
+        theta = theta + sample.gram(weight).solve(sample.total(weight * r))
     return Pilot(theta, scale)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.matrix import FeatureMatrix
 from robreg.estimators.screen.sample import PilotedSample, refitted_columns
-from robreg.numerics.linalg import jittered, squared_row_norms, whitener
+from robreg.numerics.linalg import jittered, squared_row_norms
 
 
 class Refit(NamedTuple):
@@ -24,18 +24,18 @@ class Refit(NamedTuple):
         rows = sample.rows
         x = _regressors(sample, column)
         w = sample.shares * ~suspects
-        white = whitener(x.gram(w))
+        white = x.gram(w).whitener
         r = sample.residuals - x.times(white @ (x.total(w * sample.residuals) @ white))
         others = w / w.sum()
         witnesses = int(np.count_nonzero(w))
         free_share = max(witnesses - white.shape[1] - 2, 0.5) / witnesses  # as Student's t widens with few rows
         deviation = max(float(np.sqrt(others @ np.square(r) / free_share)), sample.least_noise)
-        mean = others @ (rows.y * rows.sqrt_weight) / (others @ np.square(rows.sqrt_weight))
+        mean = others @ rows.at_weight(rows.y) / rows.at_weight(others).sum()
 
         z = x.take(np.flatnonzero(suspects)).dense() @ white
         weighted = z.T * sample.shares[suspects]
         shift = np.linalg.solve(jittered(np.eye(len(weighted)) + weighted @ z), weighted @ r[suspects]) / deviation
-        fitted = rows.y - r - mean * rows.sqrt_weight
+        fitted = rows.scaled(rows.y - mean) - r
         sway = float(shift @ shift) / x.width
         if deviation == sample.least_noise:  # otherwise a sample may have missed most of a long tail's variance
             sway *= sample.stands_for
@@ -46,8 +46,8 @@ def _regressors(sample: PilotedSample, column: int | None) -> FeatureMatrix:
     """With many columns, only the pilot's level and slope are fitted again."""
     rows = sample.rows
     if len(refitted := refitted_columns(sample.design)):
-        return rows.x if len(refitted) == rows.x.width else rows.x.selected(refitted)
-    columns = [rows.sqrt_weight, rows.y - sample.residuals]
+        return (rows if len(refitted) == rows.x.width else rows.selected(refitted)).scaled_x
+    columns = [rows.scaled_ones, rows.scaled_y - sample.residuals]
     if column is not None:
-        columns.append(rows.x.times(sample.design.columns.unit_vector(column, sample.design.p)))
+        columns.append(rows.moves(sample.design.columns.unit_vector(column, sample.design.p)))
     return FeatureMatrix(np.array(columns).T)

@@ -48,7 +48,7 @@ class PilotedSample:
         gauges = column_gauges(design, glance, rows)
         spread = None
         # A robust fit clings to a response that is mostly one value, and its residuals are then the response again.
-        if glance.counts @ (glance.response == gauges[0].centre) <= glance.n / 2:
+        if glance.counts @ (glance.y == gauges[0].centre) <= glance.n / 2:
             floor = _least_noise(design, pilot)
             r = glance.residuals(pilot.theta)
             gauges.append(Gauge("residual", 0, max(mad_scale(r, glance.counts), floor), floor))
@@ -115,9 +115,9 @@ class PilotedSample:
         if len(self._indicators):
             marked = self._indicators > self._indicators.mean(1, keepdims=True) + ROUNDING
             keys.append(np.arange(1, len(marked) + 1) ** 2 @ marked)
-        if np.ptp(rows.sqrt_weight):
+        if rows.sqrt_weight is not None and np.ptp(rows.sqrt_weight):
             keys.append(np.floor(np.log(rows.sqrt_weight / rows.sqrt_weight.min())))
-        if (rows.cluster != rows.row).any():
+        if rows.cluster is not None:
             keys.append(rows.cluster)
         return [np.unique(each, return_inverse=True)[1] for each in keys]
 
@@ -141,16 +141,15 @@ def _least_noise(design: Design, pilot: Pilot) -> float:
 
 
 def _features(design: Design, rows: Block, columns: list[int]) -> Array:
-    """(columns, rows), as they were before any rotation or weight."""
+    """(columns, rows), as they were before any rotation."""
     if not columns:
         return np.zeros((0, len(rows.y)))
-    rows = design.columns.unrotated(rows)
-    return rows._replace(x=rows.x.selected(columns)).features().T
+    return design.columns.unrotated(rows).x.selected(columns).dense().T
 
 
 def _columns(design: Design, rows: Block) -> Array:
     """The response, then the predictors."""
-    return np.vstack([rows.response, _features(design, rows, list(design.columns.measurements))])
+    return np.vstack([rows.y, _features(design, rows, list(design.columns.measurements))])
 
 
 def column_gauges(design: Design, glance: Block, rows: Block) -> list[Gauge]:

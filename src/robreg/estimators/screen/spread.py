@@ -15,7 +15,7 @@ ERROR_DENSITY = 0.02  # for each factor of e in distance: an error is as likely 
 
 def fitted_spread(rows: Block, theta: Array, zero: float) -> Spread | None:
     """The likeliest of a few straight rises from either end, under Student's t₅ mixed with errors. None: it is even."""
-    levels = rows.x.times(theta) / rows.sqrt_weight
+    levels = rows.x.times(theta)
     low, middle, high = quantiles(levels, rows.counts, ENDS)
     if min(middle - low, high - middle) <= zero:
         return None

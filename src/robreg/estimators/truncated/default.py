@@ -18,8 +18,8 @@ from robreg.estimators.screen.verdict import Verdict
 from robreg.estimators.truncated.game import Game
 from robreg.estimators.truncated.shrinkage import Anchor, Shrunk, anchored, shrunk
 from robreg.estimators.truncated.tolerance import Noise, within_tolerance
-from robreg.numerics.linalg import solve, whitener
 from robreg.numerics.losses import Huber
+from robreg.numerics.lowrank import outer
 from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.scales import mad_scale
 
@@ -57,13 +57,13 @@ def default(design: Design, regularisation: Regularisation, verdict: Verdict | N
     return estimate.with_details(
         lambda_path=path,
         truncation={"alpha": game.alpha, "game_value": value},
-        least_squares=solve(of_all_rows.xx, of_all_rows.xy) if of_all_rows and is_comparable else None,
+        least_squares=of_all_rows.xx.solve(of_all_rows.xy) if of_all_rows and is_comparable else None,
     )
 
 
 def _influence(fit: Shrunk, moved: Array, regulariser: Regulariser) -> Influence:
     """The game aims at a target of its own, so the errors take in however far it has `moved` the answer."""
-    squared_bias = np.outer(moved, moved) if moved.any() else None
+    squared_bias = outer(moved) if moved.any() else None
     influence = replace(fit.influence, allows_for_skew=True, squared_bias=squared_bias)
     return influence.at(fit.theta) if regulariser else influence
 
@@ -83,7 +83,7 @@ def _kept_rows(design: Design, windows: tuple[Window, ...]) -> tuple[Design, Cro
 def _tamed(block: Block, theta: Array, clip: float, risk: float) -> Block:
     """Rows whose least-squares fit is about as noisy as θ, so that cross-validation shrinks it rightly."""
     r = block.residuals(theta)
-    return block._replace(y=block.y - r + np.clip(r, -clip, clip) * np.sqrt(min(risk, 1)))
+    return block._replace(y=block.x.times(theta)).shifted(np.clip(r, -clip, clip) * np.sqrt(min(risk, 1)))
 
 
 def _scale(rows: Design, theta: Array, anchor: Anchor, exact: bool) -> float:
@@ -95,14 +95,14 @@ def _scale(rows: Design, theta: Array, anchor: Anchor, exact: bool) -> float:
 def _without_remote_rows(rows: Design, anchor: Anchor, regulariser: Regulariser) -> list[Array]:
     """Least squares without any rows of great leverage. In the norm of Q, this challenger is too far to be found."""
     q, xy = rows.moments
-    leverages = anchor.tail.x.quadratic_forms(whitener(q)) / rows.n
+    leverages = anchor.tail.leverages(q) / rows.n
     is_remote = leverages > max(GREAT_LEVERAGE, 3 * rows.p / rows.n)
     if not is_remote.any():
         return []
     remote = anchor.tail.take(is_remote).cross_products()
     others = q - remote.xx / rows.n
     score = xy - remote.xy / rows.n - others @ anchor.theta
-    return [regulariser.step(others + LEAST_SAY * q, score, anchor.theta)]
+    return [regulariser.step(others + q * LEAST_SAY, score, anchor.theta)]
 
 
 def _game(rows: Design, anchor: Anchor, regulariser: Regulariser, alpha: float) -> Game:
@@ -111,5 +111,5 @@ def _game(rows: Design, anchor: Anchor, regulariser: Regulariser, alpha: float) 
     if rows.is_small or not len(anchor.tail.y):
         return Game(rows, rows.n, q, alpha, regulariser)
     tail = anchor.tail.cross_products()
-    bulk = rows.n * q - tail.xx, rows.n * xy - tail.xy
+    bulk = q * rows.n - tail.xx, rows.n * xy - tail.xy
     return Game(rows.with_block(anchor.tail), rows.n, q, alpha, regulariser, bulk)

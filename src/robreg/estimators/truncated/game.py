@@ -8,7 +8,8 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.design import Design
 from robreg.errors import FitError
-from robreg.numerics.linalg import invert, squared_row_norms, whitener
+from robreg.numerics.gram import Gram
+from robreg.numerics.linalg import squared_row_norms
 from robreg.numerics.losses import truncation, truncation_prime
 from robreg.numerics.regulariser import Regulariser
 
@@ -28,10 +29,10 @@ class Game:
 
     rows: Design
     n: float
-    gram: Array
+    gram: Gram
     alpha: float
     regulariser: Regulariser
-    bulk: tuple[Array, Array] | None = None
+    bulk: tuple[Gram, Array] | None = None
 
     def scores(self, theta: Array, challengers: Array) -> tuple[Array, Array, Array]:
         """D/(nα) for each challenger (k, p). Also the pulls, half the gradients of the data's part of it: with
@@ -39,11 +40,11 @@ class Game:
         alpha, steps = self.alpha, challengers - theta
 
         def summarise(block: Block) -> tuple[Array, Array, Array]:
-            r, u = block.residuals(theta), block.x.times(steps)
+            r, u = block.residuals(theta), block.moves(steps)
             gain = alpha * u * (2 * r - u)
-            slope = truncation_prime(gain) * block.counts
+            slope = truncation_prime(gain)
             total = truncation(gain) @ block.counts / alpha
-            return total, block.x.total(slope * (r - u)), block.x.total(slope * r)
+            return total, block.total(slope * (r - u)), block.total(slope * r)
 
         total, theirs, ours = self.rows.reduce(summarise)
         if self.bulk:
@@ -124,8 +125,8 @@ class Game:
 
     def _balanced_step(self, theta: Array, score: Array, pulls: Array, stiffness: float) -> tuple[Array, float]:
         """argmin over δ of max(score − 2·pull·δ) + stiffness·‖δ‖², by pairwise moves of the challengers' shares."""
-        h, shares = stiffness * self.gram, np.eye(len(score))[0]
-        kernel, penalty = pulls @ invert(h) @ pulls.T, self.regulariser.penalty
+        h, shares = self.gram * stiffness, np.eye(len(score))[0]
+        kernel, penalty = h.solve(pulls) @ pulls.T, self.regulariser.penalty
         for _ in range(40):
             tried = self.regulariser.step(h, shares @ pulls, theta)
             linear = score - 2 * pulls @ (tried - theta)
@@ -149,13 +150,13 @@ class Game:
     def _seeds(self, theta: Array, rivals: Array, effort: int) -> Array:
         """The most promising challengers along some rays from θ."""
         sample = self.rows.sample(3000 if effort == 1 else 1500)
-        white = whitener(self.gram)
+        white = self.gram.whitener
         r = sample.residuals(theta)
-        extreme = np.argsort(-np.abs(r) * np.sqrt(sample.x.quadratic_forms(white)), kind="stable")[:effort]
-        directions = np.vstack([sample.x.take(extreme).dense(), sample.x.total(sample.counts * np.sign(r))])
+        extreme = np.argsort(-np.abs(r) * np.sqrt(sample.leverages(self.gram)), kind="stable")[:effort]
+        directions = np.vstack([sample.take(extreme).scaled_x.dense(), sample.total(np.sign(r))])
         if effort > 1:
             spread = np.random.default_rng(self.rows.seed).standard_normal((4 * effort, len(sample.y)))
-            directions = np.vstack([directions, sample.x.total(spread * np.sqrt(sample.counts))])
+            directions = np.vstack([directions, sample.x.total(sample.scaled(spread * np.sqrt(sample.counts)))])
         directions = directions @ white
         directions /= np.sqrt(squared_row_norms(directions))[:, None] + 1e-300
         lengths = _geometric(0.1 / np.sqrt(self.n), 1.5**effort, 4 * effort) / np.sqrt(self.alpha)

@@ -8,7 +8,6 @@ from robreg.estimators.irls import stages
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.estimators.screen.pilot import mm_pilot
 from robreg.estimators.truncated.game import Game
-from robreg.numerics.linalg import whitener
 from robreg.numerics.losses import Cauchy
 from robreg.numerics.regulariser import Regulariser
 
@@ -29,8 +28,7 @@ def play(design: Design, alpha: float, regulariser: Regulariser, guide: Estimate
         candidates = np.array([theta, guide.theta, plain])
     # The challengers stand about √V away, so a residual counts until 2α·r·√V reaches 1.
     clip = max(1 / (2 * alpha * np.sqrt(value + noise)), scale)
-    white = whitener(q)
-    influence = Influence(q, lambda _, r: np.clip(r, -clip, clip), squared_bias=value / design.p * white @ white.T)
+    influence = Influence(q, lambda _, r: np.clip(r, -clip, clip), squared_bias=q.inverse * (value / design.p))
     rule = OutlierRule(max(alpha**-0.5, 2 * scale), Cauchy(0.88))  # a tenth where ψ(αr²) is a tenth of αr²
     estimate = Estimate(theta, design, q, influence, regulariser, rule, scale)
     return estimate.with_details(truncation={"alpha": float(alpha), "game_value": value})

@@ -15,7 +15,8 @@ from robreg.design.design import Design
 from robreg.estimators.estimate import Influence
 from robreg.estimators.irls import IrlsFit, irls
 from robreg.estimators.truncated.tolerance import Noise
-from robreg.numerics.linalg import largest_eigenvalue, solve, whitener
+from robreg.numerics.gram import Gram
+from robreg.numerics.linalg import largest_eigenvalue, solve
 from robreg.numerics.losses import Huber
 from robreg.numerics.scales import catoni_level, mad_scale, quantile
 
@@ -55,9 +56,9 @@ def anchored(design: Design) -> Anchor:
     """The clip is Catoni's level, at which at most about CLIPPED_ROWS rows are clipped."""
     clipped_rows = min(CLIPPED_ROWS, 1 + design.n / ROWS_PER_CLIPPED_ROW)
     q, xy = design.moments
-    first = solve(q, xy)
+    first = q.solve(xy)
     edge = -1.0
-    remote = REMOTE * np.trace(q)
+    remote = REMOTE * q.diagonal().sum()
     if not design.is_small:
         sample = design.sample()
         share = max(TAIL_ROWS / design.rows, 3 / len(sample.y))
@@ -65,20 +66,20 @@ def anchored(design: Design) -> Anchor:
 
     def summarise(block: Block) -> tuple[Array, Array, list[Block]]:
         r = block.residuals(first) * (block.counts > 0)
-        far = (np.abs(r) > edge) | (block.x.quadratic_forms() > remote)
+        far = (np.abs(r) > edge) | (block.squared_lengths() > remote)
         return (
-            block.x.total(block.counts * r),
+            block.total(r),
             block.counts @ np.square(r * ~far),
             [block.take(far & (block.counts > 0))],
         )
 
     score, bulk_squares, tails = design.reduce(summarise)
-    least_squares = first + solve(q, score / design.n)  # this wins back the digits that the Gram matrix lost
+    least_squares = first + q.solve(score / design.n)  # this wins back the digits that the Gram matrix lost
     tail = design.sample() if design.is_small else Block.join(tails)
     r = tail.residuals(least_squares)
     clip = catoni_level(r, tail.counts, bulk_squares + tail.counts @ (r * r), clipped_rows) or design.zero_tolerance
     clipped = np.clip(r, -clip, clip)
-    theta = least_squares - solve(q, tail.x.total(tail.counts * (r - clipped)) / design.n)
+    theta = least_squares - q.solve(tail.total(r - clipped) / design.n)
     variance = (bulk_squares + tail.counts @ np.square(clipped)) / design.n
     return Anchor(theta, least_squares, clip, max(float(variance), design.zero_tolerance**2), tail)
 
@@ -116,8 +117,10 @@ def shrunk(design: Design, anchor: Anchor) -> Shrunk:
     level_gap = level * (level @ (design.gram @ gap))
     u = rows.residuals(tight.theta) / tight.scale
     curvature = 0.9 * TIGHT.psi_prime(u) + 0.1 * TIGHT.weight(u)  # never zero, not even in a level of two rows
-    tight = tight._replace(hessian=rows.x.gram(rows.counts * curvature) / design.n)
-    of_level, of_slopes, risk_of = _gaps(design, rows, anchor, tight, level, (level_gap, gap - level_gap))
+    tight_hessian = rows.gram(curvature) / design.n
+    of_level, of_slopes, risk_of = _gaps(
+        design, rows, anchor, tight, tight_hessian, level, (level_gap, gap - level_gap)
+    )
 
     slopes = max(design.p - 1, 1)
     skew = max(
@@ -144,7 +147,7 @@ def shrunk(design: Design, anchor: Anchor) -> Shrunk:
     scores = _Scores(
         symmetry, of_slopes.least_variance_share, anchor.clip, tight.scale, rows.counts @ curvature / rows.n
     )
-    hessian = scores.hessian(design.gram, tight.hessian)
+    hessian = scores.hessian(design.gram, tight_hessian)
     r = rows.residuals(theta)
     plain_risk = risk_of(r, design.gram)
     noise = Noise(plain_risk * design.n / design.p, _greatest_variance(design, rows, r))
@@ -170,16 +173,16 @@ class _Scores(NamedTuple):
         scores: Array = self.symmetry * symmetric + (1 - self.symmetry) * r
         return scores
 
-    def hessian(self, gram: Array, of_tight_fit: Array) -> Array:
+    def hessian(self, gram: Gram, of_tight_fit: Gram) -> Gram:
         share = self.symmetry * self.share
-        return (1 - share) * gram + share / self.curvature * of_tight_fit if share else gram
+        return gram * (1 - share) + of_tight_fit * (share / self.curvature) if share else gram
 
 
 def _greatest_variance(design: Design, rows: Block, r: Array) -> float:
     """The largest eigenvalue of Q⁻¹·mean(r²·x xᵀ)."""
-    white = whitener(design.gram)
-    squares = rows.counts * r * r / design.n
-    return largest_eigenvalue(lambda v: rows.x.total(squares * rows.x.times(white @ v)) @ white, white.shape[1])
+    white = design.gram.whitener
+    squares = r * r / design.n
+    return largest_eigenvalue(lambda v: rows.total(squares * rows.moves(white @ v)) @ white, len(white.T))
 
 
 def _restoring_totals(design: Design, level: Array, to_least_squares: Array) -> Array:
@@ -188,7 +191,7 @@ def _restoring_totals(design: Design, level: Array, to_least_squares: Array) -> 
     if design.intercept and columns.unrotation is None:
         chosen = np.array([0, *columns.indicators])
         step = np.zeros(design.p)
-        step[chosen] = solve(design.gram[chosen[:, None], chosen], (design.gram @ to_least_squares)[chosen])
+        step[chosen] = design.gram.selected(chosen).solve((design.gram @ to_least_squares)[chosen])
         return step
     directions = np.column_stack([level, *(columns.unit_vector(j, design.p) for j in columns.indicators)])
     weighted = directions.T @ design.gram
@@ -225,27 +228,24 @@ def _level_direction(design: Design) -> Array:
     sample = design.sample()
     direction = np.eye(1, design.p)[0]
     if not design.intercept:
-        direction = solve(sample.gram(), sample.x.total(sample.counts * sample.sqrt_weight))
+        direction = sample.gram().solve(sample.total(sample.scaled_ones))
     unit: Array = direction / (np.sqrt(direction @ (design.gram @ direction)) or 1)
     return unit
 
 
 def _gaps(
-    design: Design, rows: Block, anchor: Anchor, tight: IrlsFit, level: Array, parts: tuple[Array, Array]
-) -> tuple[_Gap, _Gap, Callable[[Array, Array], float]]:
+    design: Design, rows: Block, anchor: Anchor, tight: IrlsFit, hessian: Gram, level: Array, parts: tuple[Array, Array]
+) -> tuple[_Gap, _Gap, Callable[[Array, Gram], float]]:
     """That of the level and that of the slopes, from the fits' influence functions. And the risk of a fit with any
     scores and Hessian.
 
     A row moves the anchor by Q⁻¹x times its score, and the tight fit by H⁻¹x times its own.
     """
     q, n = design.gram, design.n
-    white = whitener(q)
     u = rows.residuals(tight.theta) / tight.scale
-    tight_white = whitener(tight.hessian)
-    turn = tight_white @ (tight_white.T @ (q @ white))  # a row's x·turn is H⁻¹x, whitened
-    lengths = rows.x.quadratic_forms(white)
-    whole = np.array([lengths, rows.x.quadratic_forms(tight_white), rows.x.quadratic_forms(turn)])
-    anchor_level, tight_level = rows.x.times(np.array([level, turn @ (level @ q @ white)]))
+    lengths = rows.leverages(q)
+    whole = np.array([lengths, rows.leverages(hessian), rows.quadratic_forms(hessian.sandwich(q.operator))])
+    anchor_level, tight_level = rows.moves(np.array([level, hessian.inverse @ (q @ level)]))
     in_level = np.array([anchor_level**2, anchor_level * tight_level, tight_level**2])
 
     r = rows.residuals(anchor.least_squares)
@@ -260,8 +260,8 @@ def _gaps(
         variance = max(of_anchor - 2 * between + of_tight, least)
         gaps.append(_Gap(part @ (q @ part), variance, of_anchor - between, max(of_anchor, least)))
 
-    def risk_of(scores: Array, hessian: Array) -> float:
-        moves = lengths if hessian is q else rows.x.quadratic_forms(solve(hessian, q @ white))
+    def risk_of(scores: Array, hessian: Gram) -> float:
+        moves = lengths if hessian is q else rows.quadratic_forms(hessian.sandwich(q.operator))
         return max(float(weights @ (moves * scores * scores)), least)
 
     return gaps[0], gaps[1], risk_of

@@ -61,4 +61,4 @@ def wide(design: Design, regularisation: Regularisation, verdict: Verdict | None
 
 def _clipped(block: Block, theta: Array, clip: float) -> Block:
     r = block.residuals(theta)
-    return block._replace(y=block.y - r + np.clip(r, -clip, clip))
+    return block.shifted(np.clip(r, -clip, clip) - r)

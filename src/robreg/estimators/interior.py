@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from robreg.arrays import Array
+from robreg.design.matrix import FeatureMatrix
 from robreg.errors import FitError
-from robreg.numerics.linalg import gram, invert
+from robreg.numerics.gram import Gram
 from robreg.numerics.losses import check_loss
 
 MAX_ITERATIONS = 300
 GAP_TOLERANCE = 1e-11  # of the duality gap per row, in typical residuals
 FEASIBILITY_TOLERANCE = 1e-9  # the share of the start's dual infeasibility that may remain
+VERTEX_STEPS = 3  # the later ones win back the digits that the Gram matrix lost
 FRACTION_TO_BOUNDARY = 0.9995  # a step stops this far along the way to the nearest bound
 
 
@@ -56,12 +58,30 @@ class _Point(NamedTuple):
         )
 
 
-def minimise_check_loss(x: Array, y: Array, tau: float, ridge: Array, start: Array) -> Array:
+class Programme(NamedTuple):
+    """The rows of a table, and then a few more of any pattern."""
+
+    rows: FeatureMatrix
+    more: Array
+
+    def times(self, theta: Array) -> Array:
+        return np.concatenate([self.rows.times(theta), self.more @ theta])
+
+    def total(self, w: Array) -> Array:
+        own = len(w) - len(self.more)
+        return self.rows.total(w[:own]) + w[own:] @ self.more
+
+    def gram(self, w: Array, ridge: Array) -> Gram:
+        own = len(w) - len(self.more)
+        return self.rows.gram(w[:own]).plus_diagonal(ridge).plus_rows(self.more * np.sqrt(w[own:, None]))
+
+
+def minimise_check_loss(x: Programme, y: Array, tau: float, ridge: Array, start: Array) -> Array:
     """argmin Σ check(y − xθ) + Σ ridge·θ².
 
     At the solution, xᵀ(a − 1 + τ) = 2·ridge·θ (dual feasibility) and a·under = (1 − a)·over = 0 (complementarity).
     """
-    residuals = y - x @ start
+    residuals = y - x.times(start)
     mean_residual = float(np.abs(residuals).mean())
     if mean_residual == 0 and not ridge.any():
         return start.copy()
@@ -85,30 +105,34 @@ def minimise_check_loss(x: Array, y: Array, tau: float, ridge: Array, start: Arr
     raise FitError("The quantile fit did not converge.")
 
 
-def _mehrotra_direction(x: Array, tau: float, ridge: Array, point: _Point, gap: float) -> _Direction:
+def _mehrotra_direction(x: Programme, tau: float, ridge: Array, point: _Point, gap: float) -> _Direction:
     """A predictor aims at a gap of zero. How far it gets sets the barrier parameter μ, at which the corrector aims."""
     weights = 1 / (point.under / point.a + point.over / point.b)
-    inverse = invert(gram(x, weights) + np.diag(2 * ridge))
-    dual_residual = (tau - point.b) @ x - 2 * ridge * point.theta
+    gram = x.gram(weights, 2 * ridge)
+    dual_residual = x.total(tau - point.b) - 2 * ridge * point.theta
 
     def newton(under_target: Array | float, over_target: Array | float) -> _Direction:
         """Toward a·under = under_target and b·over = over_target, by weighted least squares."""
         response = point.over - point.under + under_target / point.a - over_target / point.b
-        d_theta = inverse @ (dual_residual + (weights * response) @ x)
-        d_a = weights * (response - x @ d_theta)
+        d_theta = gram.solve(dual_residual + x.total(weights * response))
+        d_a = weights * (response - x.times(d_theta))
         d_over = (over_target + point.over * d_a) / point.b - point.over
         d_under = (under_target - point.under * d_a) / point.a - point.under
         return _Direction(theta=d_theta, a=d_a, over=d_over, under=d_under)
 
     predictor = newton(0.0, 0.0)
     predicted_gap = point.moved(predictor, point.step_length(predictor)).duality_gap()
-    mu = (predicted_gap / gap) ** 3 * gap / (2 * len(x))
+    mu = (predicted_gap / gap) ** 3 * gap / (2 * len(weights))
     return newton(mu - predictor.a * predictor.under, mu + predictor.a * predictor.over)
 
 
-def _nearest_vertex(x: Array, y: Array, tau: float, theta: Array) -> Array:
+def _nearest_vertex(x: Programme, y: Array, tau: float, theta: Array) -> Array:
     """The fit through the p rows nearest to θ, if it is no worse: a unique solution is such a fit."""
-    r = y - x @ theta
-    nearest = np.argsort(np.abs(r))[: x.shape[1]]
-    vertex: Array = theta + np.linalg.lstsq(x[nearest], r[nearest])[0]
-    return vertex if (check_loss(y - x @ vertex, tau) - check_loss(r, tau)).sum() <= 0 else theta
+    r = y - x.times(theta)
+    is_near = np.zeros(len(y))
+    is_near[np.argsort(np.abs(r))[: len(theta)]] = 1
+    gram = x.gram(is_near, np.zeros(len(theta)))
+    vertex = theta
+    for _ in range(VERTEX_STEPS):
+        vertex = vertex + gram.solve(x.total(is_near * (y - x.times(vertex))))
+    return vertex if (check_loss(y - x.times(vertex), tau) - check_loss(r, tau)).sum() <= 0 else theta
