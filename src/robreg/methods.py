@@ -12,7 +12,7 @@ _imported = cache(resolve_name)
 
 @dataclass(frozen=True)
 class Method:
-    estimator: str  # module:function in `estimators`. It takes a design, a `Regularisation`, and its `own` options
+    estimator: str  # module:function in `estimators`. It takes a design, a `Penalty`, and its `own` options
     aims_at: Literal["the mean", "the typical row", "a quantile"]
     own: tuple[str, ...] = ()  # options that only its estimator or its preparation takes
     shared: tuple[str, ...] = ()  # options that apply, and that the steps around the estimator take

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 import robreg
 from robreg.design.block import Block
-from robreg.design.design import in_memory
+from robreg.design.problem import in_memory
 from robreg.estimators.screen.pilot import mm_pilot
 from robreg.estimators.screen.score import REASONS
 

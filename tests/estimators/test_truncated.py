@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 import robreg
 from robreg.design.block import Block
-from robreg.design.design import in_memory
+from robreg.design.problem import in_memory
 from robreg.estimators.truncated import shrinkage, tolerance
 from robreg.estimators.truncated.game import Game
 from robreg.estimators.truncated.shrinkage import anchored

@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from helpers import column, fit, named
 
 import robreg
-from robreg.design import effects
+from robreg.design import absorbed
 
 
 def panel(workers=150, years=6, moving=0.3, seed=0):
@@ -111,7 +111,7 @@ def test_streamed_and_by_group(tmp_path, method, place):
 @pytest.mark.parametrize("absorb", ["worker,firm", "worker,firm,year"])
 def test_a_chain_of_levels_takes_few_steps(monkeypatch, reach, absorb):
     """Worker i is at firms i, i + 1, ..., in two chains that no row connects."""
-    monkeypatch.setattr(effects, "MOST_STEPS", 30)
+    monkeypatch.setattr(absorbed, "MOST_STEPS", 30)
     rng = np.random.default_rng(0)
     worker = np.repeat(np.arange(300), 8)
     firm = worker + np.arange(2400) % reach + 10 * (worker >= 150)

@@ -7,7 +7,6 @@ from helpers import cli, column, fit, problem, table_of
 
 import robreg
 from robreg.estimators.screen import peeling
-from robreg.fitting import doubt
 
 
 def doubtful_table(n=300, **more):
@@ -77,7 +76,7 @@ def test_rows_that_would_not_change_the_answer_are_not_named(monkeypatch):
     y[:20] += 60 * np.resize([1, -1], 20)
     table = table_of(x, y)
     assert fit(table) == fit(table, drop_doubtful=True) and fit(table)["warnings"] == []
-    monkeypatch.setattr(doubt, "LEAST_CHANGE", 0)
+    monkeypatch.setattr("robreg.fitting.result.LEAST_CHANGE", 0)
     assert fit(table)["warning_codes"] == ["doubtful_rows"]
 
 

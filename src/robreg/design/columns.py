@@ -23,7 +23,6 @@ class Columns:
 
     indicators: tuple[int, ...] = ()  # those that mark a level, or otherwise take just two values
     measurements: tuple[int, ...] = ()  # those that are a numeric variable itself
-    unrotation: Array | None = None
     has_many_levels: bool = False  # so that rows × columns² is too much work
     absorbed: Absorbed | None = None
 
@@ -33,17 +32,6 @@ class Columns:
 
         return replace(self, indicators=positions(self.indicators), measurements=positions(self.measurements))
 
-    def rotated(self, rotation: Array) -> Columns:
-        back = np.linalg.inv(rotation)
-        return replace(self, unrotation=back if self.unrotation is None else back @ self.unrotation)
-
-    def unrotated(self, block: Block) -> Block:
-        return block if self.unrotation is None else block.transformed(self.unrotation)
-
     def response(self, block: Block) -> Array:
         """As it was before any effects were absorbed."""
         return block.y if self.absorbed is None else block.y + block.x.effects(self.absorbed.response)
-
-    def unit_vector(self, column: int, p: int) -> Array:
-        """The θ for which x·θ is that column."""
-        return np.eye(1, p, column)[0] if self.unrotation is None else self.unrotation[:, column]

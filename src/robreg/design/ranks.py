@@ -8,7 +8,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.numerics.scales import order_statistic, quantiles
 
 
@@ -21,20 +21,20 @@ class _Bracketed(NamedTuple):
     inside: list[Array]  # each (2, rows): values and counts
 
 
-def order_statistics(design: Design, values: Callable[[Block], Array], *ranks: float) -> list[float]:
+def order_statistics(problem: Problem, values: Callable[[Block], Array], *ranks: float) -> list[float]:
     """For each rank, the least of the rows' `values` at or below which so many rows lie."""
-    sample = design.sample()
+    sample = problem.sample()
     sampled = values(sample)
-    if design.is_small:
+    if problem.is_small:
         return [float(order_statistic(sampled, sample.counts, rank)) for rank in ranks]
     margin = 2 * float(np.linalg.norm(sample.counts)) / sample.n  # four standard errors of a share of the sample
     while True:
-        shares = np.array([min(ranks) / design.n - margin, max(ranks) / design.n + margin])
+        shares = np.array([min(ranks) / problem.n - margin, max(ranks) / problem.n + margin])
         possible = (shares > 0) & (shares < 1)
         low, high = np.where(possible, quantiles(sampled, sample.counts, shares), [-np.inf, np.inf])
-        found = design.reduce(partial(_bracketed, values=values, low=low, high=high))
+        found = problem.reduce(partial(_bracketed, values=values, low=low, high=high))
         near, counts = np.hstack([[[low, high], [found.at_low, found.at_high]], *found.inside])
-        if found.below < min(ranks) and max(ranks) <= found.below + counts.sum() + 1e-9 * design.n:
+        if found.below < min(ranks) and max(ranks) <= found.below + counts.sum() + 1e-9 * problem.n:
             return list(quantiles(near, counts, (np.array(ranks) - found.below) / counts.sum()))
         margin *= 4
 

@@ -8,8 +8,8 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.columns import Columns
-from robreg.design.design import Design
 from robreg.design.matrix import FeatureMatrix
+from robreg.design.problem import Problem
 from robreg.numerics.gram import orthonormal_basis
 
 
@@ -44,10 +44,11 @@ class Subspace:
         x = wide.x.selected(self.kept) if self.rotation is None else wide.x.transformed(self.rotation)
         return wide._replace(x=FeatureMatrix(x.dense()))
 
-    def design(self, wide: Design) -> Design:
+    def problem(self, wide: Problem) -> Problem:
         """In memory, with the rows that count."""
-        narrow = wide.with_block(self.block(wide.sample()))
-        return replace(narrow, p=len(self.sizes), columns=Columns())
+        kept = np.array(wide.coordinates.kept)[self.kept].tolist()
+        coordinates = replace(wide.coordinates, kept=kept, rotation=self.rotation)
+        return wide.with_block(self.block(wide.sample()), coordinates=coordinates, columns=Columns())
 
     def narrowed(self, theta: Array) -> Array:
         """The coordinates of a wide θ that lies in the subspace."""

@@ -1,1 +1,1 @@
-"""One file for each estimator: a function from a `Design` and `Settings` to an `Estimate`."""
+"""One file for each estimator: a function from a `Problem` and `Settings` to an `Estimate`."""

@@ -9,13 +9,12 @@ from msgspec import Struct
 
 from robreg.arrays import Array
 from robreg.design.block import Block, CrossProducts
-from robreg.design.design import Design, in_memory
 from robreg.design.draws import counts_by_fold, folds
+from robreg.design.problem import Problem, in_memory
 from robreg.design.subspace import Subspace
 from robreg.estimators.irls import irls
 from robreg.estimators.narrowing import WorkingSet, centred_response
 from robreg.estimators.paths import lambda_grid, lasso_grid, lasso_path, ridge_path
-from robreg.estimators.regularisation import Regularisation
 from robreg.numerics.gram import Gram
 from robreg.numerics.lasso import minimise_l1
 from robreg.numerics.losses import Loss
@@ -46,7 +45,7 @@ class LambdaPath(Struct, forbid_unknown_fields=True):
 
 
 class Choice(NamedTuple):
-    design: Design  # the same, knowing its cross products
+    problem: Problem  # the same, knowing its cross products
     regulariser: Regulariser
     path: LambdaPath | None
 
@@ -67,17 +66,17 @@ class _FoldSums(NamedTuple):
     n: Array
 
 
-def cross_validated(design: Design, regularisation: Regularisation) -> Choice:
+def cross_validated(problem: Problem) -> Choice:
     """For least squares. One pass gives each fold's Gram matrix, and every fit and score follows from those."""
-    if regularisation.lam is not None:
-        return Choice(design, regularisation.regulariser(design), None)
-    count = SMALL_TABLE_FOLDS if design.n * design.p < 10**5 and design.p < 200 else FOLDS
-    held = design.reduce(partial(_fold_sums, seed=design.seed, count=count))
+    if problem.penalty.lam is not None:
+        return Choice(problem, problem.regulariser, None)
+    count = SMALL_TABLE_FOLDS if problem.n * problem.p < 10**5 and problem.p < 200 else FOLDS
+    held = problem.reduce(partial(_fold_sums, seed=problem.seed, count=count))
     whole = CrossProducts(Gram(held.xx.sum(0)), held.xy.sum(0), float(held.n.sum()))
-    design = design.with_cross_products(whole)
-    regulariser = regularisation.regulariser(design)
+    problem = problem.with_cross_products(whole)
+    regulariser = problem.regulariser
     lams = lambda_grid(
-        design.gram.matrix, design.moments[1], regulariser, whole.n, LASSO_LAMBDAS if regulariser.l1 else 100
+        problem.gram.matrix, problem.moments[1], regulariser, whole.n, LASSO_LAMBDAS if regulariser.l1 else 100
     )
     path = lasso_path if regulariser.l1 else ridge_path
     losses = np.zeros(len(lams))
@@ -86,15 +85,15 @@ def cross_validated(design: Design, regularisation: Regularisation) -> Choice:
         fits = path((whole.xx.matrix - held.xx[k]) / n, (whole.xy - held.xy[k]) / n, regulariser.sizes, lams)
         losses += held.yy[k] - 2 * fits @ held.xy[k] + (fits @ held.xx[k] * fits).sum(1)
     best = float(lams[losses.argmin()])
-    return Choice(design, regulariser.at(best), LambdaPath(lams.tolist(), (losses / whole.n).tolist()))
+    return Choice(problem, regulariser.at(best), LambdaPath(lams.tolist(), (losses / whole.n).tolist()))
 
 
-def cross_validated_wide_lasso(design: Design, regulariser: Regulariser) -> Choice:
+def cross_validated_wide_lasso(problem: Problem, regulariser: Regulariser) -> Choice:
     """Each fold follows the path on a working set of its own, so its held-out rows have no say in its columns."""
-    sample, fold = _dealt(design.sample(), design.seed)
+    sample, fold = _dealt(problem.sample(), problem.seed)
 
     def working_set(rows: Block) -> WorkingSet:
-        return WorkingSet(rows, regulariser.sizes, np.zeros(design.p), centred_response(rows, design.intercept))
+        return WorkingSet(rows, regulariser.sizes, np.zeros(problem.p), centred_response(rows, problem.intercept))
 
     def fit(subspace: Subspace, start: Array, rows: Block, lam: float) -> tuple[Array, Array]:
         narrow = subspace.block(rows)
@@ -114,7 +113,7 @@ def cross_validated_wide_lasso(design: Design, regulariser: Regulariser) -> Choi
         best = int(np.argmin(losses))
         if len(losses) - best > PATIENCE and losses[-1] > losses[best] * (TURNED if best > 2 else TURNED_AT_ONCE):
             break
-    return Choice(design, regulariser.at(float(lams[best])), LambdaPath(lams[: len(losses)].tolist(), losses))
+    return Choice(problem, regulariser.at(float(lams[best])), LambdaPath(lams[: len(losses)].tolist(), losses))
 
 
 def _sparse_residuals(rows: Block, theta: Array) -> Array:
@@ -135,60 +134,60 @@ def _fold_sums(block: Block, seed: int, count: int) -> _FoldSums:
     return _FoldSums(*map(np.array, zip(*sums, strict=True)))
 
 
-def robustly_cross_validated(design: Design, loss: Loss, regulariser: Regulariser) -> RobustChoice:
+def robustly_cross_validated(problem: Problem, loss: Loss, regulariser: Regulariser) -> RobustChoice:
     """For a robust loss, which also scores the held-out rows so that gross errors cannot decide. It runs on a
     sample, and carries λ over to all rows by its rate: 1/n for l2, 1/√n for l1."""
     regulariser = replace(regulariser, region=Region())
-    if design.n >= design.p or regulariser.l1:
-        return _robust_choice(design, loss, regulariser)
-    subspace = Subspace.of_rows(design.sample(), regulariser.sizes)
-    choice = _robust_choice(subspace.design(design), loss, replace(regulariser, sizes=subspace.sizes))
-    return choice._replace(theta=subspace.widened(choice.theta, design.p))
+    if problem.n >= problem.p or regulariser.l1:
+        return _robust_choice(problem, loss, regulariser)
+    subspace = Subspace.of_rows(problem.sample(), regulariser.sizes)
+    choice = _robust_choice(subspace.problem(problem), loss, replace(regulariser, sizes=subspace.sizes))
+    return choice._replace(theta=subspace.widened(choice.theta, problem.p))
 
 
 class _RobustPath:
     """The fit of some of the sample's rows, carried from one λ to the next."""
 
-    def __init__(self, design: Design, rows: Block, loss: Loss, regulariser: Regulariser, start: Array, scale: float):
+    def __init__(self, problem: Problem, rows: Block, loss: Loss, regulariser: Regulariser, start: Array, scale: float):
         self.loss = loss
         self.regulariser = regulariser
         self.theta = start
         self.working = None
-        if regulariser.l1 and design.n < design.p:
+        if regulariser.l1 and problem.n < problem.p:
             r = rows.residuals(start)
             self.working = WorkingSet(rows, regulariser.sizes, start, r * loss.weight(r / scale))
-        self.design = design.with_block(rows if self.working or rows.counts.all() else rows.take(rows.counts > 0))
+        self.problem = problem.with_block(rows if self.working or rows.counts.all() else rows.take(rows.counts > 0))
 
     def fit(self, lam: float, scale: float) -> Array:
         if self.working:
             return self.working.solve(lam, partial(self._fit_narrow, rows=self.working.rows, lam=lam, scale=scale))
         regulariser = self.regulariser.at(lam)
-        self.theta = irls(self.design, self.loss, self.theta, scale, regulariser, tolerance=ROBUST_TOLERANCE).theta
+        self.theta = irls(self.problem, self.loss, self.theta, scale, regulariser, tolerance=ROBUST_TOLERANCE).theta
         return self.theta
 
     def _fit_narrow(
         self, subspace: Subspace, start: Array, rows: Block, lam: float, scale: float
     ) -> tuple[Array, Array]:
         narrow = subspace.block(rows)
-        design = in_memory(narrow.take(narrow.counts > 0), self.design.zero_tolerance)
+        problem = in_memory(narrow.take(narrow.counts > 0), self.problem.zero_tolerance)
         regulariser = Regulariser(subspace.sizes, lam, l1=True)
-        theta = irls(design, self.loss, start, scale, regulariser, tolerance=ROBUST_TOLERANCE).theta
+        theta = irls(problem, self.loss, start, scale, regulariser, tolerance=ROBUST_TOLERANCE).theta
         r = narrow.residuals(theta)
         return theta, r * self.loss.weight(r / scale)
 
 
-def _robust_choice(design: Design, loss: Loss, regulariser: Regulariser) -> RobustChoice:
-    sample, fold = _dealt(design.sample(ROBUST_ROWS), design.seed)
-    origin = np.zeros(design.p)
-    origin[: design.intercept] = quantile(sample.y, sample.counts)
+def _robust_choice(problem: Problem, loss: Loss, regulariser: Regulariser) -> RobustChoice:
+    sample, fold = _dealt(problem.sample(ROBUST_ROWS), problem.seed)
+    origin = np.zeros(problem.p)
+    origin[: problem.intercept] = quantile(sample.y, sample.counts)
     r = sample.residuals(origin)
-    scale = nonzero_mad_scale(r, sample.counts) or design.zero_tolerance
+    scale = nonzero_mad_scale(r, sample.counts) or problem.zero_tolerance
     least_scale = 1e-4 * scale
-    lams = _robust_grid(design, sample, r * loss.weight(r / scale), regulariser)
+    lams = _robust_grid(problem, sample, r * loss.weight(r / scale), regulariser)
 
-    path_of = partial(_RobustPath, design, loss=loss, regulariser=regulariser, start=origin, scale=scale)
+    path_of = partial(_RobustPath, problem, loss=loss, regulariser=regulariser, start=origin, scale=scale)
     trains = {k: path_of(sample.weighted(fold != k)) for k in np.unique(fold) if (fold != k).any()}
-    patience = WIDE_PATIENCE if regulariser.l1 and design.n < design.p else PATIENCE
+    patience = WIDE_PATIENCE if regulariser.l1 and problem.n < problem.p else PATIENCE
     held_out, scales = [], []
     for lam in lams:
         r = r.copy()
@@ -202,14 +201,14 @@ def _robust_choice(design: Design, loss: Loss, regulariser: Regulariser) -> Robu
         if len(losses) - best > patience and best > 2:
             break
     theta = path_of(sample).fit(lams[best], scales[best])
-    lams = lams[: len(losses)] * min(sample.n / design.n, 1) ** (0.5 if regulariser.l1 else 1)
+    lams = lams[: len(losses)] * min(sample.n / problem.n, 1) ** (0.5 if regulariser.l1 else 1)
     return RobustChoice(float(lams[best]), theta, scales[best], LambdaPath(lams.tolist(), losses.tolist()))
 
 
-def _robust_grid(design: Design, sample: Block, scores: Array, regulariser: Regulariser) -> Array:
-    if regulariser.l1 and design.n < design.p:
-        scores = centred_response(sample._replace(y=sample.unscaled(scores)), design.intercept)
-        top = WorkingSet(sample, regulariser.sizes, np.zeros(design.p), scores).entry.max()
+def _robust_grid(problem: Problem, sample: Block, scores: Array, regulariser: Regulariser) -> Array:
+    if regulariser.l1 and problem.n < problem.p:
+        scores = centred_response(sample._replace(y=sample.unscaled(scores)), problem.intercept)
+        top = WorkingSet(sample, regulariser.sizes, np.zeros(problem.p), scores).entry.max()
         return lasso_grid(top, True, ROBUST_LASSO_LAMBDAS)
     score = sample.total(scores) / sample.n
     count = ROBUST_LASSO_LAMBDAS if regulariser.l1 else 26

@@ -8,7 +8,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.design.subspace import Subspace
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.estimators.screen.verdict import Verdict
@@ -56,7 +56,7 @@ class Influence:
 @dataclass(frozen=True)
 class Estimate:
     theta: Array
-    rows: Design  # those that the fit describes: all but the ones set aside
+    rows: Problem  # those that the fit describes: all but the ones set aside
     gram: Gram  # their mean x xᵀ; under a robust loss, with each row at its weight
     influence: Influence
     regulariser: Regulariser
@@ -68,9 +68,9 @@ class Estimate:
     subspace: Subspace | None = None  # of a wide design; all else here is in its coordinates
 
     @classmethod
-    def of_loss(cls, design: Design, loss: Loss, theta: Array, scale: float, regulariser: Regulariser) -> Estimate:
+    def of_loss(cls, problem: Problem, loss: Loss, theta: Array, scale: float, regulariser: Regulariser) -> Estimate:
         """The estimate of an M-estimator that has converged."""
-        scale = max(scale, design.zero_tolerance)
+        scale = max(scale, problem.zero_tolerance)
 
         def curvatures(block: Block) -> tuple[Gram, Gram]:
             u = block.residuals(theta) / scale
@@ -78,12 +78,12 @@ class Estimate:
             # A level whose rows all lie where ψ is flat has no curvature, yet is no freer than they allow.
             return block.gram(loss.psi_prime(u) + 1e-6 * weight), block.gram(weight)
 
-        hessian, gram = (total / design.n for total in design.reduce(curvatures))
+        hessian, gram = (total / problem.n for total in problem.reduce(curvatures))
         if not hessian.is_positive() or (product_diagonal(hessian.inverse, gram.operator) > FLAT).any():
             hessian = gram * max(hessian.diagonal().sum() / gram.diagonal().sum(), LEAST_CURVATURE)
         influence = Influence(hessian, lambda _, r: r * loss.weight(r / scale))
-        estimate = cls(theta, design, gram, influence, regulariser, OutlierRule(scale, loss), scale)
-        return estimate.as_exact() if scale <= design.zero_tolerance else estimate
+        estimate = cls(theta, problem, gram, influence, regulariser, OutlierRule(scale, loss), scale)
+        return estimate.as_exact() if scale <= problem.zero_tolerance else estimate
 
     def with_details(self, **details: Any) -> Estimate:
         """With more fields for the summary. Those that are None are left out."""

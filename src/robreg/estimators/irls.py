@@ -8,7 +8,8 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.family import Family
+from robreg.design.problem import Problem
 from robreg.errors import FitError
 from robreg.numerics.gram import Gram
 from robreg.numerics.losses import Loss
@@ -40,15 +41,15 @@ class _Sums(NamedTuple):
     hessian: Gram | None
 
 
-def stages(design: Design, small_tolerance: float, large_tolerance: float) -> list[tuple[Design, float]]:
+def stages(problem: Problem, small_tolerance: float, large_tolerance: float) -> list[tuple[Problem, float]]:
     """The rows to run an iterative fit on, and a tolerance for each. A large table's sample goes first."""
-    if design.is_small:
-        return [(design, small_tolerance)]
-    return [(design.with_block(design.sample()), max(large_tolerance, SAMPLE_TOLERANCE)), (design, large_tolerance)]
+    if problem.is_small:
+        return [(problem, small_tolerance)]
+    return [(problem.with_block(problem.sample()), max(large_tolerance, SAMPLE_TOLERANCE)), (problem, large_tolerance)]
 
 
 def irls(
-    design: Design,
+    problem: Problem,
     loss: Loss,
     theta: Array,
     scale: float,
@@ -65,8 +66,8 @@ def irls(
     With `rescale`, the scale is estimated anew at each θ; the loop ends early if it vanishes, at an exact fit.
     A `hessian`, such as that of a sample, serves for as long as the steps shrink fast.
     """
-    regulariser = regulariser or Regulariser.none(design.p)
-    n = design.n
+    regulariser = regulariser or Regulariser.none(problem.p)
+    n = problem.n
     here = start = _Point(theta, scale)
     last: _Point | None = None  # where the step to `here` began
     last_length = np.inf
@@ -76,8 +77,15 @@ def irls(
     step_was_safe = False
     stalls = 0
     for _ in range(passes or MAX_PASSES):
-        sums = design.reduce(
-            partial(_sums, loss=loss, here=here, last=last, damping=damping if needs_hessian else None)
+        sums = problem.reduce(
+            partial(
+                _sums,
+                family=problem.family,
+                loss=loss,
+                here=here,
+                last=last,
+                damping=damping if needs_hessian else None,
+            )
         )
         if last:
             gain = sums.gain + n * float(regulariser.penalty(last.theta) - regulariser.penalty(here.theta))
@@ -100,14 +108,14 @@ def irls(
         step_was_safe = needs_hessian and damping == 1
         theta = regulariser.step(hessian, sums.score / n, here.theta)
         last, here = here, _Point(theta, rescale(theta, here.scale) if rescale else here.scale)
-        if rescale and here.scale <= design.zero_tolerance:
+        if rescale and here.scale <= problem.zero_tolerance:
             return IrlsFit(*here, hessian)
 
         step = here.theta - last.theta
         length = np.sqrt(abs(step @ (hessian @ step)) + (here.scale - last.scale) ** 2)
         contraction = min(length / last_length, 0.9) if last_length < np.inf else 0.5
         remaining = length * contraction / (1 - contraction)  # if the steps go on shrinking like this
-        if stalls > MOST_STALLS or remaining <= max(tolerance * here.scale / np.sqrt(n), 1e-3 * design.zero_tolerance):
+        if stalls > MOST_STALLS or remaining <= max(tolerance * here.scale / np.sqrt(n), 1e-3 * problem.zero_tolerance):
             return IrlsFit(*here, hessian)
         needs_hessian = contraction > FAST_CONTRACTION and (
             last_length < np.inf or (length > 0.1 * here.scale and not is_borrowed)
@@ -117,7 +125,8 @@ def irls(
     raise FitError(f"The fit did not converge in {passes or MAX_PASSES} passes. Try fewer features, or another method.")
 
 
-def _sums(block: Block, loss: Loss, here: _Point, last: _Point | None, damping: float | None) -> _Sums:
+def _sums(block: Block, family: Family, loss: Loss, here: _Point, last: _Point | None, damping: float | None) -> _Sums:
+    block = family.linearised(block, here.theta)
     r = block.residuals(here.theta)
     gain = 0.0
     if last:

@@ -8,12 +8,11 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.design.ranks import order_statistics
 from robreg.estimators.estimate import ON_THE_FIT, Estimate, Influence
 from robreg.estimators.irls import irls, stages
 from robreg.estimators.outlier_rule import OutlierRule
-from robreg.estimators.regularisation import Regularisation
 from robreg.estimators.reliability import noisy_coefficients
 from robreg.estimators.starts import SEARCH_ROWS, Effort, search, trimmed_criterion, with_levels_recentred
 from robreg.numerics.gram import Gram
@@ -36,47 +35,45 @@ class _Trimmed(NamedTuple):
     gain: float  # by which that step lowers the objective, at least
 
 
-def lts(design: Design, regularisation: Regularisation) -> Estimate:
-    n, p = design.n, design.p
+def lts(problem: Problem) -> Estimate:
+    n, p = problem.n, problem.p
     h = (n + p + 1) // 2
-    raw = _raw_fit(design, h / n)
+    raw = _raw_fit(problem, h / n)
     objective = max(raw.objective, 0)
-    raw_scale = np.sqrt(objective / h / _kept_variance(h / n)) / _small_sample_factor(n, p, design.intercept)
-    cut = max(CUT * raw_scale, ON_THE_FIT * design.zero_tolerance)
-    start = with_levels_recentred(design, raw.theta, cut / CUT)
+    raw_scale = np.sqrt(objective / h / _kept_variance(h / n)) / _small_sample_factor(n, p, problem.intercept)
+    cut = max(CUT * raw_scale, ON_THE_FIT * problem.zero_tolerance)
+    start = with_levels_recentred(problem, raw.theta, cut / CUT)
 
-    kept = design.view(lambda block: block.weighted(np.abs(block.residuals(start)) <= cut))
+    kept = problem.view(lambda block: block.weighted(np.abs(block.residuals(start)) <= cut))
     sums = kept.reduce(Block.cross_products)
     theta = start + sums.xx.solve(sums.xy - sums.xx @ start)
     squares = kept.reduce(lambda block: block.counts @ np.square(block.residuals(theta)))
     scale = float(np.sqrt(squares / max(sums.n - p, 1) / _kept_variance(max(sums.n / n, KEPT_SHARE))))
 
     gram = sums.xx / n
-    rule = OutlierRule(max(scale, design.zero_tolerance), Trim(CUT))
-    estimate = Estimate(
-        theta, design, gram, Influence.of_squares(gram), regularisation.regulariser(design), rule, scale
-    )
+    rule = OutlierRule(max(scale, problem.zero_tolerance), Trim(CUT))
+    estimate = Estimate(theta, problem, gram, Influence.of_squares(gram), problem.regulariser, rule, scale)
     estimate = estimate.with_details(objective=objective)
-    if min(raw.edge, scale) <= design.zero_tolerance:
+    if min(raw.edge, scale) <= problem.zero_tolerance:
         return estimate.as_exact()
-    return replace(estimate, influence=_influence(design, theta, scale))
+    return replace(estimate, influence=_influence(problem, theta, scale))
 
 
-def _raw_fit(design: Design, share: float) -> _Trimmed:
+def _raw_fit(problem: Problem, share: float) -> _Trimmed:
     """The θ with the least sum of the smallest share·n squared residuals."""
     effort = BRIEF
-    if design.is_small and (distinct := len(design.sample().distinct().y)) <= SEARCH_ROWS:
+    if problem.is_small and (distinct := len(problem.sample().distinct().y)) <= SEARCH_ROWS:
         effort = Effort(random_starts=min(3000, 200_000 // distinct), survivors=(200, 60, 30, *[10] * 8))
-    theta = search(design, trimmed_criterion, share, effort).fits[0]
-    for rows, tolerance in stages(design, small_tolerance=1e-6, large_tolerance=1.5):
+    theta = search(problem, trimmed_criterion, share, effort).fits[0]
+    for rows, tolerance in stages(problem, small_tolerance=1e-6, large_tolerance=1.5):
         best = _concentrated(rows, theta, share, tolerance)
         theta = best.theta
     return best
 
 
-def _trimmed(design: Design, theta: Array, share: float) -> _Trimmed:
-    h = share * design.n
-    (edge,) = order_statistics(design, lambda block: np.abs(block.residuals(theta)), h * (1 - 1e-12))
+def _trimmed(problem: Problem, theta: Array, share: float) -> _Trimmed:
+    h = share * problem.n
+    (edge,) = order_statistics(problem, lambda block: np.abs(block.residuals(theta)), h * (1 - 1e-12))
     edge *= 1 + 1e-9  # rounding must not put the row on the edge outside it
 
     def summarise(block: Block) -> tuple[Gram, Array, Array]:
@@ -84,19 +81,19 @@ def _trimmed(design: Design, theta: Array, share: float) -> _Trimmed:
         kept = np.abs(r) <= edge
         return block.gram(kept), block.total(kept * r), block.counts @ np.square(np.minimum(np.abs(r), edge))
 
-    hessian, score, squares = design.reduce(summarise)
+    hessian, score, squares = problem.reduce(summarise)
     step = hessian.solve(score)
-    return _Trimmed(theta, edge, float(squares - (design.n - h) * edge**2), step, float(step @ score))
+    return _Trimmed(theta, edge, float(squares - (problem.n - h) * edge**2), step, float(step @ score))
 
 
-def _concentrated(design: Design, theta: Array, share: float, tolerance: float) -> _Trimmed:
+def _concentrated(problem: Problem, theta: Array, share: float, tolerance: float) -> _Trimmed:
     """Rousseeuw and Van Driessen's concentration steps, lengthened for as long as that pays.
 
     Only a step that lowers the objective is taken, so they end. `tolerance` is in standard errors.
     """
-    best, stride = _trimmed(design, theta, share), GAUSSIAN_STRIDE
-    while best.edge > design.zero_tolerance and best.gain * GAUSSIAN_STRIDE > (tolerance * best.edge) ** 2:
-        tried = _trimmed(design, best.theta + stride * best.step, share)
+    best, stride = _trimmed(problem, theta, share), GAUSSIAN_STRIDE
+    while best.edge > problem.zero_tolerance and best.gain * GAUSSIAN_STRIDE > (tolerance * best.edge) ** 2:
+        tried = _trimmed(problem, best.theta + stride * best.step, share)
         if tried.objective < best.objective:
             best, stride = tried, min(1.5 * stride, GAUSSIAN_STRIDE)
         elif stride > 1:
@@ -106,11 +103,11 @@ def _concentrated(design: Design, theta: Array, share: float, tolerance: float) 
     return best
 
 
-def _influence(design: Design, theta: Array, scale: float) -> Influence:
+def _influence(problem: Problem, theta: Array, scale: float) -> Influence:
     """The raw fit is too erratic for a sandwich of its own. So θ is taken as the bisquare fit beside it, plus a gap."""
-    smooth = irls(design, Bisquare(), theta, scale, tolerance=0.05 if design.is_small else 0.5).theta
-    influence = Estimate.of_loss(design, Bisquare(), smooth, scale, Regulariser.none(design.p)).influence
-    check = partial(noisy_coefficients, design, theta, scale)
+    smooth = irls(problem, Bisquare(), theta, scale, tolerance=0.05 if problem.is_small else 0.5).theta
+    influence = Estimate.of_loss(problem, Bisquare(), smooth, scale, Regulariser.none(problem.p)).influence
+    check = partial(noisy_coefficients, problem, theta, scale)
     return replace(influence.at(smooth), squared_bias=outer(theta - smooth), check=check)
 
 

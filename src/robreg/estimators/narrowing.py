@@ -8,16 +8,16 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.penalty import Penalty
+from robreg.design.problem import Problem
 from robreg.design.subspace import Subspace
 from robreg.estimators.estimate import Estimate
-from robreg.estimators.regularisation import Regularisation
 from robreg.numerics.lasso import KKT_TOLERANCE
 from robreg.numerics.regulariser import Regulariser
 
 CANDIDATES = 16  # columns join a working set at once, and half as many as are in use besides
 
-Estimator = Callable[[Design, Regularisation], Estimate]
+Estimator = Callable[[Problem], Estimate]
 NarrowFit = Callable[[Subspace, Array], tuple[Array, Array]]  # from a start: θ, and the score of each row
 
 
@@ -65,18 +65,17 @@ def own_scores(estimate: Estimate, rows: Block) -> Array:
 
 def narrowly(
     estimator: Estimator,
-    design: Design,
+    problem: Problem,
     regulariser: Regulariser,
-    spanning: bool,
     carried: Sequence[Array] = (),
     scores: Callable[[Estimate, Block], Array] = own_scores,
 ) -> Estimate:
     """The estimate in a subspace, which holds each θ of `carried` too. Under l2, a λ of 0 is yet to be chosen."""
-    rows = design.sample()
+    rows = problem.sample()
 
     def within(subspace: Subspace) -> Estimate:
-        regularisation = Regularisation(regulariser.lam or None, regulariser.l1, subspace.sizes, shape="narrowed")
-        return replace(estimator(subspace.design(design), regularisation), subspace=subspace)
+        penalty = Penalty(regulariser.lam or None, regulariser.l1, subspace.sizes, shape="narrowed")
+        return replace(estimator(subspace.problem(problem).under(penalty)), subspace=subspace)
 
     if not regulariser.l1:
         return within(Subspace.of_rows(rows, regulariser.sizes, carried))
@@ -86,8 +85,8 @@ def narrowly(
         estimates.append(within(subspace))
         return estimates[-1].theta, scores(estimates[-1], subspace.block(rows))
 
-    working = WorkingSet(rows, regulariser.sizes, np.zeros(design.p), centred_response(rows, design.intercept))
-    required = np.any(carried, axis=0) | (_spanning_columns(rows) if spanning else False)
+    working = WorkingSet(rows, regulariser.sizes, np.zeros(problem.p), centred_response(rows, problem.intercept))
+    required = np.any(carried, axis=0) | (_spanning_columns(rows) if problem.penalty.spanning else False)
     working.solve(regulariser.lam, fit, required)
     return estimates[-1]
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
 from robreg.design.draws import draws
+from robreg.design.penalty import Penalty
+from robreg.design.problem import Problem
 from robreg.errors import FitError
 from robreg.estimators.cross_validation import robustly_cross_validated
 from robreg.estimators.estimate import ON_THE_FIT, Estimate
@@ -16,7 +17,6 @@ from robreg.estimators.interior import Programme, minimise_check_loss
 from robreg.estimators.irls import irls
 from robreg.estimators.narrowing import narrowly
 from robreg.estimators.quantile_density import described
-from robreg.estimators.regularisation import Regularisation
 from robreg.numerics.linalg import COLLINEAR
 from robreg.numerics.losses import Huber
 from robreg.numerics.regulariser import Regulariser
@@ -38,25 +38,25 @@ class _Band(NamedTuple):
     y: Array
 
 
-def quantile(design: Design, regularisation: Regularisation, tau: float = 0.5) -> Estimate:
-    regulariser = regularisation.regulariser(design)
+def quantile(problem: Problem, tau: float = 0.5) -> Estimate:
+    regulariser = problem.regulariser
     path = None
-    if regularisation.lam is None:
-        choice = robustly_cross_validated(design, Huber(0.5, 2 * tau - 1), regulariser)
+    if problem.penalty.lam is None:
+        choice = robustly_cross_validated(problem, Huber(0.5, 2 * tau - 1), regulariser)
         to_check_loss = 1 / (2 * choice.scale)  # at scale s, the smooth loss is 4ks times the check loss
         regulariser = regulariser.at(choice.lam * to_check_loss)
         path = choice.path.scaled(to_check_loss)
-    if regularisation.shape == "wide":
+    if problem.penalty.shape == "wide":
         scores = partial(_dual_scores, tau=tau)
-        estimate = narrowly(partial(quantile, tau=tau), design, regulariser, regularisation.spanning, scores=scores)
+        estimate = narrowly(partial(quantile, tau=tau), problem, regulariser, scores=scores)
         return estimate.with_details(lambda_path=path)
-    sample = design.sample(DIRECT_ROWS)
+    sample = problem.sample(DIRECT_ROWS)
     theta = _solved_clipped(sample, tau, regulariser)
-    if not design.is_small or sample.n != design.n:
-        theta = _from_band(design, tau, regulariser, theta)
-    estimate = described(design, tau, regulariser, theta).with_details(tau=tau, lambda_path=path)
-    if regulariser.lam and regularisation.has_unpenalised_fit(design):
-        return estimate.with_influence_of(quantile(design, Regularisation(), tau))
+    if not problem.is_small or sample.n != problem.n:
+        theta = _from_band(problem, tau, regulariser, theta)
+    estimate = described(problem, tau, regulariser, theta).with_details(tau=tau, lambda_path=path)
+    if regulariser.lam and problem.has_unpenalised_fit:
+        return estimate.with_influence_of(quantile(problem.under(Penalty()), tau))
     return estimate
 
 
@@ -104,32 +104,34 @@ def _solved(band: _Band, tau: float, regulariser: Regulariser, n: float, start: 
     return np.where(penalised & (effect < 1e-8 * np.median(np.abs(rows.scaled_y))), 0, theta)
 
 
-def _from_band(design: Design, tau: float, regulariser: Regulariser, theta: Array) -> Array:
+def _from_band(problem: Problem, tau: float, regulariser: Regulariser, theta: Array) -> Array:
     """Portnoy and Koenker's shortcut. Near the solution, the rows clearly above it can be summed into one row, and
     so can those below; the answer is exact once none of them has crossed."""
-    sample = design.sample()
-    share = min(max(1.5 * np.sqrt(design.p / design.rows), LEAST_BAND_ROWS / design.rows), 1)
+    sample = problem.sample()
+    share = min(max(1.5 * np.sqrt(problem.p / problem.rows), LEAST_BAND_ROWS / problem.rows), 1)
     for widening in (4, 1):  # a smooth fit gets near enough that a narrow band will do
         width = _half_width(sample, theta, widening * share)
-        if width > design.zero_tolerance:
-            shifted = design.view(partial(Block.shifted, change=width * (2 * tau - 1)))
+        if width > problem.zero_tolerance:
+            shifted = problem.view(partial(Block.shifted, change=width * (2 * tau - 1)))
             smooth = regulariser.at(4 * width * regulariser.lam)
             theta = irls(shifted, Huber(1, 2 * tau - 1), theta, width, smooth, tolerance=4 * widening**2).theta
     centre = theta
     strays = np.zeros(0, int)  # rows outside the band that have crossed
     for _ in range(MOST_BANDS):
-        width = max(_half_width(sample, centre, share), ON_THE_FIT * design.zero_tolerance)
+        width = max(_half_width(sample, centre, share), ON_THE_FIT * problem.zero_tolerance)
         cells = (
-            design.rows * sample.nbytes / len(sample.y) / 8 * float(np.mean(np.abs(sample.residuals(centre)) <= width))
+            problem.rows * sample.nbytes / len(sample.y) / 8 * float(np.mean(np.abs(sample.residuals(centre)) <= width))
         )
-        band = _band(design, centre, width, strays, rate=min(1, MOST_BAND_CELLS / (cells + 1)))
-        theta = _solved(band, tau, regulariser, design.n, theta)
+        band = _band(problem, centre, width, strays, rate=min(1, MOST_BAND_CELLS / (cells + 1)))
+        theta = _solved(band, tau, regulariser, problem.n, theta)
         strays = np.union1d(strays, band.rows.row[np.abs(band.rows.residuals(centre)) > width])
         fits = np.array([centre, theta])
-        count, rows = design.reduce(partial(_crossed, fits=fits, width=width, known=strays, zero=design.zero_tolerance))
+        count, rows = problem.reduce(
+            partial(_crossed, fits=fits, width=width, known=strays, zero=problem.zero_tolerance)
+        )
         if not count:
             return theta
-        if count > MOST_CROSSINGS * share * design.rows:
+        if count > MOST_CROSSINGS * share * problem.rows:
             share *= 2
             theta = centre
         else:
@@ -144,9 +146,9 @@ def _half_width(sample: Block, theta: Array, share: float) -> float:
     return float(width * share / measured)
 
 
-def _band(design: Design, centre: Array, width: float, strays: Array, rate: float) -> _Band:
+def _band(problem: Problem, centre: Array, width: float, strays: Array, rate: float) -> _Band:
     """The rows within `width` of the centre and the strays, then one row for all above and one for all below."""
-    seed = design.seed
+    seed = problem.seed
 
     def split(block: Block) -> tuple[list[Block], Array, Array]:
         r = block.residuals(centre)
@@ -157,13 +159,13 @@ def _band(design: Design, centre: Array, width: float, strays: Array, rate: floa
             band = band.take(draws(band.row, seed, 1) < rate).weighted(np.array(1 / rate))
         return [band], block.total(sides), sides @ (block.counts * np.clip(r, -FAR * width, FAR * width))
 
-    bands, x, r = design.reduce(split)
+    bands, x, r = problem.reduce(split)
     band = Block.join(bands)
     if len(null := band.gram().null_space()):  # a level may have no row in the band
         free = np.cos(np.arange(len(null))) @ null
-        needed = design.collect(lambda block: np.abs(block.x.times(free)) > COLLINEAR * np.abs(free).max()).row
+        needed = problem.collect(lambda block: np.abs(block.x.times(free)) > COLLINEAR * np.abs(free).max()).row
         if not np.isin(needed, strays).all():
-            return _band(design, centre, width, np.union1d(strays, needed), rate)
+            return _band(problem, centre, width, np.union1d(strays, needed), rate)
     return _Band(band, x, x @ centre + r)
 
 

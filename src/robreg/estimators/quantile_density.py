@@ -10,7 +10,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.estimators.estimate import ON_THE_FIT, Estimate, Influence
 from robreg.estimators.noise import log_spread_slopes
 from robreg.estimators.outlier_rule import OutlierRule
@@ -31,13 +31,13 @@ def kernel_share(tau: float, n: float) -> float:
     return float(min(max(2 * min(bandwidth, tau, 1 - tau), LEAST_KERNEL_ROWS / n), 1))
 
 
-def described(design: Design, tau: float, regulariser: Regulariser, theta: Array) -> Estimate:
-    n = design.n
-    zero = ON_THE_FIT * design.zero_tolerance
-    sample = design.sample()
+def described(problem: Problem, tau: float, regulariser: Regulariser, theta: Array) -> Estimate:
+    n = problem.n
+    zero = ON_THE_FIT * problem.zero_tolerance
+    sample = problem.sample()
     r = sample.residuals(theta)
     off_fit = np.abs(r) > zero  # the fit passes through at least p rows, which say nothing of the density
-    rest = sample.take(off_fit) if off_fit.sum() >= (len(r) - design.p) / 2 and off_fit.any() else sample
+    rest = sample.take(off_fit) if off_fit.sum() >= (len(r) - problem.p) / 2 and off_fit.any() else sample
     gamma = log_spread_slopes(rest, rest.residuals(theta), zero)
     low, high = np.quantile(rest.moves(gamma), [0, 1])
 
@@ -47,7 +47,7 @@ def described(design: Design, tau: float, regulariser: Regulariser, theta: Array
 
     share = kernel_share(tau, n)
     width = max(quantiles(np.abs(rest.residuals(theta)) / spread(rest), rest.counts, np.array([share]))[0], zero)
-    evenness = LEAST_KERNEL_ROWS * design.p / (LEAST_KERNEL_ROWS * design.p + share * n)
+    evenness = LEAST_KERNEL_ROWS * problem.p / (LEAST_KERNEL_ROWS * problem.p + share * n)
 
     def summarise(block: Block) -> tuple[Gram, Array, Array]:
         r = block.residuals(theta)
@@ -60,15 +60,15 @@ def described(design: Design, tau: float, regulariser: Regulariser, theta: Array
     def scores(_: Block, r: Array) -> Array:
         return np.where(np.abs(r) <= zero, np.sqrt(tau * (1 - tau)), tau - (r < 0)) / 2
 
-    hessian, objective, rows_on_fit = design.reduce(summarise)
+    hessian, objective, rows_on_fit = problem.reduce(summarise)
     influence = Influence(
         hessian / n / 2,  # halved, as the scores and the Hessian of every other loss are
         scores,
         degrees=share * n / KERNEL_ROWS_PER_DEGREE + 1,
-        check=partial(thin_tailed_coefficients, design, min(tau, 1 - tau)),
+        check=partial(thin_tailed_coefficients, problem, min(tau, 1 - tau)),
     )
     scale = mad_scale(r, sample.counts)
-    rule = OutlierRule(max(scale, design.zero_tolerance), Huber())
-    estimate = Estimate(theta, design, design.gram, influence, regulariser, rule, scale)
+    rule = OutlierRule(max(scale, problem.zero_tolerance), Huber())
+    estimate = Estimate(theta, problem, problem.gram, influence, regulariser, rule, scale)
     estimate = estimate.with_details(objective=float(objective))
-    return estimate.as_exact() if rows_on_fit > (n + design.p) / 2 else estimate
+    return estimate.as_exact() if rows_on_fit > (n + problem.p) / 2 else estimate

@@ -10,7 +10,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.estimators.estimate import Withheld
 from robreg.numerics.gram import Gram
 from robreg.numerics.linalg import TINY, tamed_weights
@@ -25,22 +25,22 @@ SAYS_AT_ONCE = 2**18
 FAR = 2.5  # scales
 
 
-def thin_tailed_coefficients(design: Design, tail_share: float, to_user: Matrix) -> Withheld:
+def thin_tailed_coefficients(problem: Problem, tail_share: float, to_user: Matrix) -> Withheld:
     """For a quantile. A coefficient is pinned down as by (Σa²)²/Σa⁴ rows of equal say, and few may be in the tail."""
-    sample = design.sample(SAMPLE_ROWS)
+    sample = problem.sample(SAMPLE_ROWS)
     lengths = sample.squared_lengths()
     tamed = sample._replace(
         sqrt_weight=sample.scaled(np.sqrt(tamed_weights(lengths, quantile(lengths, sample.counts))))
     )
     fourth_powers = np.concatenate([np.square(a * a) @ sample.counts for a in says(tamed, tamed.gram(), to_user)])
-    rows = design.n / sample.n / (fourth_powers + TINY)
+    rows = problem.n / sample.n / (fourth_powers + TINY)
     reason = "too few of the rows that bear on them lie beyond this quantile"
     return Withheld(tail_share * rows < LEAST_TAIL_ROWS, reason)
 
 
-def noisy_coefficients(design: Design, theta: Array, scale: float, to_user: Matrix) -> Withheld:
+def noisy_coefficients(problem: Problem, theta: Array, scale: float, to_user: Matrix) -> Withheld:
     """For a fit that rejects rows by one scale for all: those whose rows are far off more often than the rest."""
-    sample = design.sample(SAMPLE_ROWS)
+    sample = problem.sample(SAMPLE_ROWS)
     u = sample.residuals(theta) / scale
     far = np.abs(u) > FAR
     gram = sample.gram(~far)

@@ -8,7 +8,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design, in_memory
+from robreg.design.problem import Problem, in_memory
 from robreg.estimators.irls import irls
 from robreg.numerics.gram import Gram
 from robreg.numerics.linalg import solve, squared_row_norms, tamed_weights, weighted_square
@@ -65,28 +65,28 @@ def trimmed_criterion(r: Array, counts: Array, share: float, least_scale: float)
     return Judgement(objectives, np.maximum(edges, least_scale), (size <= edges[:, None]).astype(float))
 
 
-def search(design: Design, criterion: Criterion, share: float, effort: Effort) -> Starts:
+def search(problem: Problem, criterion: Criterion, share: float, effort: Effort) -> Starts:
     """The best fits of a sample, from a few deterministic starts and many random ones."""
-    sample = design.sample(SEARCH_ROWS)
+    sample = problem.sample(SEARCH_ROWS)
     lengths = sample.squared_lengths()
     tame = tamed_weights(lengths, quantile(lengths, sample.counts))
     wildness = np.maximum(np.abs(sample.scaled_y) / (nonzero_mad_scale(sample.scaled_y, sample.counts) or 1.0), 1)
-    halves = _central_halves(sample, design.intercept) + FAINT**2 * tame / wildness
-    fits = _refitted(sample, np.zeros((1, design.p)), halves)
+    halves = _central_halves(sample, problem.intercept) + FAINT**2 * tame / wildness
+    fits = _refitted(sample, np.zeros((1, problem.p)), halves)
     protected = len(fits)  # rough as they are, these deserve one step
-    if design.p <= MOST_ELEMENTAL_COLUMNS:
-        count = int(effort.random_starts * min(1, (FULL_EFFORT_COLUMNS / design.p) ** 2))
-        fits = np.vstack([fits, _elemental_fits(sample, tame, fits[1], count, design.seed)])
+    if problem.p <= MOST_ELEMENTAL_COLUMNS:
+        count = int(effort.random_starts * min(1, (FULL_EFFORT_COLUMNS / problem.p) ** 2))
+        fits = np.vstack([fits, _elemental_fits(sample, tame, fits[1], count, problem.seed)])
     for count in effort.survivors:
         r = sample.residuals(fits)
-        objectives, scales, weights = criterion(r, sample.counts, share, design.zero_tolerance)
+        objectives, scales, weights = criterion(r, sample.counts, share, problem.zero_tolerance)
         ranking = np.concatenate([np.zeros(protected), objectives[protected:]])
         best = np.argsort(ranking, kind="stable")[: count + protected]
         corners = scales[best, None]
         median_weights = corners / np.abs(r[best]).clip(min=corners)
         fits = _refitted(sample, fits[best], weights[best] + FAINT * tame * median_weights)
         protected = 0
-    objectives, scales, _ = criterion(sample.residuals(fits), sample.counts, share, design.zero_tolerance)
+    objectives, scales, _ = criterion(sample.residuals(fits), sample.counts, share, problem.zero_tolerance)
     order = np.argsort(objectives, kind="stable")
     return Starts(fits[order], scales[order])
 
@@ -145,26 +145,26 @@ def _elemental_fits(sample: Block, tame: Array, base: Array, count: int, seed: i
     return fits
 
 
-def with_levels_recentred(design: Design, theta: Array, scale: float) -> Array:
+def with_levels_recentred(problem: Problem, theta: Array, scale: float) -> Array:
     """θ, with any small level that it left stranded, or sitting on an error, moved to the middle of its rows.
 
     A robust scale barely notices one lost level. Indicators have no bad leverage, so a convex fit of them is safe.
     """
-    if not design.columns.indicators or design.columns.unrotation is not None:
+    if not problem.columns.indicators or problem.coordinates.rotation is not None:
         return theta
-    sample = design.sample()
+    sample = problem.sample()
     loss = Bisquare()
     r = sample.residuals(theta)
     counts = np.maximum(sample.counts, 1)  # a rare level's rows count for little in a sample
-    marks = sample.x.selected(design.columns.indicators).marks()
+    marks = sample.x.selected(problem.columns.indicators).marks()
     tallies = np.array([counts * (np.abs(r) > loss.k * scale), counts])
     marked = marks.total(tallies)
     rejected, every = np.c_[marked, tallies.sum(1, keepdims=True) - marked, tallies @ (marks.squared_lengths() == 0)]
     if not (rejected > STRANDED * every + ROUNDED_COUNT).any():
         return theta
-    columns = [*range(design.intercept), *design.columns.indicators]
+    columns = [*range(problem.intercept), *problem.columns.indicators]
     residuals = sample.selected(columns)._replace(y=sample.unscaled(r), counts=counts)
-    rows = in_memory(residuals, design.zero_tolerance)
+    rows = in_memory(residuals, problem.zero_tolerance)
     no_shift = np.zeros(len(columns))
     middle = irls(rows, Huber(), no_shift, scale, tolerance=0.1).theta
     shifts = np.array([irls(rows, loss, start, scale, tolerance=0.1).theta for start in (no_shift, middle)])

@@ -13,11 +13,13 @@ from robreg.arrays import Array
 from robreg.errors import DataError, FitError, UsageError
 from robreg.evaluation.folds import Folds, ForwardFolds, RandomFolds
 from robreg.evaluation.ranking import HeldOut, ranked
+from robreg.fitting.freezing import breakdowns_reported, fit_rows
+from robreg.fitting.preparation import Training
 from robreg.fitting.profiling import counted_rows
+from robreg.fitting.result import Result
 from robreg.fitting.selection import purpose_of, select
-from robreg.fitting.single import fit_rows
 from robreg.methods import METHODS
-from robreg.model.fitted import Fitted
+from robreg.model.fitted import Fitted, Function
 from robreg.model.summary import SCHEMA_VERSION
 from robreg.options import COMPARE_OPTIONS, DEFAULT_METHOD, Names, Options, sorted_out, split_names
 from robreg.progress import watch
@@ -55,13 +57,15 @@ def compare(data: Any, methods: Names = None, folds: int = 5, **given: Any) -> d
         def training_set(k: int) -> Store[Rows]:
             return store.derive(lambda rows: [split.training(rows, k)])
 
-        def fit(rows: Store[Rows], plan: Options) -> Fitted:
-            return fit_rows(rows, table.height, selection, plan)
+        @breakdowns_reported()
+        def fit(rows: Store[Rows], plan: Options) -> Function:
+            training = Training.of(rows, table.height, selection, plan, None)
+            return Result.of(training, plan).function
 
         try:
-            screen = fit(store, options)
+            screen = fit_rows(store, table.height, selection, options)
         except DataError:  # more columns than rows
-            screen = fit(store, replace(options, lam="auto"))
+            screen = fit_rows(store, table.height, selection, replace(options, lam="auto"))
         training_sets = map(training_set, watch(range(split.count), "folds", split.count))
         fits, failures = _fit_each(training_sets, plans, fit)
         by_fold = list(zip(*fits.values(), strict=True))
@@ -109,10 +113,10 @@ def _plans(methods: Names, options: Options) -> dict[str, Options]:
 
 
 def _fit_each(
-    training_sets: Iterable[Store[Rows]], plans: dict[str, Options], fit: Callable[[Store[Rows], Options], Fitted]
-) -> tuple[dict[str, list[Fitted]], dict[str, str]]:
+    training_sets: Iterable[Store[Rows]], plans: dict[str, Options], fit: Callable[[Store[Rows], Options], Function]
+) -> tuple[dict[str, list[Function]], dict[str, str]]:
     """The fits of each method that never failed, and why the others did."""
-    fits: dict[str, list[Fitted]] = {name: [] for name in plans}
+    fits: dict[str, list[Function]] = {name: [] for name in plans}
     failures = {}
     for rows in training_sets:
         for name in list(fits):
@@ -126,7 +130,7 @@ def _fit_each(
     return fits, failures
 
 
-def _held_out(rows: Rows, y: Array, fold: Array, screen: Fitted, by_fold: Sequence[Sequence[Fitted]]) -> HeldOut:
+def _held_out(rows: Rows, y: Array, fold: Array, screen: Fitted, by_fold: Sequence[Sequence[Function]]) -> HeldOut:
     """Those of `rows` that `screen` keeps and that every method can predict."""
     counts = np.full(len(rows), np.nan)
     sqrt_weight = np.full(len(rows), np.nan)
@@ -137,7 +141,7 @@ def _held_out(rows: Rows, y: Array, fold: Array, screen: Fitted, by_fold: Sequen
     for k, fits in enumerate(by_fold):
         inside = fold == k
         part = rows.take(inside)
-        predictions = [np.where(fit.determines(part), fit.predict(part), np.nan) for fit in fits]
+        predictions = [np.where(fit.determines(part), fit.values(part), np.nan) for fit in fits]
         residuals[:, inside] = y[inside] - np.vstack(predictions)
     scored = np.isfinite(counts + sqrt_weight + residuals.sum(0))
     return HeldOut(counts[scored], sqrt_weight[scored], y[scored], residuals[:, scored])

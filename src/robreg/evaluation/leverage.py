@@ -7,8 +7,8 @@ import numpy as np
 
 from robreg import limits
 from robreg.arrays import Array
+from robreg.design.absorbed import EXPLAINED, AbsorbedGram, Crossings, level_totals
 from robreg.design.block import Block
-from robreg.design.effects import EXPLAINED, AbsorbedGram, Crossings, level_totals
 from robreg.numerics.gram import Gram
 from robreg.numerics.linalg import squared_row_norms
 

@@ -14,7 +14,7 @@ from robreg.estimators.outlier_rule import dominate
 from robreg.evaluation.descriptions import descriptions
 from robreg.evaluation.labelled import labelled_rows, opened_for
 from robreg.evaluation.leverage import LeverageSums
-from robreg.inference.diagnostics import LISTED_ROWS
+from robreg.inference.sums import LISTED_ROWS
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model
 from robreg.model.summary import SCHEMA_VERSION, finite

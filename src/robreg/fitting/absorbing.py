@@ -10,12 +10,13 @@ import numpy as np
 from msgspec import structs
 
 from robreg.arrays import Array
+from robreg.design.absorbed import EXPLAINED, fit_effects
 from robreg.design.block import Block
 from robreg.design.columns import Absorbed, Columns
-from robreg.design.coordinates import Coordinates, conditioned
-from robreg.design.design import Design
-from robreg.design.effects import EXPLAINED, fit_effects
+from robreg.design.conditioning import conditioned
+from robreg.design.coordinates import Coordinates
 from robreg.design.matrix import FeatureMatrix
+from robreg.design.problem import Problem
 from robreg.errors import DataError
 from robreg.estimators.absorbed import huber_effects, less_effects, pilot_effects
 from robreg.estimators.outlier_rule import Window
@@ -23,10 +24,9 @@ from robreg.estimators.screen.peeling import kept_by, screen
 from robreg.estimators.screen.pilot import Pilot, mm_pilot
 from robreg.estimators.screen.verdict import Verdict
 from robreg.features.featuremap import FeatureMap
-from robreg.fitting.linear import left_out
+from robreg.fitting.linear import check_width, left_out
 from robreg.fitting.preparation import Absorption, Prepared, Training, own_options
 from robreg.fitting.undetermined import disconnection
-from robreg.fitting.wide import check_width
 from robreg.inference.warnings import Caveat
 from robreg.methods import METHODS
 from robreg.model.encoder import Reporting
@@ -49,50 +49,50 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
     features = FeatureMap.learn(training.formula, training.profile, centre_powers=False)
     training.check_size(least_rows=2, p=len(features.names))
     check_width(training, len(features.names))
-    encoder, coordinates = training.scaled(features, training.y_centre)
-    every_row = training.design(encoder, coordinates.spread)
-    design, levels = _without_singletons(every_row)
+    encoder, spread = training.scaled(features, training.y_centre)
+    every_row = training.problem(encoder, spread, options)
+    problem, levels = _without_singletons(every_row)
     dimension = sum(int(np.count_nonzero(each.rows)) - 1 for each in levels)
-    if design.n <= design.p + max(np.count_nonzero(each.rows) for each in levels) - 1:
+    if problem.n <= problem.p + max(np.count_nonzero(each.rows) for each in levels) - 1:
         raise DataError(
-            f"Too few rows: {design.n:,.0f} share a level with another, for {counted(dimension, 'absorbed effect')}."
+            f"Too few rows: {problem.n:,.0f} share a level with another, for {counted(dimension, 'absorbed effect')}."
         )
 
     screens = "keep_all" in method.options and not options.keep_all
     if verdict is None:
-        verdict = screen(design, partial(_pilot, levels=features.effect_count)) if screens else Verdict()
-    effects = fit_effects(kept_by(design, verdict.windows), _features_and_response)
-    explained = _explained(design, effects)
+        verdict = screen(problem, partial(_pilot, levels=features.effect_count)) if screens else Verdict()
+    effects = fit_effects(kept_by(problem, verdict.windows), _features_and_response)
+    explained = _explained(problem, effects)
     if method.aims_at != "the mean":
-        effects[-1] = huber_effects(_within(design, effects[:-1], explained), features.effect_count)
-    within = _within(design, effects[:-1], explained, effects[-1])
+        effects[-1] = huber_effects(_within(problem, effects[:-1], explained), features.effect_count)
+    within = _within(problem, effects[:-1], explained, effects[-1])
     nested = sum(int(np.count_nonzero(each.rows)) - 1 for each in levels if _is_nested(each))
     within = replace(
         within, columns=replace(within.columns, absorbed=Absorbed(effects[-1], dimension, dimension - nested))
     )
-    within, coordinates = conditioned(within, coordinates)
+    within = conditioned(within)
+    coordinates = within.coordinates
     if len(coordinates.kept) == 1:
         raise DataError(f"No feature varies within the levels of {listing(training.formula.absorbed)}.")
 
     absorption = Absorption(effects[:-1], effects[-1], verdict, disconnection(every_row, features))
-    if design is not every_row:
-        absorption = replace(absorption, singletons=partial(_singleton_effects, every_row, design))
+    if problem is not every_row:
+        absorption = replace(absorption, singletons=partial(_singleton_effects, every_row, problem))
     arguments = own_options(options, method.own)
     if screens:
-        arguments["verdict"] = verdict.changed(partial(_within_window, absorption, coordinates, within.columns))
+        arguments["verdict"] = verdict.changed(partial(_within_window, absorption, coordinates))
     return Prepared(
         within,
         encoder,
-        coordinates,
         Reporting(coordinates.kept[1:]),
         arguments=arguments,
         absorption=absorption,
         warnings=_warnings(coordinates, features, explained),
-        notes=_notes(features, round(every_row.n - design.n)),
+        notes=_notes(features, round(every_row.n - problem.n)),
     )
 
 
-def _without_singletons(design: Design) -> tuple[Design, tuple[_Levels, ...]]:
+def _without_singletons(problem: Problem) -> tuple[Problem, tuple[_Levels, ...]]:
     """A row that is alone in its level says nothing of the slopes. Without it, others may be alone in theirs."""
 
     def summarise(block: Block) -> tuple[_Levels, ...]:
@@ -107,12 +107,12 @@ def _without_singletons(design: Design) -> tuple[Design, tuple[_Levels, ...]]:
             for each in block.x.absorbed
         )
 
-    rows = design
+    rows = problem
     while True:
         levels = rows.reduce(summarise)
         if not any((each.rows == 1).any() for each in levels):
-            return (design if rows is design else replace(rows, known_n=float(levels[0].rows.sum()) or None)), levels
-        rows = design.view(partial(_in_shared_levels, shared=[each.rows > 1 for each in levels]))
+            return (problem if rows is problem else replace(rows, known_n=float(levels[0].rows.sum()) or None)), levels
+        rows = problem.view(partial(_in_shared_levels, shared=[each.rows > 1 for each in levels]))
 
 
 def _in_shared_levels(block: Block, shared: list[Array]) -> Block:
@@ -141,31 +141,30 @@ def _partialled(block: Block, of_features: Array, explained: Array, of_response:
     return block if of_response is None else less_effects(block, of_response)
 
 
-def _within(design: Design, of_features: Array, explained: Array, of_response: Array | None = None) -> Design:
+def _within(problem: Problem, of_features: Array, explained: Array, of_response: Array | None = None) -> Problem:
     change = partial(_partialled, of_features=of_features, explained=explained, of_response=of_response)
-    within = design.with_blocks(design.blocks.derive(lambda block: [change(block)]), design.rows)
-    return replace(within, known_n=design.n, columns=Columns())
+    return problem.derived(change, columns=Columns())
 
 
-def _explained(design: Design, effects: Array) -> Array:
+def _explained(problem: Problem, effects: Array) -> Array:
     """The columns of which the effects leave nothing. Values are capped, so that a wild one cannot hide the rest."""
-    sample = design.sample()
+    sample = problem.sample()
     before = sample.x.dense()
-    after = _partialled(sample, effects[: design.p - 1], np.zeros(0, int)).x.dense()
+    after = _partialled(sample, effects[: problem.p - 1], np.zeros(0, int)).x.dense()
     size = np.minimum(np.square(before), 1).sum(0)
     return np.flatnonzero(np.minimum(np.square(after), 1).sum(0) < EXPLAINED * size)
 
 
-def _pilot(design: Design, levels: int) -> Pilot:
+def _pilot(problem: Problem, levels: int) -> Pilot:
     """A robust fit of the rows as they are. Its θ goes on with the effects."""
-    of_features = fit_effects(design, _features, tolerance=1e-6)
-    within = _within(design, of_features, _explained(design, of_features))
+    of_features = fit_effects(problem, _features, tolerance=1e-6)
+    within = _within(problem, of_features, _explained(problem, of_features))
     effects = pilot_effects(within, levels)
     theta, scale, _ = mm_pilot(within.view(partial(less_effects, effects=effects)))
     return Pilot(np.r_[theta, effects - theta[1:] @ of_features], scale)
 
 
-def _within_window(absorption: Absorption, coordinates: Coordinates, columns: Columns, window: Window) -> Window:
+def _within_window(absorption: Absorption, coordinates: Coordinates, window: Window) -> Window:
     """The same window, for rows that the effects have been taken out of."""
     p = len(coordinates.spread)
 
@@ -173,14 +172,14 @@ def _within_window(absorption: Absorption, coordinates: Coordinates, columns: Co
         theta, effects = np.split(whole, [p])
         kept = theta[coordinates.kept] + sum(theta[j] * makers for j, makers in coordinates.collinear.items())
         effects = theta[1:] @ absorption.of_features + (effects if len(effects) else 0)
-        return np.concatenate([kept if columns.unrotation is None else columns.unrotation @ kept, effects])
+        return np.concatenate([coordinates.unrotation @ kept, effects])
 
     window = window.mapped(within)
     of_response = np.r_[np.zeros(len(coordinates.kept)), absorption.of_response]
     return structs.replace(window, theta=window.theta - of_response * window.of_residual)
 
 
-def _singleton_effects(every_row: Design, shared: Design, theta: Array) -> Array:
+def _singleton_effects(every_row: Problem, shared: Problem, theta: Array) -> Array:
     """What the effects of the levels that only singletons have must be, for those rows to be fitted exactly."""
     assert shared.parent is not None
     keep: Callable[[Block], Block] = shared.parent[1]

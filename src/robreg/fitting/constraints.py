@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.errors import FitError, UsageError
 from robreg.estimators.estimate import Estimate
 from robreg.fitting.preparation import Prepared
@@ -45,7 +45,7 @@ class Constraints:
     @classmethod
     def parse(cls, texts: Sequence[str], prepared: Prepared) -> Constraints:
         terms = prepared.terms
-        wishes = [wish for text in texts for wish in _wishes(text.strip(), terms, prepared.design.intercept)]
+        wishes = [wish for text in texts for wish in _wishes(text.strip(), terms, prepared.problem.intercept)]
         low = np.full(len(terms), -np.inf)
         high = np.full(len(terms), np.inf)
         for wish in wishes:
@@ -63,17 +63,22 @@ class Constraints:
             coefficients = np.where(np.abs(coefficients - bound) <= rounding, bound, coefficients)
         return np.clip(coefficients, self.low, self.high)
 
-    def fit(self, estimator: Callable[[Region], Estimate], design: Design, y_centre: float) -> Estimate:
+    def fit(self, estimator: Callable[[Problem], Estimate], problem: Problem, y_centre: float) -> Estimate:
         """`sup` is two constraints for each row. Start with the outermost rows, and add those that a fit violates."""
+
+        def within(*constraints: Constraint) -> Estimate:
+            region = Region(constraints)
+            return estimator(problem.under(replace(problem.penalty, region=region)) if region else problem)
+
         if self.sup is None:
-            return estimator(Region(self.fixed))
+            return within(*self.fixed)
         height = self.sup.value
-        sample = design.sample()
-        x = sample.take(np.argsort(-sample.leverages(design.gram))[:FIRST_SUP_ROWS]).x.dense()
+        sample = problem.sample()
+        x = sample.take(np.argsort(-sample.leverages(problem.gram))[:FIRST_SUP_ROWS]).x.dense()
         for _ in range(MOST_SUP_ROUNDS):
             offset = np.repeat([y_centre - height, -y_centre - height], len(x))
-            estimate = estimator(Region((*self.fixed, Constraint(self.sup.label, "below", np.vstack([x, -x]), offset))))
-            worst = design.reduce(partial(_violations, theta=estimate.theta, y_centre=y_centre, height=height))
+            estimate = within(*self.fixed, Constraint(self.sup.label, "below", np.vstack([x, -x]), offset))
+            worst = problem.reduce(partial(_violations, theta=estimate.theta, y_centre=y_centre, height=height))
             if not len(worst.keys):
                 return estimate
             x = np.vstack([x, worst.records.T])

@@ -9,7 +9,8 @@ from robreg.estimators.estimate import Estimate
 from robreg.estimators.outlier_rule import Window
 from robreg.estimators.screen.score import strongest_reason
 from robreg.fitting.preparation import Prepared, Training
-from robreg.inference.diagnostics import Cause, Diagnostics
+from robreg.fitting.result import Result
+from robreg.inference.sums import Cause
 from robreg.model.summary import Suspects
 from robreg.wording import counted, number
 
@@ -20,24 +21,26 @@ MOST_COMPANY = 3  # rows that share the trait, for each that fits badly
 MOST_TRAIT_SHARE = 0.35  # of all the rows
 
 
-def suspects_of(prepared: Prepared, estimate: Estimate, diagnostics: Diagnostics) -> Iterator[Suspects]:
+def suspects_of(result: Result) -> Iterator[Suspects]:
     """One for each window that sets rows aside, or puts them in doubt."""
-    errors, doubts = estimate.verdict
-    windows = diagnostics.rule.windows + diagnostics.rule.doubts  # theirs, in the coordinates of the fit
-    for k, (finding, window, cause) in enumerate(zip(errors + doubts, windows, diagnostics.sums.causes, strict=True)):
+    fit = result.fit
+    errors, doubts = fit.estimate.verdict
+    windows = fit.rule.windows + fit.rule.doubts  # theirs, in the coordinates of the fit
+    for k, (finding, window, cause) in enumerate(zip(errors + doubts, windows, fit.sums.causes, strict=True)):
         if cause.size:
             yield Suspects(
                 verdict="set_aside" if k < len(errors) else "doubtful",
                 count=cause.size,
-                reason=f"{_observation(prepared, estimate, window, cause)}, and {strongest_reason(finding.points)}",
+                reason=f"{_observation(result, window, cause)}, and {strongest_reason(finding.points)}",
                 probability=round(finding.probability, 4),
                 evidence={name: round(points, 2) for name, points in finding.points.items()},
             )
 
 
-def _observation(prepared: Prepared, estimate: Estimate, window: Window, cause: Cause) -> str:
+def _observation(result: Result, window: Window, cause: Cause) -> str:
     """What is odd about the rows."""
-    name, value = _column_and_value(prepared, window, cause.values.low)
+    estimate = result.estimate
+    name, value = _column_and_value(result, window, cause.values.low)
     rows = counted(cause.size, "row")
     if cause.size >= LEAST_SHARING and np.isclose(cause.values.low, cause.values.high, rtol=1e-9, atol=0):
         return f"{rows} have {name} = {value:.10g}"
@@ -52,13 +55,13 @@ def _observation(prepared: Prepared, estimate: Estimate, window: Window, cause: 
     return f"in {rows}, {name} misses the fit by about {_roughly(miss)} times the noise"
 
 
-def _column_and_value(prepared: Prepared, window: Window, value: float) -> tuple[str, float]:
+def _column_and_value(result: Result, window: Window, value: float) -> tuple[str, float]:
     """The column that a window is about, and one of its values in the user's units."""
-    encoder = prepared.encoder
+    encoder, coordinates = result.prepared.encoder, result.coordinates
     if window.of_residual:
         return encoder.roles.target.name, value + encoder.y_centre
-    spread = prepared.coordinates.spread
-    column = int(np.abs(prepared.coordinates.slopes(window.theta[: prepared.design.p]) * spread).argmax())
+    spread = coordinates.spread
+    column = int(np.abs(coordinates.slopes(window.theta[: coordinates.p]) * spread).argmax())
     feature = value * spread[column] + encoder.centre[column]
     return encoder.features.names[column], encoder.features.variable_value(column, feature)
 

@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from robreg.errors import DataError
+from robreg.fitting.freezing import fit_rows
 from robreg.fitting.groups import fit_groups
 from robreg.fitting.selection import purpose_of, select
-from robreg.fitting.single import fit_rows
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model
 from robreg.model.summary import Failure

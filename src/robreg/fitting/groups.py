@@ -10,8 +10,8 @@ import numpy as np
 
 from robreg import limits
 from robreg.errors import DataError, FitError
+from robreg.fitting.freezing import fit_rows
 from robreg.fitting.selection import Selection
-from robreg.fitting.single import fit_rows
 from robreg.model.fitted import Fitted
 from robreg.model.predictor import natural_order
 from robreg.model.summary import Failure

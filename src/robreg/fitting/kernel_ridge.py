@@ -12,13 +12,12 @@ from msgspec import structs
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.coordinates import Coordinates
 from robreg.design.draws import draws
 from robreg.errors import DataError
 from robreg.features.featuremap import FeatureMap
 from robreg.features.kernels import Kernel, KernelName
+from robreg.fitting.linear import check_width
 from robreg.fitting.preparation import Prepared, Training
-from robreg.fitting.wide import check_width
 from robreg.model.encoder import Reporting
 from robreg.model.summary import KernelSummary
 from robreg.numerics.linalg import squared_row_norms
@@ -46,16 +45,16 @@ def prepare(training: Training, options: Options) -> Prepared:
     rotation = np.eye(width, first + white.shape[1])
     rotation[first:, first:] = white
     encoder = training.encoder(structs.replace(inputs, kernel=kernel), np.zeros(width), training.y_centre)
-    similarities = training.design(encoder, spread=None, stored=False)
+    similarities = training.problem(encoder, np.ones(width), options, stored=False)
     blocks = similarities.blocks.view(lambda block: block.transformed(rotation))
     if training.data.rows <= STORED_ROWS:
         blocks = blocks.derive(lambda block: [block])
+    coordinates = replace(similarities.coordinates, rotation=rotation)
+    penalty = replace(similarities.penalty, units=np.ones(coordinates.p))
     return Prepared(
-        replace(similarities, blocks=blocks, p=rotation.shape[1], samples={}),
+        replace(similarities, blocks=blocks, coordinates=coordinates, penalty=penalty),
         encoder,
-        Coordinates(np.ones(width), [*range(width)], rotation),
         Reporting([*range(first)]),  # the landmarks' coefficients would mean nothing
-        penalty_units=np.ones(rotation.shape[1]),
         details={"kernel": KernelSummary(kernel.name, kernel.bandwidth, len(kernel.landmarks), exact)},
         notes=[f"A saved kernel-ridge model holds the features of {len(kernel.landmarks):,} training rows."],
     )
@@ -88,7 +87,7 @@ def _means_and_deviations(training: Training, inputs: FeatureMap) -> tuple[Array
         x = block.x.dense()[:, first:]
         return block.counts @ x, block.counts @ np.square(x)
 
-    totals = training.design(encoder, spread=None, stored=False).reduce(sums)
+    totals = training.problem(encoder, np.ones(len(encoder.centre)), Options(), stored=False).reduce(sums)
     mean, square = (total / training.data.n for total in totals)
     deviation = np.sqrt(np.maximum(square - mean**2, 0))
     return encoder.centre[first:] + mean, np.where(deviation > 0, deviation, 1)

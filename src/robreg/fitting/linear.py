@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from robreg.design.coordinates import Coordinates, conditioned, conditioned_on_all_rows
-from robreg.design.design import Design
+from robreg import limits
+from robreg.design.conditioning import conditioned, conditioned_on_all_rows
+from robreg.design.coordinates import Coordinates
+from robreg.design.problem import Problem
 from robreg.errors import DataError
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.preparation import Prepared, Training, own_options
-from robreg.fitting.wide import check_width, is_wide
 from robreg.inference.warnings import Caveat
 from robreg.methods import METHODS
 from robreg.model.encoder import Encoder, Reporting
@@ -29,28 +30,27 @@ def prepare(training: Training, options: Options) -> Prepared:
     training.check_size(least_rows=2 if penalised else p + 1, p=p)
     wide = is_wide(training, options, p)
     check_width(training, p, wide)
-    encoder, coordinates = training.scaled(features, training.y_centre)
-    design = training.design(encoder, coordinates.spread)
-    units = None if options.standardize else 1 / coordinates.spread
-    as_given = Prepared(design, encoder, coordinates, Reporting(coordinates.kept), units, arguments)
+    encoder, spread = training.scaled(features, training.y_centre)
+    problem = training.problem(encoder, spread, options)
+    if wide:
+        problem = problem.under(replace(problem.penalty, shape="wide", spanning=options.bounds))
+    as_given = Prepared(problem, encoder, Reporting(problem.coordinates.kept), arguments)
     if penalised:
-        return replace(as_given, wide=design) if wide else as_given
-
-    design, coordinates = without_collinearity(design, encoder, coordinates)
-    if coordinates.collinear and options.constraint:  # leaving a column out would change Θ
+        return as_given
+    problem = without_collinearity(problem, features)
+    if problem.coordinates.collinear and options.constraint:  # leaving a column out would change Θ
         return as_given
     if not method.withstands_wild_predictors:
-        design, coordinates = conditioned_on_all_rows(design, coordinates)
-    warnings = list(left_out(coordinates, features))
-    return Prepared(design, encoder, coordinates, reporting(encoder, coordinates), None, arguments, warnings=warnings)
+        problem = conditioned_on_all_rows(problem)
+    warnings = list(left_out(problem.coordinates, features))
+    return Prepared(problem, encoder, reporting(encoder, problem.coordinates), arguments, warnings=warnings)
 
 
-def without_collinearity(design: Design, encoder: Encoder, coordinates: Coordinates) -> tuple[Design, Coordinates]:
-    features = encoder.features
-    design, coordinates = conditioned(design, coordinates)
-    if len(coordinates.kept) <= features.intercept and features.terms:
+def without_collinearity(problem: Problem, features: FeatureMap) -> Problem:
+    problem = conditioned(problem)
+    if problem.p <= features.intercept and features.terms:
         raise DataError(f"No feature varies: {listing(features.names[features.intercept :])}.")
-    return design, coordinates
+    return problem
 
 
 def reporting(encoder: Encoder, coordinates: Coordinates) -> Reporting:
@@ -80,3 +80,22 @@ def left_out(coordinates: Coordinates, features: FeatureMap) -> Iterator[Caveat]
         yield Caveat("collinear", f"{name} is left out: it is collinear with {listing(makers)}.")
     if others := combined[NAMED_COLLINEAR:]:
         yield Caveat("collinear", f"Also left out as collinear: {listing(name for name, _ in others)}.")
+
+
+def is_wide(training: Training, options: Options, p: int) -> bool:
+    """Constraints and the game at a given α need every column at once."""
+    has_only_a_penalty = options.fixed_lambda != 0 and not options.constraint and options.alpha is None
+    return has_only_a_penalty and training.data.n < p and training.data.rows <= limits.GRAM_COLUMNS
+
+
+def check_width(training: Training, p: int, wide: bool = False) -> None:
+    rows = training.data.rows
+    if p <= limits.GRAM_COLUMNS:
+        return
+    if not wide:
+        raise DataError(
+            f"The features come to {p:,} columns; the limit is {limits.GRAM_COLUMNS:,}. More need a linear method with "
+            f"a penalty, at most {limits.GRAM_COLUMNS:,} rows, and neither --constraint nor --alpha."
+        )
+    if rows * p > limits.WIDE_CELLS:
+        raise DataError(f"{rows:,} rows of {p:,} features pass the limit of {limits.WIDE_CELLS:,} cells.")

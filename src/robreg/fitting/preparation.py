@@ -11,7 +11,8 @@ from robreg import limits
 from robreg.arrays import Array
 from robreg.design.columns import Columns
 from robreg.design.coordinates import Coordinates, centre_and_spread
-from robreg.design.design import Design
+from robreg.design.penalty import Penalty
+from robreg.design.problem import Problem
 from robreg.errors import DataError
 from robreg.estimators.screen.verdict import Verdict
 from robreg.features.featuremap import FeatureMap
@@ -22,6 +23,7 @@ from robreg.fitting.imputing import learn_recoding
 from robreg.fitting.profiling import WAYS_OUT, DataSummary, counted_rows, gaps_of, profile_of, summarise_data
 from robreg.fitting.selection import Selection
 from robreg.inference.warnings import Caveat
+from robreg.methods import METHODS
 from robreg.model.encoder import Encoder, Reporting, Roles
 from robreg.numerics.lowrank import Matrix, low_rank
 from robreg.numerics.scales import median
@@ -105,14 +107,14 @@ class Training:
     def encoder(self, features: FeatureMap, centre: Array, y_centre: float) -> Encoder:
         return Encoder(self.roles, features, centre, y_centre, self.data.weight / self.data.n, self.recoding)
 
-    def scaled(self, features: FeatureMap, y_centre: float) -> tuple[Encoder, Coordinates]:
-        """With each column centred, and scaled to about unit size."""
+    def scaled(self, features: FeatureMap, y_centre: float) -> tuple[Encoder, Array]:
+        """With each column centred; and the spreads that scale them to about unit size."""
         centre, spread = centre_and_spread(features.matrix(self.typical_rows), features.intercept)
         for columns in features.coded_terms.values():  # or their zeros would be zeros no more
             centre[columns] = 0
-        return self.encoder(features, centre, y_centre), Coordinates(spread, [*range(len(spread))])
+        return self.encoder(features, centre, y_centre), spread
 
-    def design(self, encoder: Encoder, spread: Array | None, stored: bool = True) -> Design:
+    def problem(self, encoder: Encoder, spread: Array, options: Options, stored: bool = True) -> Problem:
         """Unless `stored`, its blocks are made anew on each pass."""
         size = encoder.block_rows
         block_of = partial(encoder.block, spread=spread)
@@ -120,14 +122,16 @@ class Training:
             blocks = self.rows.derive(lambda rows: map(block_of, rows.slices(size)))
         else:
             blocks = self.rows.derive(lambda rows: rows.slices(size)).view(block_of)
-        return Design(
+        l1 = (options.penalty or METHODS[options.method].penalty) == "l1"
+        return Problem(
             blocks,
             rows=self.data.rows,
-            p=len(encoder.centre),
+            coordinates=Coordinates.scaling(spread),
             intercept=encoder.features.intercept,
             zero_tolerance=self.zero_tolerance,
             seed=self.profile.seed,
             columns=self._columns(encoder.features),
+            penalty=Penalty(options.fixed_lambda, l1, None if options.standardize else 1 / spread),
             known_n=self.data.n,
         )
 
@@ -163,19 +167,16 @@ class Absorption:
 
 @dataclass(frozen=True)
 class Prepared:
-    """A design, and the way back from its θ to the user's terms."""
+    """A problem, and the way back from its θ to the user's terms."""
 
-    design: Design
+    problem: Problem
     encoder: Encoder
-    coordinates: Coordinates
     reporting: Reporting
-    penalty_units: Array | None = None  # the penalty is on these times θ; None: on the standardised coefficients
     arguments: dict[str, Any] = field(default_factory=dict)  # the estimator's own
     details: dict[str, Any] = field(default_factory=dict)  # the method's own fields of the summary
     absorption: Absorption | None = None
     warnings: list[Caveat] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    wide: Design | None = None  # all the columns, if they outnumber the rows; after the fit, `design` is a subspace
 
     @cached_property
     def terms(self) -> list[str]:
@@ -184,20 +185,21 @@ class Prepared:
     @cached_property
     def to_user(self) -> Matrix:
         """The coefficients of `terms` are to_user·θ + `offset`."""
-        p = self.design.p
-        narrow = self.design.sample().x.narrow_columns
+        p = self.problem.p
+        coordinates = self.problem.coordinates
+        narrow = self.problem.sample().x.narrow_columns
         picked = (np.arange(p)[:, None] == narrow).astype(float)
-        columns = self.reporting.coefficients(self.encoder, self.coordinates.slopes(picked))
+        columns = self.reporting.coefficients(self.encoder, coordinates.slopes(picked))
         if len(narrow) == p:
             return columns
-        of_levels = 1 / self.coordinates.spread[self.coordinates.kept]  # which are not centred
+        of_levels = 1 / coordinates.spread[coordinates.kept]  # which are not centred
         of_levels[narrow] = 0
         return low_rank(of_levels, columns, picked)
 
     @property
     def offset(self) -> Array:
         offset = np.zeros(len(self.terms))
-        if self.design.intercept and not self.absorption:
+        if self.problem.intercept and not self.absorption:
             offset[0] = self.encoder.y_centre
         return offset
 

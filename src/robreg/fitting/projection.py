@@ -5,39 +5,36 @@ from dataclasses import replace
 import numpy as np
 
 from robreg.design.block import Block
-from robreg.design.coordinates import Coordinates, conditioned_on_all_rows
-from robreg.design.design import Design
+from robreg.design.conditioning import conditioned_on_all_rows
+from robreg.design.problem import Problem
 from robreg.errors import DataError
 from robreg.features.featuremap import FeatureMap
-from robreg.fitting.linear import left_out, reporting, without_collinearity
+from robreg.fitting.linear import check_width, left_out, reporting, without_collinearity
 from robreg.fitting.preparation import Prepared, Training
-from robreg.fitting.wide import check_width
 from robreg.model.encoder import Encoder
 from robreg.options import Options
 from robreg.stores.store import Store
 from robreg.tables.rows import Rows
 
 
-def prepare(training: Training, _: Options) -> Prepared:
+def prepare(training: Training, options: Options) -> Prepared:
     assert training.unlabelled is not None
     features = FeatureMap.learn(training.formula, training.profile, centre_powers=True)
     training.check_size(least_rows=2, p=len(features.names))
     check_width(training, len(features.names))
-    encoder, coordinates = training.scaled(features, y_centre=0.0)  # its answer depends on where zero is
-    design = training.design(encoder, coordinates.spread)
-    design, coordinates = conditioned_on_all_rows(*without_collinearity(design, encoder, coordinates))
+    encoder, spread = training.scaled(features, y_centre=0.0)  # its answer depends on where zero is
+    problem = conditioned_on_all_rows(without_collinearity(training.problem(encoder, spread, options), features))
     return Prepared(
-        design,
+        problem,
         encoder,
-        coordinates,
-        reporting(encoder, coordinates),
-        arguments={"input_law": _unlabelled(training.unlabelled, encoder, coordinates, design)},
-        warnings=list(left_out(coordinates, features)),
+        reporting(encoder, problem.coordinates),
+        arguments={"input_law": _unlabelled(training.unlabelled, encoder, problem)},
+        warnings=list(left_out(problem.coordinates, features)),
     )
 
 
-def _unlabelled(law: Store[Rows], encoder: Encoder, coordinates: Coordinates, like: Design) -> Design:
-    to_design = coordinates.slopes(np.eye(like.p))
+def _unlabelled(law: Store[Rows], encoder: Encoder, like: Problem) -> Problem:
+    to_design = like.coordinates.slopes(np.eye(like.p))
 
     def block_of(rows: Rows) -> Block:
         block = encoder.block(replace(rows, numbers=rows.numbers | {encoder.roles.target.column: np.ones(len(rows))}))

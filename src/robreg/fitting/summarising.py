@@ -7,27 +7,23 @@ import numpy as np
 from msgspec import structs
 
 from robreg.arrays import Array
-from robreg.estimators.estimate import Estimate, Withheld
-from robreg.features.bases import Levels
+from robreg.estimators.estimate import Withheld
+from robreg.features.bases import Levels, Plain
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.codes import missing_codes
-from robreg.fitting.constraints import Constraints
 from robreg.fitting.explanations import badly_fitting_group, suspects_of
-from robreg.fitting.preparation import Prepared, Training
-from robreg.fitting.profiling import WAYS_OUT, DataSummary, gaps_of, look_alikes
-from robreg.fitting.shape import shape_warnings
-from robreg.fitting.wide import bare_coefficients, greatest_eigenvalue
+from robreg.fitting.imputing import notes_on
+from robreg.fitting.profiling import WAYS_OUT, gaps_of, look_alikes
+from robreg.fitting.result import Result
 from robreg.inference import warnings
-from robreg.inference.bounds import excess_risk
 from robreg.inference.covariance import student
-from robreg.inference.diagnostics import Diagnostics
+from robreg.inference.curvature import sharpest_bend
+from robreg.inference.fit import Fit
 from robreg.inference.theory import Bounds, estimated_constants, extreme_eigenvalues, with_theorems
 from robreg.inference.warnings import Caveat
-from robreg.inference.withholding import biased, withheld
 from robreg.methods import METHODS
 from robreg.model.summary import Coefficient, Outliers, Summary, Suspects, Truncation, finite, reasons_of
 from robreg.numerics.lowrank import Matrix, product_diagonal
-from robreg.options import Options
 from robreg.wording import counted, listing
 
 PENALISED_INTERVALS = "A penalty biases the estimates, so the intervals and p-values are those of the fit without it."
@@ -38,88 +34,80 @@ SERIAL_ERRORS = (
 )
 
 
-def summarise(
-    training: Training,
-    prepared: Prepared,
-    options: Options,
-    constraints: Constraints,
-    estimate: Estimate,
-    diagnostics: Diagnostics,
-) -> Summary:
-    sums = diagnostics.sums
-    data = training.data
+def summarise(result: Result, without_doubtful: Result | None) -> Summary:
+    training, prepared, fit = result.training, result.prepared, result.fit
+    problem, estimate, sums = fit.problem, fit.estimate, fit.sums
     regulariser = estimate.regulariser
-    covariance = diagnostics.covariance
     has_errors = not estimate.exact and not prepared.encoder.features.kernel
-    doubts = []
-    if has_errors:
-        doubts = [biased(len(prepared.terms))] if prepared.wide else withheld(estimate, prepared.to_user, covariance)
-    has_error = np.full(len(prepared.terms), has_errors)
-    for doubt in doubts:
-        has_error &= ~doubt.which
-    coefficients = _coefficients(prepared, constraints, estimate, diagnostics, options.confidence, has_error)
-
-    details: dict[str, Any] = {"objective": None} | prepared.details | estimate.details
-    suspects = list(suspects_of(prepared, estimate, diagnostics))
-    caveats = list(_warnings(training, prepared, options, estimate, diagnostics, suspects))
-    notes = [*_notes(data), *prepared.notes]
-    if diagnostics.kind == "hac" and not training.roles.time:
-        notes.append(SERIAL_ERRORS.format(listing(column.name for column in training.clock)))
+    withheld = fit.withheld if has_errors else []
+    has_error = np.full(len(prepared.terms), has_errors and not estimate.subspace)
     if has_error.any():
-        notes += covariance.notes
-    reasons = [_reason(doubt, prepared.terms) for doubt in doubts]
-    bounds = _bounds(prepared, options, estimate, diagnostics)
-    if regulariser.lam:  # there a missing interval is to be expected, and the bound does not rest on one
+        has_error &= ~np.any([each.which for each in withheld], axis=0)
+    coefficients = _coefficients(result, has_error)
+    suspects = list(suspects_of(result))
+    caveats = list(_warnings(result, suspects))
+    reasons = [_reason(each, prepared.terms) for each in withheld]
+    notes = list(_notes(result, has_error.any()))
+    if regulariser.lam:  # there a missing interval is to be expected
         notes += [*reasons, PENALISED_INTERVALS] if has_error.any() else reasons
     else:
         caveats += [Caveat("no_standard_errors", reason) for reason in reasons]
-        if doubts and (covariance.clusters or estimate.influence.check):
-            bounds = structs.replace(bounds, excess_risk=None, expected_excess_risk=None)
-
-    if game := details.get("truncation"):
-        details["truncation"] = _truncation(game, diagnostics, suspects)
+    details = _details(result, coefficients, suspects)
+    if "truncation" in details:
         notes += badly_fitting_group(training, prepared, estimate)
-    if (plain := details.pop("least_squares", None)) is not None:
-        plain = prepared.to_user @ plain + prepared.offset
-        if np.isfinite(plain).all() and (estimate.exact or _differs_clearly(coefficients, plain)):
-            details["least_squares"] = plain.tolist()
-    if regulariser.region:
-        details["active_constraints"] = regulariser.region.active(estimate.theta)
-    residual_deviation = np.sqrt(sums.kept_squares / max(estimate.rows.n - diagnostics.dimension, 1))
+    if without_doubtful:
+        other = dict(zip(without_doubtful.prepared.terms, _snapped(without_doubtful).tolist(), strict=True))
+        details["without_doubtful"] = [other.get(term) for term in prepared.terms]
+    residual_deviation = np.sqrt(sums.kept_squares / max(estimate.rows.n - fit.dimension, 1))
     return Summary(
-        method=options.method,
+        method=result.options.method,
         target=training.roles.target.name,
         status="exact_fit" if estimate.exact else "converged",
-        n=round(prepared.design.n),
-        rows_dropped=data.dropped + round(data.n - prepared.design.n),
+        n=round(problem.n),
+        rows_dropped=training.data.dropped + round(training.data.n - problem.n),
         lam=float(regulariser.lam),
         penalty=("l1" if regulariser.l1 else "l2") if regulariser.lam else None,
         coefficients=coefficients,
         reference_levels=_reference_levels(prepared.encoder.features),
-        standard_errors=covariance.name,
-        empirical_risk=sums.variation.unexplained / prepared.design.n,
+        standard_errors=fit.covariance.name,
+        empirical_risk=sums.variation.unexplained / problem.n,
         kept_risk=float(sums.kept_squares / estimate.rows.n),
-        r2=sums.variation.r2(prepared.design.intercept),
-        r2_kept=sums.kept_variation.r2(prepared.design.intercept) if sums.set_aside.size else None,
+        r2=sums.variation.r2(problem.intercept),
+        r2_kept=sums.kept_variation.r2(problem.intercept) if sums.set_aside.size else None,
         scale=float(residual_deviation if estimate.scale is None else estimate.scale),
-        effective_dimension=round(diagnostics.dimension, 9),
+        effective_dimension=round(fit.dimension, 9),
         outliers=Outliers(sums.outliers.size, sums.outliers.rows),
-        bounds=bounds,
+        bounds=_bounds(result),
         warnings=[caveat.text for caveat in caveats],
         warning_codes=[caveat.code for caveat in caveats],
-        notes=notes,
+        notes=[*notes, *notes_on(training.recoding)],
         **details,
     )
 
 
-def _truncation(game: dict[str, float], diagnostics: Diagnostics, suspects: list[Suspects]) -> Truncation:
-    sums = diagnostics.sums
+def _details(result: Result, coefficients: list[Coefficient], suspects: list[Suspects]) -> dict[str, Any]:
+    """The fields that only some methods and options have."""
+    prepared, estimate = result.prepared, result.estimate
+    details: dict[str, Any] = {"objective": None} | prepared.details | estimate.details
+    if game := details.get("truncation"):
+        details["truncation"] = _truncation(game, result.fit, suspects)
+    if (plain := details.pop("least_squares", None)) is not None:
+        plain = prepared.to_user @ plain + prepared.offset
+        if np.isfinite(plain).all() and (estimate.exact or _differs_clearly(coefficients, plain)):
+            details["least_squares"] = plain.tolist()
+    if estimate.regulariser.region:
+        details["active_constraints"] = estimate.regulariser.region.active(estimate.theta)
+    return details
+
+
+def _truncation(game: dict[str, float], fit: Fit, suspects: list[Suspects]) -> Truncation:
+    sums = fit.sums
     return Truncation(
         alpha=game["alpha"],
         game_value=game["game_value"],
         set_aside=sums.set_aside.rows,
         set_aside_count=sums.set_aside.size,
-        set_aside_share=warnings.share_of_total(diagnostics),
+        set_aside_share=warnings.share_of_total(fit),
         reasons=reasons_of(suspects, "set_aside"),
         doubtful=sums.doubtful.rows,
         doubtful_count=sums.doubtful.size,
@@ -127,31 +115,36 @@ def _truncation(game: dict[str, float], diagnostics: Diagnostics, suspects: list
     )
 
 
-def _coefficients(
-    prepared: Prepared,
-    constraints: Constraints,
-    estimate: Estimate,
-    diagnostics: Diagnostics,
-    confidence: float,
-    has_error: Array,
-) -> list[Coefficient]:
+def _sizes(result: Result) -> Array:
+    """For each coefficient, that of the parts which it is made of. Rounding errors are relative to it."""
+    to_user = result.prepared.to_user
+    return np.asarray(np.sqrt(product_diagonal(to_user, to_user)) * np.abs(result.estimate.theta).max())
+
+
+def _snapped(result: Result) -> Array:
+    if not result.options.constraint:
+        return result.estimates
+    return result.constraints.snapped(result.estimates, 1e-9 * _sizes(result))
+
+
+def _coefficients(result: Result, has_error: Array) -> list[Coefficient]:
     """Beside those without `has_error`, no standard error is given for one that a constraint holds still."""
-    if prepared.wide:
-        return bare_coefficients(prepared, estimate.theta)
+    prepared, estimate, law = result.prepared, result.estimate, result.fit.covariance
+    values = _snapped(result)
+    if not has_error.any():
+        pairs = zip(prepared.terms, values.tolist(), strict=True)
+        return [Coefficient(term, value, None, None, None, None) for term, value in pairs]
     to_user = prepared.to_user
 
     def standard_errors(covariance: Matrix) -> Array:
-        errors: Array = np.sqrt(np.maximum(product_diagonal(to_user @ covariance, to_user), 0))
-        return errors
+        return np.asarray(np.sqrt(np.maximum(product_diagonal(to_user @ covariance, to_user), 0)))
 
-    size = np.sqrt(product_diagonal(to_user, to_user)) * np.abs(estimate.theta).max()
-    values = constraints.snapped(to_user @ estimate.theta + prepared.offset, 1e-9 * size)
-    theta, covariance = diagnostics.covariance.for_intervals(estimate)
+    theta, covariance = law.for_intervals(estimate)
     centres = to_user @ theta + prepared.offset if theta is not estimate.theta else values
     errors = standard_errors(covariance)
-    unconstrained = standard_errors(diagnostics.covariance.of_unregularised) if estimate.regulariser else errors
-    errors = np.where(has_error & (errors > 1e-7 * np.minimum(unconstrained, size)), errors, np.nan)
-    half_width, p_values = student(diagnostics.covariance.degrees_of_terms, confidence, np.abs(centres / errors))
+    least = 1e-7 * np.minimum(standard_errors(law.of_unregularised), _sizes(result)) if estimate.regulariser else 0
+    errors = np.where(has_error & (errors > least), errors, np.nan)
+    half_width, p_values = student(law.degrees_of_terms, result.options.confidence, np.abs(centres / errors))
     low = centres - half_width * errors
     high = centres + half_width * errors
     inferences = np.array([errors, low, high, p_values]).T
@@ -170,22 +163,34 @@ def _reference_levels(features: FeatureMap) -> dict[str, str]:
     return {basis.x.name: basis.levels[0] for basis in skipping if isinstance(basis, Levels)}
 
 
-def _bounds(prepared: Prepared, options: Options, estimate: Estimate, diagnostics: Diagnostics) -> Bounds:
-    kernel = prepared.encoder.features.kernel is not None
-    risk = excess_risk(estimate, diagnostics, options.confidence, options.sigma, kernel)
-    bounds = Bounds(options.confidence, finite(risk.bound), finite(risk.expected), "best linear predictor")
-    if METHODS[options.method].aims_at != "the mean":
-        bounds = structs.replace(bounds, target="the method's own target")
-    if options.bounds or kernel:
-        bounds = with_theorems(bounds, estimate, diagnostics, options.sigma)
-    if options.bounds:
-        if prepared.wide:
-            extremes = 0.0, greatest_eigenvalue(prepared, prepared.wide, estimate.rows)
-        else:
-            to_user = np.eye(prepared.design.p) if kernel else np.asarray(prepared.to_user)
-            extremes = extreme_eigenvalues(estimate.rows.gram, to_user)
-        bounds = structs.replace(bounds, constants=estimated_constants(estimate, *extremes))
-    return bounds
+def _bounds(result: Result) -> Bounds:
+    options, fit, risk = result.options, result.fit, result.excess_risk
+    is_kernel = result.prepared.encoder.features.kernel is not None
+    bounds = Bounds(
+        options.confidence,
+        finite(risk.bound) if fit.has_bound else None,
+        finite(risk.expected) if fit.has_bound else None,
+        "best linear predictor" if fit.aims_at_mean else "the method's own target",
+    )
+    if options.bounds or is_kernel:
+        bounds = with_theorems(bounds, fit, options.sigma)
+    if not options.bounds:
+        return bounds
+    if fit.estimate.subspace:
+        extremes = 0.0, _greatest_eigenvalue(result)
+    else:
+        to_user = np.eye(fit.problem.p) if is_kernel else np.asarray(fit.to_user)
+        extremes = extreme_eigenvalues(fit.estimate.rows.gram, to_user)
+    return structs.replace(bounds, constants=estimated_constants(fit.estimate, *extremes))
+
+
+def _greatest_eigenvalue(result: Result) -> float:
+    """Of a wide Gram matrix of the features as given, over the rows used. That of the rows has the same."""
+    rows = result.prepared.problem.sample()
+    rows = rows.take(np.isin(rows.row, result.estimate.rows.sample().row))
+    phi = rows.x.dense() * result.coordinates.spread + result.prepared.encoder.centre
+    phi *= rows.scaled(np.sqrt(rows.counts / rows.n))[:, None]
+    return float(np.linalg.eigvalsh(phi @ phi.T)[-1])
 
 
 def _reason(doubt: Withheld, terms: list[str]) -> str:
@@ -193,7 +198,9 @@ def _reason(doubt: Withheld, terms: list[str]) -> str:
     return f"No standard errors for {named}: {doubt.reason}."
 
 
-def _notes(data: DataSummary) -> Iterator[str]:
+def _notes(result: Result, has_errors: bool) -> Iterator[str]:
+    training = result.training
+    data = training.data
     if data.dropped:
         gaps = gaps_of(data)
         cause = f"with missing values, in {gaps}" if gaps else "of zero weight or count"
@@ -202,31 +209,47 @@ def _notes(data: DataSummary) -> Iterator[str]:
     lonely = [f"{name}={level}" for name, tally in data.levels.items() for level in tally.lonely()]
     if lonely:
         yield f"Only one row has {listing(lonely, 5)}, so that row alone sets its coefficient."
+    yield from result.prepared.notes
+    if result.fit.errors == "hac" and not training.roles.time:
+        yield SERIAL_ERRORS.format(listing(column.name for column in training.clock))
+    if has_errors:
+        yield from result.fit.covariance.notes
 
 
-def _warnings(
-    training: Training,
-    prepared: Prepared,
-    options: Options,
-    estimate: Estimate,
-    diagnostics: Diagnostics,
-    suspects: list[Suspects],
-) -> Iterator[Caveat]:
-    design = prepared.design
+def _warnings(result: Result, suspects: list[Suspects]) -> Iterator[Caveat]:
+    training, options, fit = result.training, result.options, result.fit
     target = training.roles.target.name
+    is_linear = not result.prepared.encoder.features.kernel
     yield from look_alikes(training.profile)
     yield from missing_codes(training.profile)
-    yield from prepared.warnings
-    yield from warnings.set_aside(diagnostics, target, reasons_of(suspects, "set_aside"))
-    yield from warnings.doubtful_rows(diagnostics, reasons_of(suspects, "doubtful"))
-    yield from warnings.exact_fit(estimate, diagnostics)
-    is_linear = not prepared.encoder.features.kernel
+    yield from result.prepared.warnings
+    yield from warnings.set_aside(fit, target, reasons_of(suspects, "set_aside"))
+    yield from warnings.doubtful_rows(fit, reasons_of(suspects, "doubtful"))
+    yield from warnings.exact_fit(fit)
     if is_linear:
-        yield from warnings.zero_slopes(design, estimate)
+        yield from warnings.zero_slopes(fit)
     if options.tau in (None, 0.5):
-        yield from warnings.missed_total(diagnostics, design.n, target, options.method)
-    if not estimate.exact:
-        yield from warnings.dominated(diagnostics, design.n)
+        yield from warnings.missed_total(fit, target, options.method)
+    if not fit.estimate.exact:
+        yield from warnings.dominated(fit)
     if is_linear:
-        yield from shape_warnings(training, prepared, options.method, estimate, diagnostics)
-    yield from warnings.few_clusters(diagnostics)
+        yield from _shape_warnings(result)
+    yield from warnings.few_clusters(fit)
+
+
+def _shape_warnings(result: Result) -> Iterator[Caveat]:
+    """What a plot would show: far points, and a curve."""
+    features, fit, method = result.prepared.encoder.features, result.fit, result.options.method
+    variables = features.variable_columns
+    remote = []
+    if not METHODS[method].withstands_wild_predictors:
+        remote = list(warnings.extreme_leverage(result.prepared.problem, fit, method))
+    yield from remote
+    if fit.estimate.subspace:
+        return
+    if not remote:
+        yield from warnings.lone_point(result.training.profile, variables.values(), fit)
+    if not fit.estimate.exact and (bend := sharpest_bend(fit.estimate.rows, fit.estimate.theta)):
+        x = variables[result.coordinates.kept[bend.column]]
+        if all(isinstance(basis, Plain) for basis in features.bases() if x in basis.variables):
+            yield warnings.curvature(bend, x.name)

@@ -6,7 +6,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.preparation import Prepared, Training
 from robreg.numerics.summaries import Extent
@@ -21,7 +21,7 @@ def null_slopes(training: Training, prepared: Prepared) -> Array | None:
 
     A number that was left out as collinear is no part of them: the fit says that it takes its slope as zero.
     """
-    coordinates = prepared.coordinates
+    coordinates = prepared.problem.coordinates
     absorption = prepared.absorption
     if not (coordinates.collinear or absorption):
         return None
@@ -41,7 +41,7 @@ def null_slopes(training: Training, prepared: Prepared) -> Array | None:
     return np.asarray(slopes / tolerance)
 
 
-def disconnection(design: Design, features: FeatureMap) -> Array:
+def disconnection(problem: Problem, features: FeatureMap) -> Array:
     """Absorbed effects that cancel in every row, but not between two levels that no chain of rows connects."""
     levels = features.effect_count
     effects = np.zeros(levels)
@@ -54,7 +54,7 @@ def disconnection(design: Design, features: FeatureMap) -> Array:
         return [np.array([each.codes + each.span.start for each in block.x.absorbed], np.int32)]
 
     rng = np.random.default_rng(0)
-    for first, second in combinations(np.hstack(design.reduce(positions)), 2):
+    for first, second in combinations(np.hstack(problem.reduce(positions)), 2):
         links = coo_array((np.ones(len(first), bool), (first, second)), (levels, levels))
         count, component = connected_components(links, directed=False)
         shifts = (rng.permutation(count) * rng.uniform(*RANDOM_FACTORS))[component]

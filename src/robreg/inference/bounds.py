@@ -1,12 +1,11 @@
 """Bounds on the excess risk R(f̂) − R(f*): our headline estimate, and the papers' formulas."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.estimators.estimate import Estimate
-from robreg.inference.diagnostics import Diagnostics
+from robreg.inference.fit import Fit
 from robreg.numerics.lowrank import LARGE, Matrix, product_diagonal
 from robreg.numerics.scales import gaussian_quantile
 
@@ -22,18 +21,17 @@ class ExcessRisk(NamedTuple):
     expected: float
 
 
-def excess_risk(
-    estimate: Estimate, diagnostics: Diagnostics, confidence: float, sigma: float | None, kernel: bool
-) -> ExcessRisk:
+def excess_risk(fit: Fit, confidence: float, sigma: float | None, kernel: bool) -> ExcessRisk:
     """The excess risk of an unpenalised fit is ‖θ̂ − θ*‖² in the norm of Q: about a sum of χ² variables, weighted by
     the eigenvalues ν of Q·Cov(θ̂). Projecting onto Θ cannot add to it. A penalised fit is no farther from θ* than the
     unpenalised one plus the distance between the two.
     """
+    estimate = fit.estimate
     if estimate.exact:
         return ExcessRisk(0.0, 0.0)
     q = estimate.gram
     n = estimate.rows.n
-    covariance = diagnostics.covariance
+    covariance = fit.covariance
     rank = q.rank
 
     def eigenvalues(matrix: Matrix) -> Array:
@@ -43,7 +41,7 @@ def excess_risk(
     def deviation(nu: Array, dimension: float) -> float:
         if sigma is not None:  # a known bound on the noise: the variance is at most that of least squares
             nu = np.maximum(nu, sigma**2 / max(n - dimension - 1, 1) * (np.arange(rank) >= rank - dimension))
-        uncertainty = (1 + diagnostics.variance_error) * (1 + 4 / max(covariance.degrees, 1))  # ν is an estimate
+        uncertainty = (1 + fit.variance_error) * (1 + 4 / max(covariance.degrees, 1))  # ν is an estimate
         return laurent_massart(nu, confidence) * uncertainty
 
     if len(q) >= LARGE and not estimate.regulariser.lam and sigma is None:
@@ -52,7 +50,7 @@ def excess_risk(
         nu = eigenvalues(covariance.of_unregularised)
     nu = nu * estimate.influence.relative_risk
     if absorbed := estimate.rows.columns.absorbed:  # each effect adds the noise of a mean
-        variance = diagnostics.sums.kept_squares / max(n - diagnostics.dimension, 1)
+        variance = fit.sums.kept_squares / max(n - fit.dimension, 1)
         nu = np.r_[np.full(absorbed.dimension, variance / n), nu]
         rank = len(nu)
     if not estimate.regulariser.lam:
@@ -61,7 +59,7 @@ def excess_risk(
     if kernel:
         nu = eigenvalues(covariance.of_fit)
         bias = float(estimate.regulariser.penalty(estimate.theta))
-        found = ExcessRisk((np.sqrt(deviation(nu, diagnostics.dimension)) + np.sqrt(bias)) ** 2, nu.sum() + bias)
+        found = ExcessRisk((np.sqrt(deviation(nu, fit.dimension)) + np.sqrt(bias)) ** 2, nu.sum() + bias)
     elif n > rank + 2 and not estimate.subspace:  # columns chosen on these rows would flatter least squares
         nu /= estimate.influence.relative_risk  # the distance below is from least squares
         unpenalised = estimate.regulariser.at(0).step(
@@ -71,10 +69,10 @@ def excess_risk(
         variance = eigenvalues(covariance.of_fit).sum()
         expected = variance + max(shift - nu.sum() + variance, 0)
         if estimate.influence.unregularised is None:  # the residuals are those of the penalised fit
-            nu *= (n - diagnostics.dimension) / (n - rank - 1)
+            nu *= (n - fit.dimension) / (n - rank - 1)
         understated = 1 + np.sqrt((rank - 2 * np.log1p(-confidence)) / n)  # a length under the sample's Q, at most
         found = ExcessRisk((np.sqrt(deviation(nu, rank)) + understated * np.sqrt(shift)) ** 2, expected)
-    risk = _held_out_risk(diagnostics.sums.held_out, n, confidence)
+    risk = _held_out_risk(cast(Array, fit.sums.held_out), n, confidence)
     return ExcessRisk(float(min(found.bound, risk.bound)), float(min(found.expected, risk.expected)))
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.estimators.reliability import directions_of
 from robreg.numerics.gram import Gram
 from robreg.numerics.linalg import TINY, squared_row_norms
@@ -58,14 +58,14 @@ class Reliance:
     directions: Array  # of the coefficients, in whitened coordinates
 
     @classmethod
-    def of(cls, design: Design, keys: Array, clusters: int, to_user: Matrix) -> Reliance:
+    def of(cls, problem: Problem, keys: Array, clusters: int, to_user: Matrix) -> Reliance:
         """`keys` are those of the design's sample."""
-        sample = design.sample()
+        sample = problem.sample()
         gram = sample.gram()
         white, directions = directions_of(gram, to_user)
         distinct, cluster = np.unique(keys, return_inverse=True)
         leverage = np.bincount(cluster, sample.counts * sample.leverages(gram))
-        has_crossing_effects = bool(design.columns.absorbed and design.columns.absorbed.degrees)
+        has_crossing_effects = bool(problem.columns.absorbed and problem.columns.absorbed.degrees)
         heavy = []
         for k in np.flatnonzero(leverage > SLIGHT_LEVERAGE):
             rows = sample.take(cluster == k)

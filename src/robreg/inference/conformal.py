@@ -8,7 +8,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.estimators.noise import log_spread_slopes
 from robreg.numerics.gram import Gram
 from robreg.numerics.scales import quantiles
@@ -30,23 +30,23 @@ class Calibration(Record, frozen=True):
     upper: Array
 
     @classmethod
-    def learn(cls, design: Design, sample: Block, theta: Array, gram: Gram, weighted: bool) -> Calibration:
+    def learn(cls, problem: Problem, sample: Block, theta: Array, gram: Gram, weighted: bool) -> Calibration:
         """If `weighted`, the offsets are those of a row of the mean weight. Otherwise they are for typical rows."""
-        zero_tolerance = design.zero_tolerance
-        absorbed = design.columns.absorbed
-        leverage = (sample.leverages(gram) + (absorbed.dimension if absorbed else 0)) / design.n
+        zero_tolerance = problem.zero_tolerance
+        absorbed = problem.columns.absorbed
+        leverage = (sample.leverages(gram) + (absorbed.dimension if absorbed else 0)) / problem.n
         usable = leverage < MOST_LEVERAGE
         if usable.any() and not usable.all():
             sample = sample.take(usable)
         columns = np.zeros(1, int) if absorbed else sample.x.narrow_columns  # those that the spread may follow
         narrow = sample.selected(columns)._replace(sqrt_weight=None)
         r = sample.y - sample.x.times(theta)
-        fitted = design.columns.response(sample) - r
+        fitted = problem.columns.response(sample) - r
         if weighted:
             r = sample.scaled(r)
         if usable.any():
             r /= 1 - leverage[usable]
-        gamma = np.zeros(design.p)
+        gamma = np.zeros(problem.p)
         gamma[columns] = log_spread_slopes(narrow, r, zero_tolerance)
         log_spread = narrow.x.times(gamma[columns])
         ratio = r * np.exp(log_spread.min() - log_spread)

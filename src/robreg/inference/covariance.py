@@ -1,6 +1,5 @@
 """The sandwich covariance of any estimate, from its rows' scores."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import erfc
 from typing import Any, Literal, NamedTuple, cast
@@ -9,7 +8,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.estimators.estimate import Estimate, Withheld
 from robreg.inference.clusters import Reliance, cluster_pairs, repaired
 from robreg.inference.serial import BARTLETT_DEGREES, chosen_lags, missed_by_brief_terms, newey_west
@@ -19,7 +18,7 @@ from robreg.numerics.scales import gaussian_quantile
 from robreg.numerics.summaries import Totals
 from robreg.wording import counted
 
-Kind = Literal["robust", "classical", "hc1", "hc3", "cluster", "hac"]
+Errors = Literal["robust", "classical", "hc1", "hc3", "cluster", "hac"]
 
 GREAT_LEVERAGE = 0.05
 GAUSSIAN_DEGREES = 2e5  # from here Student's t is Gaussian to five digits, which spares importing SciPy
@@ -51,7 +50,7 @@ def _dependent_sets(block: Block) -> list[Array]:
     return [*clusters, cluster_pairs(*clusters)] if len(clusters) == 2 else clusters
 
 
-def score_sums(block: Block, scores: Array, leverage: Array, kind: Kind, typical_score: float) -> ScoreSums:
+def score_sums(block: Block, scores: Array, leverage: Array, kind: Errors, typical_score: float) -> ScoreSums:
     total = block.total(scores)
     if kind == "classical":
         return ScoreSums(float(block.counts @ np.square(scores * (block.counts > 0))), total)
@@ -106,16 +105,16 @@ class _Meat(NamedTuple):
 
 
 def covariance(
-    estimate: Estimate, sums: ScoreSums, kind: Kind, dimension: float, lags: int | None, to_user: Callable[[], Matrix]
+    estimate: Estimate, sums: ScoreSums, kind: Errors, dimension: float, lags: int | None, to_user: Matrix
 ) -> Covariance:
-    """`to_user` gives the matrix that takes θ to the coefficients as reported."""
+    """`to_user` takes θ to the coefficients as reported."""
     influence = estimate.influence
     n = estimate.rows.n
     freedom = max(n - dimension, 1e-9)
     if isinstance(sums.meat, tuple) and kind == "hac":
-        meat = _in_time(estimate.rows, sums.meat, freedom, lags, to_user())
+        meat = _in_time(estimate.rows, sums.meat, freedom, lags, to_user)
     elif isinstance(sums.meat, tuple):
-        meat = _clustered(estimate.rows, sums.meat, freedom, to_user())
+        meat = _clustered(estimate.rows, sums.meat, freedom, to_user)
     elif isinstance(sums.meat, Gram):
         meat = _Meat(sums.meat.operator * (n / freedom if kind == "hc1" else 1), freedom, kind)
     else:
@@ -133,7 +132,7 @@ def covariance(
         if meat.one_ways:
             first, second = (np.asarray(sandwich(each)) for each in meat.one_ways)
             if (
-                mended := repaired(np.asarray(own), first, second, np.asarray(to_user())[~meat.withheld[0].which])
+                mended := repaired(np.asarray(own), first, second, np.asarray(to_user)[~meat.withheld[0].which])
             ) is not None:
                 notes[REPAIRED] = None
                 return mended
@@ -158,7 +157,7 @@ def covariance(
     )
 
 
-def _in_time(rows: Design, by_period: tuple[Totals, ...], freedom: float, lags: int | None, to_user: Matrix) -> _Meat:
+def _in_time(rows: Problem, by_period: tuple[Totals, ...], freedom: float, lags: int | None, to_user: Matrix) -> _Meat:
     periods, totals = by_period[0].labelled
     used_lags = chosen_lags(totals) if lags is None else min(lags, len(totals))
     degrees = freedom
@@ -172,7 +171,7 @@ def _in_time(rows: Design, by_period: tuple[Totals, ...], freedom: float, lags: 
     return _Meat(meat, degrees, name) if missed is None else _Meat(meat + missed, degrees, name, notes=(BRIEF_TERMS,))
 
 
-def _clustered(rows: Design, by_cluster: tuple[Totals, ...], freedom: float, to_user: Matrix) -> _Meat:
+def _clustered(rows: Problem, by_cluster: tuple[Totals, ...], freedom: float, to_user: Matrix) -> _Meat:
     """`by_cluster` is for one kind of cluster, or for two and then their pairs."""
     keys, ways = zip(*(each.labelled for each in by_cluster[:2]), strict=True)
     sizes = [int(totals.any(1).sum()) or len(totals) for totals in ways]

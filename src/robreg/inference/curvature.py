@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.inference.covariance import student
 
 SAMPLE_ROWS = 1000
@@ -21,13 +21,13 @@ class Bend(NamedTuple):
     share: float  # of the squared residuals, which its square would remove
 
 
-def sharpest_bend(design: Design, theta: Array) -> Bend | None:
+def sharpest_bend(problem: Problem, theta: Array) -> Bend | None:
     """Only one that is large, beyond chance, and not the work of a single row."""
-    columns = design.columns
-    if not columns.measurements or not design.intercept or columns.absorbed or design.p > MOST_COLUMNS:
+    columns = problem.columns
+    if not columns.measurements or not problem.intercept or columns.absorbed or problem.p > MOST_COLUMNS:
         return None
-    sample = design.sample(SAMPLE_ROWS)
-    degrees = sample.n - design.p - 1
+    sample = problem.sample(SAMPLE_ROWS)
+    degrees = sample.n - problem.p - 1
     if degrees < LEAST_DEGREES:
         return None
     root_counts = np.sqrt(sample.counts)
@@ -38,7 +38,7 @@ def sharpest_bend(design: Design, theta: Array) -> Bend | None:
         return rest
 
     r = unexplained(root_counts * sample.residuals(theta))
-    predictors = columns.unrotated(sample).x.dense()[:, list(columns.measurements)]
+    predictors = problem.coordinates.unrotated(sample).x.dense()[:, list(columns.measurements)]
     predictors /= np.abs(predictors).max(0) + NEGLIGIBLE
     squares = np.square(predictors) * sample.scaled(root_counts)[:, None]
     bends = unexplained(squares)

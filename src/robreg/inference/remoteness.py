@@ -4,8 +4,8 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
-from robreg.inference.diagnostics import RowSet
+from robreg.design.problem import Problem
+from robreg.inference.sums import RowSet
 from robreg.numerics.scales import order_statistic
 
 SAMPLE_ROWS = 1000
@@ -17,23 +17,23 @@ ROUNDING = 1e-9  # what undoing a rotation leaves in a column of about unit size
 LEAST_OTHERS = 6  # with fewer rows, one may well lie apart by chance
 
 
-def remote_rows(design: Design) -> RowSet | None:
+def remote_rows(problem: Problem) -> RowSet | None:
     """Those beyond a gap, which hold most of a predictor's variance. There is a pass only if some seem to."""
-    unrotated = design.columns.unrotated
-    sample = unrotated(design.sample(SAMPLE_ROWS))
+    unrotated = problem.coordinates.unrotated
+    sample = unrotated(problem.sample(SAMPLE_ROWS))
     narrow = sample.x.narrow_columns
     x = sample.scaled(sample.x.narrow().T)
     centre = order_statistic(x, sample.counts, sample.n / 2)
     deviations = np.abs(x - centre[:, None])
     is_varied = (deviations > ROUNDING) @ sample.counts > 0.55 * sample.n
-    varied = np.flatnonzero(is_varied & (narrow >= design.intercept))
+    varied = np.flatnonzero(is_varied & (narrow >= problem.intercept))
     columns = narrow[varied]
     centre = centre[varied]
     deviations = deviations[varied]
     spread = order_statistic(deviations, sample.counts, 0.65 * sample.n) / 0.9346  # σ, for a Gaussian
 
-    means, squares = _unrotated_moments(design)
-    mean = means[columns] if design.intercept else centre
+    means, squares = _unrotated_moments(problem)
+    mean = means[columns] if problem.intercept else centre
     about_centre = squares[columns] - 2 * centre * mean + centre**2
     edges = np.full(len(columns), np.inf)
     for j in np.flatnonzero(about_centre > DOMINANCE * spread**2):
@@ -48,15 +48,16 @@ def remote_rows(design: Design) -> RowSet | None:
         reach = (np.abs(unrotated(block).selected(columns).scaled_x.dense() - centre) / edges).max(1)
         return RowSet.of(block, reach, reach > 1, block.y)
 
-    remote = design.reduce(beyond)
-    return remote if 0 < remote.size <= MOST_REMOTE * design.rows else None
+    remote = problem.reduce(beyond)
+    return remote if 0 < remote.size <= MOST_REMOTE * problem.rows else None
 
 
-def _unrotated_moments(design: Design) -> tuple[Array, Array]:
+def _unrotated_moments(problem: Problem) -> tuple[Array, Array]:
     """The mean of each column, and of its square."""
-    if (back := design.columns.unrotation) is None:
-        return design.column_moments
-    gram = back.T @ design.gram.matrix @ back
+    if problem.coordinates.rotation is None:
+        return problem.column_moments
+    back = problem.coordinates.unrotation
+    gram = back.T @ problem.gram.matrix @ back
     return gram[0], gram.diagonal()
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.outlier_rule import OUTLIER_WEIGHT
 from robreg.numerics.scales import quantiles
@@ -90,7 +90,7 @@ class _Sums(NamedTuple):
     size: float
 
 
-def smearing(transform: Transform, design: Design, estimate: Estimate, y_centre: float) -> Smearing:
+def smearing(transform: Transform, problem: Problem, estimate: Estimate, y_centre: float) -> Smearing:
     """Over all rows but the gross errors, whose residuals lie beyond the fences of the rows that the fit heeds.
 
     A response of zero is no error and sets no fence: where most are zero, the others would all look gross.
@@ -99,17 +99,17 @@ def smearing(transform: Transform, design: Design, estimate: Estimate, y_centre:
 
     def parts(block: Block) -> tuple[Array, Array, Array]:
         """The predictions, the residuals, and where the response is zero."""
-        response = design.columns.response(block) + y_centre
+        response = problem.columns.response(block) + y_centre
         r = block.y - block.x.times(estimate.theta)
-        return response - r, r, zero_stays_zero & (np.abs(response) <= design.zero_tolerance)
+        return response - r, r, zero_stays_zero & (np.abs(response) <= problem.zero_tolerance)
 
-    sample = design.sample(FENCE_ROWS)
+    sample = problem.sample(FENCE_ROWS)
     _, r, zero = parts(sample)
     usual = next(rows for rows in (~zero & _heeded(estimate, sample), ~zero, zero) if rows.any())
 
     def fences(residuals: Array) -> tuple[float, float]:
         low, high = quantiles(residuals[usual], sample.counts[usual], np.array([0.1, 0.9]))
-        reach = FENCE * (high - low) + design.zero_tolerance
+        reach = FENCE * (high - low) + problem.zero_tolerance
         return low - reach, high + reach
 
     plain = fences(r)
@@ -128,7 +128,7 @@ def smearing(transform: Transform, design: Design, estimate: Estimate, y_centre:
             size=sizes.sum(),
         )
 
-    found = design.reduce(sums)
+    found = problem.reduce(sums)
     return Smearing(float(found.corrections / found.weight), found.left_out, found.left_out_size / found.size)
 
 

@@ -10,7 +10,7 @@ from robreg.design.block import Block
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.paths import Profiled
 from robreg.inference import bounds, constants
-from robreg.inference.diagnostics import Diagnostics
+from robreg.inference.fit import Fit
 from robreg.numerics.gram import Gram
 from robreg.numerics.linalg import squared_row_norms
 from robreg.numerics.regulariser import effective_dimension
@@ -78,15 +78,16 @@ ROWS_PER_BAND = 100
 BENT = 3.5  # standard errors of a band's mean residual
 
 
-def with_theorems(found: Bounds, estimate: Estimate, diagnostics: Diagnostics, sigma: float | None) -> Bounds:
+def with_theorems(found: Bounds, fit: Fit, sigma: float | None) -> Bounds:
     """(1.2) for any fit, and Theorem 1 and Lemma 2 for those with an l2 penalty."""
+    estimate = fit.estimate
     rows = estimate.rows
     sample = rows.sample()
     rank = estimate.gram.rank
     if rows.n > 2 * rank:
-        best, dimension = diagnostics.covariance.unregularised, float(rank)
+        best, dimension = fit.covariance.unregularised, float(rank)
     else:
-        best, dimension = estimate.theta, diagnostics.dimension
+        best, dimension = estimate.theta, fit.dimension
     r = sample.residuals(best) * np.sqrt(rows.n / max(rows.n - dimension, 1))
     greatest_variance, looks_linear = _conditional_moments(sample, best, r)
     variance = greatest_variance if sigma is None else sigma**2

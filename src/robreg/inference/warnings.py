@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robreg.design.design import Design
-from robreg.estimators.estimate import ON_THE_FIT, Estimate
+from robreg.design.problem import Problem
+from robreg.estimators.estimate import ON_THE_FIT
 from robreg.features.variable import Profile, Variable
 from robreg.inference.curvature import Bend
-from robreg.inference.diagnostics import Diagnostics, RowSet
+from robreg.inference.fit import Fit
 from robreg.inference.remoteness import lone_value, remote_rows
+from robreg.inference.sums import RowSet
 from robreg.methods import METHODS
 from robreg.wording import counted, listing, number
 
@@ -28,23 +29,23 @@ class Caveat(NamedTuple):
     text: str
 
 
-def share_of_total(diagnostics: Diagnostics) -> float | None:
+def share_of_total(fit: Fit) -> float | None:
     """The part of the response's total that the rows set aside hold."""
-    sums = diagnostics.sums
+    sums = fit.sums
     return float(sums.set_aside.response / sums.response) if sums.response else None
 
 
-def set_aside(diagnostics: Diagnostics, target: str, reasons: list[str]) -> Iterator[Caveat]:
-    rows = diagnostics.sums.set_aside
+def set_aside(fit: Fit, target: str, reasons: list[str]) -> Iterator[Caveat]:
+    rows = fit.sums.set_aside
     if rows.size:
-        share = share_of_total(diagnostics)
+        share = share_of_total(fit)
         holding = f", holding {share:.1%} of the total of {target}" if share is not None and 0 <= share <= 1 else ""
         text = f"Set aside {_named(rows)}{holding}"
         yield Caveat("set_aside", f"{text}: {'; '.join(reasons)}. If every row is genuine, pass --keep-all.")
 
 
-def doubtful_rows(diagnostics: Diagnostics, reasons: list[str]) -> Iterator[Caveat]:
-    rows = diagnostics.sums.doubtful
+def doubtful_rows(fit: Fit, reasons: list[str]) -> Iterator[Caveat]:
+    rows = fit.sums.doubtful
     if rows.size:
         text = f"Kept {_named(rows)}, which may be wrong, since {'; '.join(reasons)}"
         yield Caveat("doubtful_rows", f"{text}. The answer depends on that: --drop-doubtful gives the one without.")
@@ -54,17 +55,18 @@ def _named(rows: RowSet) -> str:
     return f"row {rows.rows[0]}" if rows.size == 1 else f"{counted(rows.size, 'row')} ({listing(rows.rows, 6)})"
 
 
-def exact_fit(estimate: Estimate, diagnostics: Diagnostics) -> Iterator[Caveat]:
-    if estimate.exact:
-        others = diagnostics.sums.outliers.size
+def exact_fit(fit: Fit) -> Iterator[Caveat]:
+    if fit.estimate.exact:
+        others = fit.sums.outliers.size
         rows = f"all but {others:,} of the rows" if others else "all the rows"
         advice = "Check whether the response is computed from the features, or is mostly one value."
         yield Caveat("exact_fit", f"This is an exact fit: {rows} lie on it, so there are no standard errors. {advice}")
 
 
-def zero_slopes(design: Design, estimate: Estimate) -> Iterator[Caveat]:
-    slopes = estimate.theta[design.intercept :]
-    if len(slopes) and np.abs(slopes).max() <= ON_THE_FIT * design.zero_tolerance:
+def zero_slopes(fit: Fit) -> Iterator[Caveat]:
+    problem, estimate = fit.problem, fit.estimate
+    slopes = estimate.theta[problem.intercept :]
+    if len(slopes) and np.abs(slopes).max() <= ON_THE_FIT * problem.zero_tolerance:
         if estimate.regulariser.region:
             cause = "a constraint holds them"
         elif estimate.regulariser.lam:
@@ -74,10 +76,10 @@ def zero_slopes(design: Design, estimate: Estimate) -> Iterator[Caveat]:
         yield Caveat("zero_slopes", f"Every slope is zero, so the fit predicts a constant: {cause}.")
 
 
-def missed_total(diagnostics: Diagnostics, n: float, target: str, method: str) -> Iterator[Caveat]:
+def missed_total(fit: Fit, target: str, method: str) -> Iterator[Caveat]:
     """Only a miss that is large, and more than noise."""
-    sums = diagnostics.sums
-    if abs(sums.residual) <= max(MISSED_SHARE * sums.magnitude, 3 * diagnostics.residual_scale * np.sqrt(n)):
+    sums = fit.sums
+    if abs(sums.residual) <= max(MISSED_SHARE * sums.magnitude, 3 * fit.residual_scale * np.sqrt(fit.problem.n)):
         return
     fitted = sums.response - sums.residual
     share = f" ({fitted / sums.response:.0%})" if fitted * sums.response >= 0 and sums.response else ""
@@ -93,22 +95,22 @@ def missed_total(diagnostics: Diagnostics, n: float, target: str, method: str) -
         yield Caveat("missed_total", f"{text} Look at the worst rows with `robreg outliers`{remedy}.")
 
 
-def dominated(diagnostics: Diagnostics, n: float) -> Iterator[Caveat]:
+def dominated(fit: Fit) -> Iterator[Caveat]:
     """A handful of rows, or more that are far beyond the rest. An ordinary long tail is neither."""
-    few = diagnostics.sums.outliers
-    if not few.size or diagnostics.rule.loss is not None:
+    few = fit.sums.outliers
+    if not few.size or fit.rule.loss is not None:
         return
-    share = few.squares / diagnostics.sums.squares
+    share = few.squares / fit.sums.squares
     is_handful = few.size <= HANDFUL and share > HANDFUL_SHARE
-    is_far = share * (n - few.size) > FAR_BEYOND**2 * (1 - share) * few.size
+    is_far = share * (fit.problem.n - few.size) > FAR_BEYOND**2 * (1 - share) * few.size
     if is_handful or is_far:
         text = f"{share:.0%} of the squared loss comes from {counted(few.size, 'row')} ({listing(few.rows, 6)})"
         yield Caveat("dominated", f"{text}, which dominate the fit. -m truncated is not swayed by them.")
 
 
-def extreme_leverage(design: Design, diagnostics: Diagnostics, method: str) -> Iterator[Caveat]:
-    has_a_say = diagnostics.sums.leverage.high > min(3 * diagnostics.dimension / design.n, GREAT_LEVERAGE)
-    if has_a_say and (remote := remote_rows(design)):
+def extreme_leverage(problem: Problem, fit: Fit, method: str) -> Iterator[Caveat]:
+    has_a_say = fit.sums.leverage.high > min(3 * fit.dimension / problem.n, GREAT_LEVERAGE)
+    if has_a_say and (remote := remote_rows(problem)):
         yield Caveat(
             "leverage",
             f"{counted(remote.size, 'row')} of extreme leverage ({listing(remote.rows, 6)}): a predictor lies far "
@@ -116,9 +118,9 @@ def extreme_leverage(design: Design, diagnostics: Diagnostics, method: str) -> I
         )
 
 
-def lone_point(profile: Profile, variables: Iterable[Variable], diagnostics: Diagnostics) -> Iterator[Caveat]:
+def lone_point(profile: Profile, variables: Iterable[Variable], fit: Fit) -> Iterator[Caveat]:
     """No method can check a row that alone sets a slope."""
-    sums = diagnostics.sums
+    sums = fit.sums
     if sums.leverage.high < SOLE_LEVERAGE:
         return
     for x in variables:
@@ -138,7 +140,7 @@ def curvature(bend: Bend, name: str) -> Caveat:
     return Caveat("curvature", f"{text} Try poly({name}, 2) or bs({name}) in a formula.")
 
 
-def few_clusters(diagnostics: Diagnostics) -> Iterator[Caveat]:
-    clusters = diagnostics.covariance.clusters
+def few_clusters(fit: Fit) -> Iterator[Caveat]:
+    clusters = fit.covariance.clusters
     if clusters and clusters < FEW_CLUSTERS:
         yield Caveat("few_clusters", f"With only {clusters} clusters, the standard errors are rough.")

@@ -40,8 +40,8 @@ class SamplingLaw(Record, frozen=True):
         return np.asarray(standard_errors * np.sqrt(variance))
 
 
-class Fitted(Record, frozen=True):
-    """Its prediction is `encoder.y_centre` + (φ − `encoder.centre`)·`slopes`. Its other vectors apply to that too.
+class Function(Record, frozen=True):
+    """Its value is `encoder.y_centre` + (φ − `encoder.centre`)·`slopes`.
 
     After those of φ, `slopes` has the effects of any absorbed levels.
     """
@@ -49,6 +49,20 @@ class Fitted(Record, frozen=True):
     encoder: Encoder
     slopes: Array
     null_slopes: Array | None  # give about zero to a row that the training rows determine, and others over 1 in size
+
+    def values(self, rows: Rows) -> Array:
+        return np.asarray(self.encoder.products(rows, self.slopes)[0] + self.encoder.y_centre)
+
+    def determines(self, rows: Rows) -> Array:
+        """False where the training rows say nothing of a row's combination of known levels."""
+        if self.null_slopes is None:
+            return np.ones(len(rows), bool)
+        return np.asarray(~(np.abs(self.encoder.products(rows, self.null_slopes)[0]) > 1))
+
+
+class Fitted(Function, frozen=True):
+    """With all that is known of it. Its other vectors apply to φ − `encoder.centre` too."""
+
     reporting: Reporting
     law: SamplingLaw | None
     rule: OutlierRule
@@ -78,16 +92,10 @@ class Fitted(Record, frozen=True):
             raise DataError("This model was saved by robreg 0.1, which kept no covariance. Fit it again.")
         raise DataError("This fit has no standard errors. `robreg show` says why.")
 
-    def determines(self, rows: Rows) -> Array:
-        """False where the training rows say nothing of a row's combination of known levels."""
-        if self.null_slopes is None:
-            return np.ones(len(rows), bool)
-        return np.asarray(~(np.abs(self.encoder.products(rows, self.null_slopes)[0]) > 1))
-
     def predict(self, rows: Rows, coverage: float | None = None) -> Array:
         """(1, n) predictions, or with `coverage` (3, n): those, and the lower and upper ends of their intervals."""
         if not coverage:
-            return self.encoder.products(rows, self.slopes) + self.encoder.y_centre
+            return self.values(rows)[None]
         weighted = self.weighted_calibration or self.calibration
         fitted, log_spread, weighted_log_spread = self.encoder.products(
             rows, self.slopes, self.calibration.log_spread, weighted.log_spread

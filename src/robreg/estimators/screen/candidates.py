@@ -35,7 +35,7 @@ class Candidate:
 
     def window(self, sample: PilotedSample) -> Window:
         """For all the rows of the table. Their tail is longer than a sample's, so most of the gap is left to it."""
-        cut = self.cut if sample.design.is_small else self.edge * np.exp(SHARE_OF_GAP * self.gap)
+        cut = self.cut if sample.problem.is_small else self.edge * np.exp(SHARE_OF_GAP * self.gap)
         return sample.window(sample.gauges[self.gauge], cut, self.side)
 
     @cached_property
@@ -82,9 +82,9 @@ def _on_one_side(sample: PilotedSample, k: int, side: int, most: float) -> Itera
     counts = sample.rows.counts
     distances = np.maximum(side * offsets if side else np.abs(offsets), gauge.floor)
     within_scale = (distances * (distances <= gauge.scale)).max()  # nearer rows need no sorting
-    if within_scale <= sample.design.zero_tolerance:  # as below the zeros of a column: a gap opens at its scale
+    if within_scale <= sample.problem.zero_tolerance:  # as below the zeros of a column: a gap opens at its scale
         distances = np.maximum(distances, gauge.scale)
-    is_apart = distances >= max(within_scale, sample.design.zero_tolerance)
+    is_apart = distances >= max(within_scale, sample.problem.zero_tolerance)
     negated, positions = np.unique(-distances[is_apart], return_inverse=True)
     masses = np.bincount(positions, counts[is_apart])
     steps = min(int(np.searchsorted(masses.cumsum(), most, "right")), len(masses) - 1)

@@ -9,7 +9,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.estimators.outlier_rule import Window, inside
 from robreg.estimators.screen.candidates import MARGIN
 from robreg.estimators.screen.pilot import Pilot
@@ -26,21 +26,21 @@ ALIKE = 0.7  # the lesser side over the greater
 MOST_SHARE = 0.42  # of the rows, in all
 
 
-def screen(design: Design, pilot_of: Callable[[Design], Pilot]) -> Verdict:
+def screen(problem: Problem, pilot_of: Callable[[Problem], Pilot]) -> Verdict:
     def piloted(errors: tuple[Finding, ...]) -> PilotedSample:
-        rows = kept_by(design, Verdict(errors).windows)
+        rows = kept_by(problem, Verdict(errors).windows)
         return PilotedSample.of(rows, pilot_of(rows))
 
     sample = piloted(())
     verdict, sample = _peeled(sample, (1 - MOST_SHARE) * sample.rows.n, piloted)
-    if design.is_small or not (widened := _with_extremes(sample, design, verdict.windows)):
+    if problem.is_small or not (widened := _with_extremes(sample, problem, verdict.windows)):
         return verdict
     rare, _ = _peeled(widened, (1 - MOST_SHARE) * widened.rows.n, None)
     return Verdict(verdict.errors + rare.errors, verdict.doubts or rare.doubts)
 
 
-def kept_by(design: Design, windows: tuple[Window, ...]) -> Design:
-    return design.view(lambda block: block.weighted(inside(windows, block))) if windows else design
+def kept_by(problem: Problem, windows: tuple[Window, ...]) -> Problem:
+    return problem.view(lambda block: block.weighted(inside(windows, block))) if windows else problem
 
 
 def _peeled(
@@ -89,28 +89,28 @@ def _first_to_go(sample: PilotedSample, likely: list[Scored]) -> Scored:
     return max(filter(is_alike, likely), key=lambda each: each.candidate.gap)
 
 
-def _with_extremes(sample: PilotedSample, design: Design, windows: tuple[Window, ...]) -> PilotedSample | None:
+def _with_extremes(sample: PilotedSample, problem: Problem, windows: tuple[Window, ...]) -> PilotedSample | None:
     """Errors too rare for the sample are found among the rows that lie well beyond nearly all of it, if any do."""
     each_once = np.ones(len(sample.shares))
     reaches = order_statistic(np.abs(sample.offsets), each_once, len(each_once) - RARE)
-    has_rare_events = reaches[0] <= design.zero_tolerance  # every departure of the response is then an extreme
+    has_rare_events = reaches[0] <= problem.zero_tolerance  # every departure of the response is then an extreme
     gauges = list(sample.gauges)
     if has_rare_events:
-        gauges[0] = gauges[0]._replace(scale=design.zero_tolerance)
+        gauges[0] = gauges[0]._replace(scale=problem.zero_tolerance)
     gauges = [
         gauge._replace(floor=MARGIN * max(reach, gauge.scale))
         for gauge, reach in zip(gauges, reaches, strict=True)
         if gauge.kind != "evened residual"
     ]
     within = [sample.window(gauge, gauge.floor) for gauge in gauges]
-    extremes = kept_by(design, windows).collect(partial(_is_outside, within))
+    extremes = kept_by(problem, windows).collect(partial(_is_outside, within))
     if not len(extremes.y):
         return None
     ordinary = sample.rows.take(inside(within, sample.rows))
-    stands_for = design.n / design.sample().n
+    stands_for = problem.n / problem.sample().n
     rows = Block.join([ordinary.weighted(np.array(stands_for)), extremes.sorted().distinct()])
     if has_rare_events:
-        gauges[0] = column_gauges(design, rows, rows)[0]
+        gauges[0] = column_gauges(problem, rows, rows)[0]
     return replace(sample, rows=rows, gauges=gauges, stands_for=stands_for)
 
 

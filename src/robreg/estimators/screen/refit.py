@@ -45,9 +45,9 @@ class Refit(NamedTuple):
 def _regressors(sample: PilotedSample, column: int | None) -> FeatureMatrix:
     """With many columns, only the pilot's level and slope are fitted again."""
     rows = sample.rows
-    if len(refitted := refitted_columns(sample.design)):
+    if len(refitted := refitted_columns(sample.problem)):
         return (rows if len(refitted) == rows.x.width else rows.selected(refitted)).scaled_x
     columns = [rows.scaled_ones, rows.scaled_y - sample.residuals]
     if column is not None:
-        columns.append(rows.moves(sample.design.columns.unit_vector(column, sample.design.p)))
+        columns.append(rows.moves(sample.problem.coordinates.unit_vector(column)))
     return FeatureMatrix(np.array(columns).T)

@@ -8,7 +8,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.estimators.estimate import ON_THE_FIT
 from robreg.estimators.outlier_rule import Spread, Window
 from robreg.estimators.screen.pilot import Pilot
@@ -34,7 +34,7 @@ class Gauge(NamedTuple):
 class PilotedSample:
     """Copies of a row are one row here, with their count. They weigh in every share, but are one witness."""
 
-    design: Design
+    problem: Problem
     rows: Block
     pilot: Pilot
     spread: Spread | None
@@ -42,20 +42,20 @@ class PilotedSample:
     stands_for: float = 1.0  # times as many rows, once it holds the extremes of them all
 
     @classmethod
-    def of(cls, design: Design, pilot: Pilot) -> PilotedSample:
-        glance = design.sample(GLANCE_ROWS).distinct()
-        rows = design.sample().distinct()
-        gauges = column_gauges(design, glance, rows)
+    def of(cls, problem: Problem, pilot: Pilot) -> PilotedSample:
+        glance = problem.sample(GLANCE_ROWS).distinct()
+        rows = problem.sample().distinct()
+        gauges = column_gauges(problem, glance, rows)
         spread = None
         # A robust fit clings to a response that is mostly one value, and its residuals are then the response again.
         if glance.counts @ (glance.y == gauges[0].centre) <= glance.n / 2:
-            floor = _least_noise(design, pilot)
+            floor = _least_noise(problem, pilot)
             r = glance.residuals(pilot.theta)
             gauges.append(Gauge("residual", 0, max(mad_scale(r, glance.counts), floor), floor))
             if spread := fitted_spread(glance, pilot.theta, floor):
                 scale = mad_scale(r / spread.of(glance), glance.counts)
                 gauges.append(Gauge("evened residual", 0, max(scale, floor), floor))
-        return cls(design, rows, pilot, spread, gauges)
+        return cls(problem, rows, pilot, spread, gauges)
 
     def without(self, suspects: Array) -> PilotedSample:
         return replace(self, rows=self.rows.take(~suspects))
@@ -64,18 +64,17 @@ class PilotedSample:
         """Keeps the rows within `cut` of the gauge's centre, on one side (±1) or on both."""
         low = None if side > 0 else float(gauge.centre - cut)
         high = None if side < 0 else float(gauge.centre + cut)
-        p = self.design.p
         if gauge.column is not None:
-            return Window(self.design.columns.unit_vector(gauge.column, p), False, False, low, high)
+            return Window(self.problem.coordinates.unit_vector(gauge.column), False, False, low, high)
         if gauge.kind == "response":
-            return Window(np.zeros(p), True, False, low, high)
+            return Window(np.zeros(self.problem.p), True, False, low, high)
         return Window(self.pilot.theta, True, True, low, high, None if gauge.kind == "residual" else self.spread)
 
     @cached_property
     def least_noise(self) -> float:
         """Beside a response that is mostly one value, the usual size of its other values is noise too."""
         is_mostly_one_value = all(gauge.kind != "residual" for gauge in self.gauges)
-        return max(_least_noise(self.design, self.pilot), self.gauges[0].scale * is_mostly_one_value)
+        return max(_least_noise(self.problem, self.pilot), self.gauges[0].scale * is_mostly_one_value)
 
     @cached_property
     def shares(self) -> Array:
@@ -91,14 +90,14 @@ class PilotedSample:
     def offsets(self) -> Array:
         """(gauges, rows): each value less its gauge's centre."""
         evened = self.residuals / self.spread.of(self.rows) if self.spread else self.residuals
-        offsets = np.vstack([_columns(self.design, self.rows), self.residuals, evened])[: len(self.gauges)]
+        offsets = np.vstack([_columns(self.problem, self.rows), self.residuals, evened])[: len(self.gauges)]
         offsets -= np.array([gauge.centre for gauge in self.gauges])[:, None]
         return offsets
 
     @cached_property
     def traits(self) -> Array:
         """(traits, rows): the response, the predictors and the indicators, each tamed and then standardised."""
-        count = 1 + len(self.design.columns.measurements)
+        count = 1 + len(self.problem.columns.measurements)
         traits = np.vstack([self.offsets[:count], self._indicators])
         sizes = np.abs(traits[:count])
         sizes += np.array([gauge.scale for gauge in self.gauges[:count]])[:, None]
@@ -124,46 +123,46 @@ class PilotedSample:
     @cached_property
     def _indicators(self) -> Array:
         narrow = set(self.rows.x.narrow_columns.tolist())
-        return _features(self.design, self.rows, [j for j in self.design.columns.indicators if j in narrow])
+        return _features(self.problem, self.rows, [j for j in self.problem.columns.indicators if j in narrow])
 
 
-def refitted_columns(design: Design) -> Array:
+def refitted_columns(problem: Problem) -> Array:
     """Those that are few enough to be fitted again for each candidate: the narrow ones, or none."""
-    rows = design.sample()
+    rows = problem.sample()
     narrow = rows.x.narrow_columns
     return narrow if len(narrow) <= min(MOST_REFITTED, len(rows.y) / 2) else narrow[:0]
 
 
-def _least_noise(design: Design, pilot: Pilot) -> float:
+def _least_noise(problem: Problem, pilot: Pilot) -> float:
     """With few rows for each coefficient, a pilot passes through many of them, and hides how noisy they are."""
-    leverage = min((len(pilot.theta) - len(refitted_columns(design))) / design.rows, 0.5)
-    return max(pilot.scale * leverage / (1 - leverage), ON_THE_FIT * design.zero_tolerance)
+    leverage = min((len(pilot.theta) - len(refitted_columns(problem))) / problem.rows, 0.5)
+    return max(pilot.scale * leverage / (1 - leverage), ON_THE_FIT * problem.zero_tolerance)
 
 
-def _features(design: Design, rows: Block, columns: list[int]) -> Array:
+def _features(problem: Problem, rows: Block, columns: list[int]) -> Array:
     """(columns, rows), as they were before any rotation."""
     if not columns:
         return np.zeros((0, len(rows.y)))
-    return design.columns.unrotated(rows).x.selected(columns).dense().T
+    return problem.coordinates.unrotated(rows).x.selected(columns).dense().T
 
 
-def _columns(design: Design, rows: Block) -> Array:
+def _columns(problem: Problem, rows: Block) -> Array:
     """The response, then the predictors."""
-    return np.vstack([rows.y, _features(design, rows, list(design.columns.measurements))])
+    return np.vstack([rows.y, _features(problem, rows, list(problem.columns.measurements))])
 
 
-def column_gauges(design: Design, glance: Block, rows: Block) -> list[Gauge]:
+def column_gauges(problem: Problem, glance: Block, rows: Block) -> list[Gauge]:
     """A column that is mostly one value takes its scale from the other values in all of `rows`: the lower quartile of
     their distinct distances, among which a code is just one."""
-    values = _columns(design, glance)
+    values = _columns(problem, glance)
     centres = order_statistic(values, glance.counts, glance.n / 2)
     usual = order_statistic(np.abs(values - centres[:, None]), glance.counts, glance.n / 2)
-    zeros = np.r_[design.zero_tolerance, np.full(len(values) - 1, ROUNDING)]
+    zeros = np.r_[problem.zero_tolerance, np.full(len(values) - 1, ROUNDING)]
     if len(sparse := np.flatnonzero(usual <= zeros)):
-        for j, distances in zip(sparse, np.abs(_columns(design, rows)[sparse] - centres[sparse, None]), strict=True):
+        for j, distances in zip(sparse, np.abs(_columns(problem, rows)[sparse] - centres[sparse, None]), strict=True):
             apart = np.unique(distances[distances > zeros[j]])
             usual[j] = apart[(len(apart) - 1) // 4] if len(apart) else 0
     scales = np.maximum(usual / GAUSSIAN_MAD, zeros)
     response, *predictors = zip(centres.tolist(), scales.tolist(), strict=True)
-    columns = zip(predictors, design.columns.measurements, strict=True)
+    columns = zip(predictors, problem.columns.measurements, strict=True)
     return [Gauge("response", *response), *(Gauge("predictor", *each, column=j) for each, j in columns)]

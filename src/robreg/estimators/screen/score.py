@@ -68,7 +68,7 @@ def scored(sample: PilotedSample, most: float, least_log_odds: float = -inf) -> 
     refitted: dict[tuple[bytes, int | None], Evidence] = {}  # several gauges often pick the same rows
     for candidate in candidates(sample, most):
         suspects = candidate.suspects
-        if np.count_nonzero(~suspects) < min(sample.design.p + 2, len(suspects) / 2 + 1):
+        if np.count_nonzero(~suspects) < min(sample.problem.p + 2, len(suspects) / 2 + 1):
             continue
         column = sample.gauges[candidate.gauge].column
         if (key := (suspects.tobytes(), column)) not in refitted:

@@ -7,11 +7,10 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block, CrossProducts
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.estimators.cross_validation import cross_validated
 from robreg.estimators.estimate import ON_THE_FIT, Estimate, Influence
 from robreg.estimators.outlier_rule import OutlierRule, Window, inside
-from robreg.estimators.regularisation import Regularisation
 from robreg.estimators.screen.peeling import kept_by, screen
 from robreg.estimators.screen.pilot import mm_pilot
 from robreg.estimators.screen.verdict import Verdict
@@ -27,18 +26,18 @@ GREAT_LEVERAGE = 0.05
 LEAST_SAY = 1e-9  # keeps a direction that only remote rows have where it is
 
 
-def default(design: Design, regularisation: Regularisation, verdict: Verdict | None) -> Estimate:
-    verdict = verdict or screen(design, mm_pilot)
-    rows, of_all_rows = _kept_rows(design, verdict.windows) if verdict.errors else (design, None)
+def default(problem: Problem, verdict: Verdict | None) -> Estimate:
+    verdict = verdict or screen(problem, mm_pilot)
+    rows, of_all_rows = _kept_rows(problem, verdict.windows) if verdict.errors else (problem, None)
     anchor = anchored(rows)
-    zero = ON_THE_FIT * design.zero_tolerance
+    zero = ON_THE_FIT * problem.zero_tolerance
     exact = anchor.variance <= zero**2
     rounding = Noise(anchor.variance, anchor.variance)
     fit = Shrunk(anchor.least_squares, Influence.of_squares(rows.gram), 1, rounding) if exact else shrunk(rows, anchor)
 
     # The risk is a constant plus ‖· − θ‖² in the norm of Q, so penalties and constraints come down to one step.
     tamed = rows.view(partial(_tamed, theta=fit.theta, clip=anchor.clip, risk=fit.relative_risk))
-    _, regulariser, path = cross_validated(tamed if regularisation.lam is None else rows, regularisation)
+    _, regulariser, path = cross_validated(tamed if problem.penalty.lam is None else rows)
     fits = np.array([fit.theta, anchor.theta, anchor.least_squares])
     if regulariser:
         fits = regulariser.step(rows.gram, np.zeros_like(fits), fits)
@@ -46,14 +45,14 @@ def default(design: Design, regularisation: Regularisation, verdict: Verdict | N
     noise = Noise(*(float(max(each, anchor.variance) + shift @ (rows.gram @ shift)) for each in fit.noise))
     game = _game(rows, anchor, regulariser, noise.alpha)
     rivals = np.vstack([fits[1:], *_without_remote_rows(rows, anchor, regulariser)])
-    theta, value = within_tolerance(game, fits[0], rivals, noise.mean * design.p / rows.n)
+    theta, value = within_tolerance(game, fits[0], rivals, noise.mean * problem.p / rows.n)
     exact = exact and np.allclose(theta, fit.theta)
 
     influence = replace(_influence(fit, theta - fits[0], regulariser), inflation=verdict.inflation)
     rule = OutlierRule(max(anchor.clip, zero), Huber(1.0), verdict.windows, verdict.doubtful_windows)
     scale = _scale(rows, theta, anchor, exact)
     estimate = Estimate(theta, rows, rows.gram, influence, regulariser, rule, scale, exact, verdict)
-    is_comparable = not regulariser and not design.columns.absorbed
+    is_comparable = not regulariser and not problem.columns.absorbed
     return estimate.with_details(
         lambda_path=path,
         truncation={"alpha": game.alpha, "game_value": value},
@@ -68,16 +67,16 @@ def _influence(fit: Shrunk, moved: Array, regulariser: Regulariser) -> Influence
     return influence.at(fit.theta) if regulariser else influence
 
 
-def _kept_rows(design: Design, windows: tuple[Window, ...]) -> tuple[Design, CrossProducts]:
+def _kept_rows(problem: Problem, windows: tuple[Window, ...]) -> tuple[Problem, CrossProducts]:
     """And the cross products of all the rows, from the same pass."""
 
     def summarise(block: Block) -> tuple[CrossProducts, CrossProducts]:
         kept = inside(windows, block)
         return block.weighted(kept).cross_products(), block.take(~kept).cross_products()
 
-    kept, aside = design.reduce(summarise)
-    every = CrossProducts(kept.xx + aside.xx, kept.xy + aside.xy, design.n)
-    return kept_by(design, windows).with_cross_products(kept), every
+    kept, aside = problem.reduce(summarise)
+    every = CrossProducts(kept.xx + aside.xx, kept.xy + aside.xy, problem.n)
+    return kept_by(problem, windows).with_cross_products(kept), every
 
 
 def _tamed(block: Block, theta: Array, clip: float, risk: float) -> Block:
@@ -86,13 +85,13 @@ def _tamed(block: Block, theta: Array, clip: float, risk: float) -> Block:
     return block._replace(y=block.x.times(theta)).shifted(np.clip(r, -clip, clip) * np.sqrt(min(risk, 1)))
 
 
-def _scale(rows: Design, theta: Array, anchor: Anchor, exact: bool) -> float:
+def _scale(rows: Problem, theta: Array, anchor: Anchor, exact: bool) -> float:
     """A robust size of the residuals, but no more than their root mean square."""
     sample = rows.sample()
     return 0.0 if exact else min(mad_scale(sample.residuals(theta), sample.counts) or np.inf, anchor.variance**0.5)
 
 
-def _without_remote_rows(rows: Design, anchor: Anchor, regulariser: Regulariser) -> list[Array]:
+def _without_remote_rows(rows: Problem, anchor: Anchor, regulariser: Regulariser) -> list[Array]:
     """Least squares without any rows of great leverage. In the norm of Q, this challenger is too far to be found."""
     q, xy = rows.moments
     leverages = anchor.tail.leverages(q) / rows.n
@@ -105,7 +104,7 @@ def _without_remote_rows(rows: Design, anchor: Anchor, regulariser: Regulariser)
     return [regulariser.step(others + q * LEAST_SAY, score, anchor.theta)]
 
 
-def _game(rows: Design, anchor: Anchor, regulariser: Regulariser, alpha: float) -> Game:
+def _game(rows: Problem, anchor: Anchor, regulariser: Regulariser, alpha: float) -> Game:
     """ψ is linear on the bulk of a large table, so only the tail is played row by row."""
     q, xy = rows.moments
     if rows.is_small or not len(anchor.tail.y):

@@ -6,7 +6,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.errors import FitError
 from robreg.numerics.gram import Gram
 from robreg.numerics.linalg import squared_row_norms
@@ -27,7 +27,7 @@ class Game:
     ψ is applied to `rows`. Where it is as good as linear, other rows may enter by their sums of x xᵀ and y x: `bulk`.
     """
 
-    rows: Design
+    rows: Problem
     n: float
     gram: Gram
     alpha: float

@@ -11,7 +11,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.estimators.estimate import Influence
 from robreg.estimators.irls import IrlsFit, irls
 from robreg.estimators.truncated.tolerance import Noise
@@ -52,16 +52,16 @@ class Shrunk(NamedTuple):
     noise: Noise
 
 
-def anchored(design: Design) -> Anchor:
+def anchored(problem: Problem) -> Anchor:
     """The clip is Catoni's level, at which at most about CLIPPED_ROWS rows are clipped."""
-    clipped_rows = min(CLIPPED_ROWS, 1 + design.n / ROWS_PER_CLIPPED_ROW)
-    q, xy = design.moments
+    clipped_rows = min(CLIPPED_ROWS, 1 + problem.n / ROWS_PER_CLIPPED_ROW)
+    q, xy = problem.moments
     first = q.solve(xy)
     edge = -1.0
     remote = REMOTE * q.diagonal().sum()
-    if not design.is_small:
-        sample = design.sample()
-        share = max(TAIL_ROWS / design.rows, 3 / len(sample.y))
+    if not problem.is_small:
+        sample = problem.sample()
+        share = max(TAIL_ROWS / problem.rows, 3 / len(sample.y))
         edge = quantile(np.abs(sample.residuals(first)), sample.counts, 1 - share)
 
     def summarise(block: Block) -> tuple[Array, Array, list[Block]]:
@@ -73,15 +73,15 @@ def anchored(design: Design) -> Anchor:
             [block.take(far & (block.counts > 0))],
         )
 
-    score, bulk_squares, tails = design.reduce(summarise)
-    least_squares = first + q.solve(score / design.n)  # this wins back the digits that the Gram matrix lost
-    tail = design.sample() if design.is_small else Block.join(tails)
+    score, bulk_squares, tails = problem.reduce(summarise)
+    least_squares = first + q.solve(score / problem.n)  # this wins back the digits that the Gram matrix lost
+    tail = problem.sample() if problem.is_small else Block.join(tails)
     r = tail.residuals(least_squares)
-    clip = catoni_level(r, tail.counts, bulk_squares + tail.counts @ (r * r), clipped_rows) or design.zero_tolerance
+    clip = catoni_level(r, tail.counts, bulk_squares + tail.counts @ (r * r), clipped_rows) or problem.zero_tolerance
     clipped = np.clip(r, -clip, clip)
-    theta = least_squares - q.solve(tail.total(r - clipped) / design.n)
-    variance = (bulk_squares + tail.counts @ np.square(clipped)) / design.n
-    return Anchor(theta, least_squares, clip, max(float(variance), design.zero_tolerance**2), tail)
+    theta = least_squares - q.solve(tail.total(r - clipped) / problem.n)
+    variance = (bulk_squares + tail.counts @ np.square(clipped)) / problem.n
+    return Anchor(theta, least_squares, clip, max(float(variance), problem.zero_tolerance**2), tail)
 
 
 class _Gap(NamedTuple):
@@ -107,22 +107,22 @@ class _Gap(NamedTuple):
         return variance + share**2 * bias
 
 
-def shrunk(design: Design, anchor: Anchor) -> Shrunk:
+def shrunk(problem: Problem, anchor: Anchor) -> Shrunk:
     """The slopes move by the share that leaves the least risk: Cov(anchor, gap) over the larger of the squared gap and
     its variance. Only under heavy, symmetric noise is the gap taken for chance, and then the level moves too."""
-    tight = _tight_fit(design, anchor)
-    rows = _standing_for(design, anchor.tail)
-    level = _level_direction(design)
+    tight = _tight_fit(problem, anchor)
+    rows = _standing_for(problem, anchor.tail)
+    level = _level_direction(problem)
     gap = tight.theta - anchor.theta
-    level_gap = level * (level @ (design.gram @ gap))
+    level_gap = level * (level @ (problem.gram @ gap))
     u = rows.residuals(tight.theta) / tight.scale
     curvature = 0.9 * TIGHT.psi_prime(u) + 0.1 * TIGHT.weight(u)  # never zero, not even in a level of two rows
-    tight_hessian = rows.gram(curvature) / design.n
+    tight_hessian = rows.gram(curvature) / problem.n
     of_level, of_slopes, risk_of = _gaps(
-        design, rows, anchor, tight, tight_hessian, level, (level_gap, gap - level_gap)
+        problem, rows, anchor, tight, tight_hessian, level, (level_gap, gap - level_gap)
     )
 
-    slopes = max(design.p - 1, 1)
+    slopes = max(problem.p - 1, 1)
     skew = max(
         of_level.statistic,
         _skew_statistic(u, rows.counts),
@@ -131,7 +131,7 @@ def shrunk(design: Design, anchor: Anchor) -> Shrunk:
     )
     saved = of_slopes.least_variance_share * of_slopes.covariance / of_slopes.anchor_variance
     symmetry = np.interp(skew, SYMMETRIC, (1, 0)) * np.interp(saved, HEAVY, (0, 1))
-    symmetry *= np.interp(design.n, TELLING_ROWS, (0, 1))
+    symmetry *= np.interp(problem.n, TELLING_ROWS, (0, 1))
     level_share = symmetry * of_level.least_variance_share
     slope_share = of_slopes.least_variance_share * (
         symmetry + (1 - symmetry) * min(CAUTION / max(of_slopes.statistic, 1e-9), 1)
@@ -139,18 +139,18 @@ def shrunk(design: Design, anchor: Anchor) -> Shrunk:
 
     lost = anchor.least_squares - anchor.theta
     theta = anchor.theta + level_share * level_gap + slope_share * (gap - level_gap)
-    theta += (1 - symmetry) * _restoring_totals(design, level, anchor.least_squares - theta)
+    theta += (1 - symmetry) * _restoring_totals(problem, level, anchor.least_squares - theta)
     hidden = HIDDEN_BIAS * (1 - symmetry)
     risk = of_level.risk(level_share, hidden) + of_slopes.risk(slope_share, hidden)
-    risk += (1 - symmetry) * lost @ (design.gram @ lost)
+    risk += (1 - symmetry) * lost @ (problem.gram @ lost)
 
     scores = _Scores(
         symmetry, of_slopes.least_variance_share, anchor.clip, tight.scale, rows.counts @ curvature / rows.n
     )
-    hessian = scores.hessian(design.gram, tight_hessian)
+    hessian = scores.hessian(problem.gram, tight_hessian)
     r = rows.residuals(theta)
-    plain_risk = risk_of(r, design.gram)
-    noise = Noise(plain_risk * design.n / design.p, _greatest_variance(design, rows, r))
+    plain_risk = risk_of(r, problem.gram)
+    noise = Noise(plain_risk * problem.n / problem.p, _greatest_variance(problem, rows, r))
     influence = Influence(hessian, scores.of, relative_risk=float(risk / risk_of(scores.of(rows, r), hessian)))
     return Shrunk(theta, influence, float(risk / plain_risk), noise)
 
@@ -178,28 +178,28 @@ class _Scores(NamedTuple):
         return gram * (1 - share) + of_tight_fit * (share / self.curvature) if share else gram
 
 
-def _greatest_variance(design: Design, rows: Block, r: Array) -> float:
+def _greatest_variance(problem: Problem, rows: Block, r: Array) -> float:
     """The largest eigenvalue of Q⁻¹·mean(r²·x xᵀ)."""
-    white = design.gram.whitener
-    squares = r * r / design.n
+    white = problem.gram.whitener
+    squares = r * r / problem.n
     return largest_eigenvalue(lambda v: rows.total(squares * rows.moves(white @ v)) @ white, len(white.T))
 
 
-def _restoring_totals(design: Design, level: Array, to_least_squares: Array) -> Array:
+def _restoring_totals(problem: Problem, level: Array, to_least_squares: Array) -> Array:
     """The part of that step which gives the rows, and those of each indicator, their own total again."""
-    columns = design.columns
-    if design.intercept and columns.unrotation is None:
+    columns = problem.columns
+    if problem.intercept and problem.coordinates.rotation is None:
         chosen = np.array([0, *columns.indicators])
-        step = np.zeros(design.p)
-        step[chosen] = design.gram.selected(chosen).solve((design.gram @ to_least_squares)[chosen])
+        step = np.zeros(problem.p)
+        step[chosen] = problem.gram.selected(chosen).solve((problem.gram @ to_least_squares)[chosen])
         return step
-    directions = np.column_stack([level, *(columns.unit_vector(j, design.p) for j in columns.indicators)])
-    weighted = directions.T @ design.gram
+    directions = np.column_stack([level, *(problem.coordinates.unit_vector(j) for j in columns.indicators)])
+    weighted = directions.T @ problem.gram
     return np.asarray(directions @ solve(weighted @ directions, weighted @ to_least_squares))
 
 
-def _tight_fit(design: Design, anchor: Anchor) -> IrlsFit:
-    sample = design.sample()
+def _tight_fit(problem: Problem, anchor: Anchor) -> IrlsFit:
+    sample = problem.sample()
     deviation = np.sqrt(anchor.variance)
 
     def scale_at(theta: Array) -> float:
@@ -207,41 +207,47 @@ def _tight_fit(design: Design, anchor: Anchor) -> IrlsFit:
         return float(max(mad_scale(r - quantile(r, sample.counts), sample.counts), LEAST_SCALE * deviation))
 
     scale = scale_at(anchor.theta)
-    rough = irls(design.with_block(sample), TIGHT, anchor.theta, scale, tolerance=max(deviation / scale, 1))
+    rough = irls(problem.with_block(sample), TIGHT, anchor.theta, scale, tolerance=max(deviation / scale, 1))
     scale = scale_at(rough.theta)
-    tolerance = (0.02 if design.is_small else 0.3) * max(deviation / scale, 1)
-    hessian = None if design.is_small else rough.hessian
-    return irls(design, TIGHT, rough.theta, scale, tolerance=tolerance, hessian=hessian)
+    tolerance = (0.02 if problem.is_small else 0.3) * max(deviation / scale, 1)
+    hessian = None if problem.is_small else rough.hessian
+    return irls(problem, TIGHT, rough.theta, scale, tolerance=tolerance, hessian=hessian)
 
 
-def _standing_for(design: Design, tail: Block) -> Block:
+def _standing_for(problem: Problem, tail: Block) -> Block:
     """The tail, and a sample of the rest weighted up: enough to tell a variance without a pass."""
-    if design.is_small:
+    if problem.is_small:
         return tail
-    sample = design.sample()
+    sample = problem.sample()
     bulk = sample.take(~np.isin(sample.row, tail.row))
-    return Block.join([tail, bulk.weighted(np.array((design.n - tail.n) / (bulk.n or 1)))])
+    return Block.join([tail, bulk.weighted(np.array((problem.n - tail.n) / (bulk.n or 1)))])
 
 
-def _level_direction(design: Design) -> Array:
+def _level_direction(problem: Problem) -> Array:
     """The θ of unit length that comes nearest to predicting a constant."""
-    sample = design.sample()
-    direction = np.eye(1, design.p)[0]
-    if not design.intercept:
+    sample = problem.sample()
+    direction = np.eye(1, problem.p)[0]
+    if not problem.intercept:
         direction = sample.gram().solve(sample.total(sample.scaled_ones))
-    unit: Array = direction / (np.sqrt(direction @ (design.gram @ direction)) or 1)
+    unit: Array = direction / (np.sqrt(direction @ (problem.gram @ direction)) or 1)
     return unit
 
 
 def _gaps(
-    design: Design, rows: Block, anchor: Anchor, tight: IrlsFit, hessian: Gram, level: Array, parts: tuple[Array, Array]
+    problem: Problem,
+    rows: Block,
+    anchor: Anchor,
+    tight: IrlsFit,
+    hessian: Gram,
+    level: Array,
+    parts: tuple[Array, Array],
 ) -> tuple[_Gap, _Gap, Callable[[Array, Gram], float]]:
     """That of the level and that of the slopes, from the fits' influence functions. And the risk of a fit with any
     scores and Hessian.
 
     A row moves the anchor by Q⁻¹x times its score, and the tight fit by H⁻¹x times its own.
     """
-    q, n = design.gram, design.n
+    q, n = problem.gram, problem.n
     u = rows.residuals(tight.theta) / tight.scale
     lengths = rows.leverages(q)
     whole = np.array([lengths, rows.leverages(hessian), rows.quadratic_forms(hessian.sandwich(q.operator))])

@@ -7,11 +7,10 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
+from robreg.design.problem import Problem
 from robreg.estimators.estimate import Estimate, Influence
 from robreg.estimators.least_squares import least_squares
 from robreg.estimators.outlier_rule import OutlierRule
-from robreg.estimators.regularisation import Regularisation
 from robreg.estimators.screen.peeling import kept_by, screen
 from robreg.estimators.screen.pilot import Pilot, penalised_pilot
 from robreg.estimators.screen.verdict import Verdict
@@ -24,16 +23,16 @@ CLIPPED_ROWS = 1.5  # so few rows a column cannot spare more of the mean
 LEAST_CLIP = 3  # scales
 
 
-def wide(design: Design, regularisation: Regularisation, verdict: Verdict | None) -> Estimate:
+def wide(problem: Problem, verdict: Verdict | None) -> Estimate:
     """Penalised least squares on the rows kept, with the largest residuals from the pilot clipped."""
     pilots = []
 
-    def pilot_of(rows: Design) -> Pilot:
-        pilots.append(penalised_pilot(regularisation, rows))
+    def pilot_of(rows: Problem) -> Pilot:
+        pilots.append(penalised_pilot(rows))
         return pilots[-1]
 
-    verdict = verdict or screen(design, pilot_of)
-    rows = kept_by(design, verdict.windows)
+    verdict = verdict or screen(problem, pilot_of)
+    rows = kept_by(problem, verdict.windows)
     pilot = pilots[-1] if pilots else pilot_of(rows)
     sample = rows.sample()
     r = sample.residuals(pilot.theta)
@@ -42,10 +41,10 @@ def wide(design: Design, regularisation: Regularisation, verdict: Verdict | None
     tamed = rows.view(partial(_clipped, theta=pilot.theta, clip=clip))
     rule = OutlierRule(clip, Huber(1.0), verdict.windows, verdict.doubtful_windows)
     carried = [pilot.theta, *(window.theta for window in rule.windows + rule.doubts)]
-    fit = least_squares(tamed, regularisation, carried)
+    fit = least_squares(tamed, carried)
     start = pilot.theta
     if fit.subspace:
-        rows = fit.subspace.design(rows)
+        rows = fit.subspace.problem(rows)
         rule = rule.mapped(fit.subspace.narrowed)
         start = fit.subspace.narrowed(start)
     sample = rows.sample()

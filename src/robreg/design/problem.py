@@ -3,33 +3,49 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block, CrossProducts
 from robreg.design.columns import Columns
+from robreg.design.coordinates import Coordinates
+from robreg.design.family import Family
+from robreg.design.penalty import Penalty
 from robreg.design.sampling import NEARLY_ALL, SAMPLE_ROWS, large_sample, leverages, sample_size, subsample
 from robreg.numerics.gram import Gram
+from robreg.numerics.regulariser import Regulariser
 from robreg.stores.local import LocalStore
 from robreg.stores.store import Store
 
+CONSTANT = 1e-7  # a column whose standard deviation is this share of its size does not vary
+NO_PENALTY = Penalty()
+IDENTITY_LINK = Family()
+ROWLESS_FIELDS = ("coordinates", "intercept", "zero_tolerance", "seed", "columns", "penalty", "family")
+
 
 @dataclass(frozen=True)
-class Design:
-    """The rows of one fit, wherever they are stored. With an intercept, it is column 0."""
+class Problem:
+    """The rows of one fit, wherever they are stored, and what is to be fitted. With an intercept, it is column 0."""
 
     blocks: Store[Block]
     rows: int  # an upper limit, in a view that leaves rows out
-    p: int
+    coordinates: Coordinates  # from θ to the slopes of the features
     intercept: bool = True
     zero_tolerance: float = 1e-12  # a residual this small is rounding error
     seed: int = 0
     columns: Columns = field(default_factory=Columns)
+    penalty: Penalty = NO_PENALTY
+    family: Family = IDENTITY_LINK
     known_n: float | None = None
     known_products: CrossProducts | None = None
-    parent: tuple[Design, Callable[[Block], Block]] | None = None  # a view's samples are its parent's, changed
+    parent: tuple[Problem, Callable[[Block], Block]] | None = None  # a view's samples are its parent's, changed
     samples: dict[int, Block] = field(default_factory=dict)  # those drawn so far, by size
+
+    @cached_property
+    def p(self) -> int:
+        return self.coordinates.p
 
     def reduce[R](self, summarise: Callable[[Block], R]) -> R:
         """Applies `summarise` to every block, and merges the small results."""
@@ -47,23 +63,32 @@ class Design:
             self.samples[size] = self._new_sample(size)
         return self.samples[size]
 
-    # Other designs. None of these looks at a row.
+    # Other problems.
 
-    def view(self, change: Callable[[Block], Block]) -> Design:
+    def view(self, change: Callable[[Block], Block]) -> Problem:
         """The same rows, changed on the fly."""
-        return replace(self.with_blocks(self.blocks.view(change), self.rows), parent=(self, change))
+        return self.with_blocks(self.blocks.view(change), self.rows, parent=(self, change))
 
-    def with_blocks(self, blocks: Store[Block], rows: int) -> Design:
-        """A design with these columns, of other blocks."""
-        return Design(blocks, rows, self.p, self.intercept, self.zero_tolerance, self.seed, self.columns)
+    def derived(self, change: Callable[[Block], Block], **fields: Any) -> Problem:
+        """The same rows, changed once and stored."""
+        blocks = self.blocks.derive(lambda block: [change(block)])
+        return self.with_blocks(blocks, self.rows, known_n=self.n, **fields)
 
-    def with_block(self, block: Block) -> Design:
-        """A design with these columns, of rows in memory."""
-        return self.with_blocks(LocalStore([block]), len(block.y))
+    def with_blocks(self, blocks: Store[Block], rows: int, **fields: Any) -> Problem:
+        """One like this but for `fields`, of other blocks."""
+        kept = {name: getattr(self, name) for name in ROWLESS_FIELDS}
+        return Problem(blocks, rows, **kept | fields)
 
-    def with_cross_products(self, products: CrossProducts) -> Design:
+    def with_block(self, block: Block, **fields: Any) -> Problem:
+        """The same, of rows in memory."""
+        return self.with_blocks(LocalStore([block]), len(block.y), **fields)
+
+    def with_cross_products(self, products: CrossProducts) -> Problem:
         """With its cross products from a pass that had other work too, which saves theirs."""
         return replace(self, known_n=products.n, known_products=products)
+
+    def under(self, penalty: Penalty) -> Problem:
+        return replace(self, penalty=penalty, known_n=self.n, known_products=vars(self).get("products"))
 
     # Results of `reduce` that many steps need, kept once found.
 
@@ -73,14 +98,18 @@ class Design:
         return self.known_n or self.reduce(lambda block: block.n)
 
     @cached_property
-    def moments(self) -> tuple[Gram, Array]:
-        """The means of x xᵀ and of y x."""
+    def products(self) -> CrossProducts:
         rows = self.rows
 
         def summarise(block: Block) -> CrossProducts:
             return CrossProducts(block.gram_among(rows), block.total(block.scaled_y), block.n)
 
-        return (self.known_products or self.reduce(summarise)).means
+        return self.known_products or self.reduce(summarise)
+
+    @cached_property
+    def moments(self) -> tuple[Gram, Array]:
+        """The means of x xᵀ and of y x."""
+        return self.products.means
 
     @property
     def gram(self) -> Gram:
@@ -92,7 +121,32 @@ class Design:
         """The first row and the diagonal of Q."""
         return self.gram @ np.eye(1, self.p)[0], self.gram.diagonal()
 
+    @cached_property
+    def regulariser(self) -> Regulariser:
+        """The penalty, with the standard deviations of these rows. Its λ is 0 if that is yet to be chosen."""
+        penalty = self.penalty
+        sizes = np.zeros(self.p)
+        if penalty.lam != 0:
+            sizes = self._standard_deviations() if penalty.units is None else penalty.units.copy()
+            sizes[: self.intercept] = 0
+        return Regulariser(sizes, penalty.lam or 0.0, penalty.l1, penalty.region)
+
+    def _standard_deviations(self) -> Array:
+        means, squares = self.column_moments
+        if self.intercept:
+            mean_weight = means[0]
+        else:
+            means = self.reduce(lambda block: block.total(block.scaled_ones)) / self.n
+            mean_weight = self.reduce(lambda block: block.at_weight(block.counts).sum()) / self.n
+        deviations = np.sqrt((squares / mean_weight - np.square(means / mean_weight)).clip(min=0))
+        return np.where(deviations > CONSTANT * np.sqrt(squares), deviations, 1)
+
     @property
+    def has_unpenalised_fit(self) -> bool:
+        """Whether there are rows enough for a fit without the penalty, from which alone an interval can be had."""
+        return self.penalty.shape == "tall" and self.n >= 1.5 * self.p + 3
+
+    @cached_property
     def is_small(self) -> bool:
         """Whether the sample is the whole table."""
         return sample_size(SAMPLE_ROWS, self.p) >= NEARLY_ALL * self.rows
@@ -109,7 +163,7 @@ class Design:
         if self.is_small:
             return self.collect(lambda block: block.counts > 0).sorted()
         rate = sample_size(size, self.p) / self.rows
-        return large_sample(self.blocks, rate, self.n / self.rows, self.seed, lambda: self.gram * self.n).sorted()
+        return large_sample(self.blocks, rate, self.n / self.rows, self.seed, lambda: self.products.xx).sorted()
 
     @cached_property
     def _distinct_sample(self) -> tuple[Block, Array]:
@@ -118,6 +172,7 @@ class Design:
         return rows, leverages(rows, rows.gram())
 
 
-def in_memory(block: Block, zero_tolerance: float = 1e-12) -> Design:
+def in_memory(block: Block, zero_tolerance: float = 1e-12) -> Problem:
     """A design of just these rows, whose first column is the intercept."""
-    return Design(LocalStore([block]), len(block.y), block.x.width, zero_tolerance=zero_tolerance)
+    coordinates = Coordinates.scaling(np.ones(block.x.width))
+    return Problem(LocalStore([block]), len(block.y), coordinates, zero_tolerance=zero_tolerance)

@@ -15,8 +15,8 @@ import numpy as np
 from robreg import limits
 from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.design import Design
 from robreg.design.matrix import STACKED_CELLS, FeatureMatrix
+from robreg.design.problem import Problem
 from robreg.errors import FitError
 from robreg.numerics.gram import RANK_TOLERANCE, whitener_of
 from robreg.numerics.linalg import reciprocal, squared_row_norms
@@ -51,9 +51,9 @@ def level_totals(block: Block, columns: Array) -> Array:
     return np.hstack([each.totals(weighted) for each in block.x.absorbed]).T
 
 
-def fit_effects(design: Design, columns: Callable[[Block], Array], tolerance: float = TOLERANCE) -> Array:
+def fit_effects(problem: Problem, columns: Callable[[Block], Array], tolerance: float = TOLERANCE) -> Array:
     """The effects (k, levels of all the categories) that fit k columns (k, n) best."""
-    crossings, totals = design.reduce(lambda block: (Crossings.of(block), level_totals(block, columns(block))))
+    crossings, totals = problem.reduce(lambda block: (Crossings.of(block), level_totals(block, columns(block))))
     return AbsorbedGram(crossings).solve(totals, tolerance)
 
 

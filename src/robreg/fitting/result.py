@@ -1,0 +1,138 @@
+"""One fit, from its prepared rows to results in the user's terms."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import cast
+
+import numpy as np
+from msgspec import structs
+
+from robreg.arrays import Array
+from robreg.design.coordinates import Coordinates
+from robreg.errors import DataError, FitError
+from robreg.estimators.estimate import Estimate
+from robreg.estimators.outlier_rule import OutlierRule
+from robreg.estimators.screen.verdict import Verdict
+from robreg.fitting import absorbing
+from robreg.fitting.constraints import Constraints
+from robreg.fitting.preparation import Prepared, Training
+from robreg.fitting.undetermined import null_slopes
+from robreg.inference.bounds import ExcessRisk, excess_risk
+from robreg.inference.covariance import Errors
+from robreg.inference.fit import Fit
+from robreg.methods import METHODS
+from robreg.model.fitted import Function
+from robreg.options import Options
+
+LEAST_CHANGE = 1.0  # of the predictions, squared: in units of the excess risk to be expected
+
+
+@dataclass(frozen=True)
+class Result:
+    """A fit in the user's terms. A fold or a refit asks for little of it, and pays for no more."""
+
+    training: Training
+    options: Options
+    prepared: Prepared  # as the estimator got it
+    constraints: Constraints
+    estimate: Estimate
+
+    @classmethod
+    def of(cls, training: Training, options: Options, prepared: Prepared | None = None) -> Result:
+        prepare = absorbing.prepare if options.absorb else METHODS[options.method].load_preparation()
+        prepared = prepared or prepare(training, options)
+        constraints = Constraints.parse(options.constraint or (), prepared)
+        estimator = partial(METHODS[options.method].load_estimator(), **prepared.arguments)
+        estimate = constraints.fit(estimator, prepared.problem, prepared.encoder.y_centre)
+        if not np.isfinite(estimate.theta).all():
+            raise FitError("The fit overflowed. Rescale the largest columns.")
+        return cls(training, options, prepared, constraints, estimate)
+
+    @property
+    def coordinates(self) -> Coordinates:
+        """Those of θ, which in a wide problem are its subspace's."""
+        return self.estimate.rows.coordinates
+
+    @cached_property
+    def slopes(self) -> Array:
+        """Those of φ, and then any absorbed effects."""
+        slopes = self.coordinates.slopes(self.estimate.theta)
+        if absorption := self.prepared.absorption:
+            return np.concatenate([slopes, absorption.effects(slopes * self.coordinates.spread)])
+        return slopes
+
+    @cached_property
+    def function(self) -> Function:
+        return Function(self.prepared.encoder, self.slopes, null_slopes(self.training, self.prepared))
+
+    @cached_property
+    def fit(self) -> Fit:
+        options, prepared, subspace = self.options, self.prepared, self.estimate.subspace
+        is_within = options.absorb and options.errors == "robust"  # HC3 would double the variance of short panels
+        fit = Fit(
+            subspace.problem(prepared.problem) if subspace else prepared.problem,
+            self.estimate,
+            errors="hc1" if is_within else cast(Errors, options.errors),
+            to_user=None if subspace else prepared.to_user,  # a wide fit reports no errors, and its terms are too many
+            y_centre=prepared.encoder.y_centre,
+            aims_at_mean=METHODS[options.method].aims_at == "the mean",
+            lags=options.lags,
+            may_be_serial=bool(self.training.clock) and options.chooses_errors,
+        ).settled()
+        if options.cluster and fit.covariance.clusters == 1:
+            among = " among the rows not set aside. --keep-all keeps them" if fit.sums.set_aside.size else ""
+            names = " or ".join(self.training.roles.clusters)
+            raise DataError(f"--cluster needs at least two clusters, and {names} has one{among}.")
+        return fit
+
+    @cached_property
+    def estimates(self) -> Array:
+        """Of the coefficients that are reported."""
+        prepared = self.prepared
+        slopes = self.slopes[: len(prepared.encoder.centre)]
+        return np.asarray(prepared.reporting.coefficients(prepared.encoder, slopes) + prepared.offset)
+
+    @cached_property
+    def excess_risk(self) -> ExcessRisk:
+        is_kernel = self.prepared.encoder.features.kernel is not None
+        return excess_risk(self.fit, self.options.confidence, self.options.sigma, is_kernel)
+
+    @cached_property
+    def rule(self) -> OutlierRule:
+        """For rows as the model encodes them."""
+        rule = self.estimate.rule or self.fit.rule
+        if not (absorption := self.prepared.absorption):
+            return rule.mapped(self.coordinates.slopes)
+        spread, verdict = self.coordinates.spread, absorption.verdict
+        rule = structs.replace(rule, windows=verdict.windows, doubts=rule.doubts and verdict.doubtful_windows)
+        return rule.mapped(lambda theta: np.r_[theta[: len(spread)] / spread, theta[len(spread) :]])
+
+
+def results(training: Training, options: Options) -> tuple[Result, Result | None]:
+    """The fit to report. And if it keeps rows in doubt that change the answer, the fit without them."""
+    result = Result.of(training, options)
+    estimate, prepared = result.estimate, result.prepared
+    if not (estimate.rule and estimate.verdict.doubts):
+        return result, None
+    if prepared.absorption:  # the effects are those of the rows kept, so they are fitted again
+        dropping = absorbing.prepare(training, options, prepared.absorption.verdict.dropping_doubts())
+    else:
+        dropping = replace(prepared, arguments=prepared.arguments | {"verdict": estimate.verdict.dropping_doubts()})
+    without = Result.of(training, options, dropping)
+    if _differ(result, without):
+        return (without, None) if options.drop_doubtful else (result, without)
+    rule = structs.replace(estimate.rule, doubts=())
+    return replace(result, estimate=replace(estimate, rule=rule, verdict=Verdict(estimate.verdict.errors))), None
+
+
+def _differ(result: Result, without: Result) -> bool:
+    """Whether the predictions change by more than the excess risk to be expected without the doubtful rows."""
+    rows = without.prepared.encoder.block(result.training.profile.sample)
+    rows = rows.weighted(without.rule.keeps(rows))
+    change = rows.counts @ np.square(rows.moves(result.slopes - without.slopes)) / rows.n
+    fit = without.fit
+    if fit.estimate.regulariser.lam or not fit.has_bound:
+        by_chance = fit.sums.kept_squares / fit.estimate.rows.n * fit.dimension / fit.problem.n
+    else:
+        by_chance = without.excess_risk.expected
+    return bool(change > LEAST_CHANGE * by_chance)

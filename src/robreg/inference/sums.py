@@ -1,0 +1,167 @@
+"""The sums over all rows that the report of a fit needs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from robreg.arrays import Array
+from robreg.design.block import Block
+from robreg.design.columns import Columns
+from robreg.design.family import Family
+from robreg.estimators.outlier_rule import OutlierRule
+from robreg.inference.covariance import Errors, ScoreSums, score_sums
+from robreg.inference.serial import Succession
+from robreg.numerics.summaries import Extent, Top
+
+LISTED_ROWS = 1000
+LEAST_UNFITTED_SHARE = 1e-3
+NO_ROWS = Top(LISTED_ROWS, np.zeros(0), np.zeros((1, 0)))
+
+
+class RowSet(NamedTuple):
+    """Some rows: how many, their sums in the user's units, and the worst of them."""
+
+    size: int
+    response: float
+    squares: float
+    worst: Top
+
+    @classmethod
+    def of(cls, block: Block, r: Array, chosen: Array, response: Array) -> RowSet:
+        at = chosen.nonzero()[0]
+        if not len(at):
+            return cls(0, 0.0, 0.0, NO_ROWS)
+        at = at[block.counts[at] > 0]
+        counts = block.counts[at]
+        squares = np.square(block.unscaled(r)[at])
+        worst = Top.of(LISTED_ROWS, np.abs(r[at]), block.row[at])
+        return cls(len(at), float(counts @ response[at]), float(counts @ squares), worst)
+
+    @property
+    def rows(self) -> list[int]:
+        return [int(row) for row in self.worst.records[0]]
+
+
+class Cause(NamedTuple):
+    """The rows that one window sets aside, or puts in doubt."""
+
+    size: int
+    values: Extent  # of the column in question, in the design's units
+    log_misses: float  # the sum of log |residual|
+
+
+class Variation(NamedTuple):
+    """Sums at the rows' weights, of the response less its centre."""
+
+    weight: float
+    total: float
+    squares: float
+    unexplained: float
+
+    @classmethod
+    def of(cls, block: Block, y: Array, r: Array) -> Variation:
+        weights = block.at_weight(block.counts)
+        weighted = weights * y
+        return cls(float(weights.sum()), float(weighted.sum()), float(weighted @ y), float(block.counts * r @ r))
+
+    def r2(self, intercept: bool) -> float | None:
+        """With no intercept, the variation is about zero, as in R."""
+        variation = self.squares - (self.total**2 / self.weight if intercept else 0)
+        return 1 - self.unexplained / variation if variation > 0 else None
+
+
+class Sums(NamedTuple):
+    response: float
+    magnitude: float  # Σ |y|
+    residual: float
+    squares: float  # over all rows, in the user's units
+    variation: Variation
+    kept_variation: Variation
+    succession: Succession | tuple[()]
+    held_out: Array | None  # under a penalty, Σ of the squared leave-one-out residuals, and of their squares
+    leverage: Extent
+    outliers: RowSet
+    set_aside: RowSet
+    doubtful: RowSet
+    causes: tuple[Cause, ...]
+    scores: ScoreSums
+
+    @property
+    def kept_squares(self) -> float:
+        """Of the residuals of the rows not set aside, at their weights."""
+        return self.kept_variation.unexplained
+
+
+@dataclass(frozen=True)
+class Summing:
+    """All that a block needs to give its `Sums`. It may travel to a worker."""
+
+    theta: Array
+    family: Family
+    columns: Columns
+    y_centre: float
+    rule: OutlierRule
+    aims_at_mean: bool
+    is_penalised: bool
+    leverages: Callable[[Block], Array]
+    score_leverages: Callable[[Block], Array] | None  # if the scores are those of another fit
+    scores: Callable[[Block, Array], Array]
+    errors: Errors
+    typical_score: float
+    timed: Callable[[Block], Block] | None  # if the rows may follow each other in time
+    residual_scale: float
+
+    def of(self, block: Block) -> Sums:
+        rule = self.rule
+        block = self.family.linearised(block, self.theta)
+        r = block.residuals(self.theta)
+        kept = rule.keeps(block)
+        doubtful = rule.is_doubtful(block) & kept
+        weight = rule.weights(block, r) * kept
+        used = block if kept.all() else block.weighted(kept)
+        fit_weight = kept if self.aims_at_mean else weight
+        leverage = score_leverage = np.minimum(self.leverages(block) * fit_weight, 1)
+        if self.score_leverages:
+            score_leverage = np.minimum(self.score_leverages(block) * fit_weight, 1)
+        centred = self.columns.response(block)
+        y = centred + self.y_centre
+        misses = block.unscaled(r)
+        variation = Variation.of(block, centred, r)
+        return Sums(
+            response=float(block.counts @ y),
+            magnitude=float(block.counts @ np.abs(y)),
+            residual=float(block.counts @ misses),
+            squares=float(block.counts @ (misses * misses)),
+            variation=variation,
+            kept_variation=variation if used is block else Variation.of(used, centred, r),
+            succession=Succession.of(self.timed(used), r, self.residual_scale) if self.timed else (),
+            held_out=_held_out(used, r, leverage) if self.is_penalised else None,
+            leverage=Extent.of(leverage),
+            outliers=RowSet.of(block, r, rule.stands_out(r, weight) | doubtful, y),
+            set_aside=RowSet.of(block, r, ~kept, y),
+            doubtful=RowSet.of(block, r, doubtful, y),
+            causes=_causes(block, r, doubtful | ~kept, rule, self.columns) if rule.windows or rule.doubts else (),
+            scores=score_sums(used, self.scores(block, r), score_leverage, self.errors, self.typical_score),
+        )
+
+
+def _held_out(block: Block, r: Array, leverage: Array) -> Array:
+    squares = np.square(r * (block.counts > 0) / np.maximum(1 - leverage, LEAST_UNFITTED_SHARE))
+    return np.array([block.counts @ squares, block.counts @ np.square(squares)])
+
+
+def _causes(block: Block, r: Array, suspects: Array, rule: OutlierRule, columns: Columns) -> tuple[Cause, ...]:
+    """For the rows set aside or in doubt. Each is put down to the first window that it is outside."""
+    suspects = suspects & (block.counts > 0)
+    block, r = block.take(suspects), r[suspects]
+    causes = []
+    for window in rule.windows + rule.doubts:
+        outside = ~window.holds(window.values(block))
+        rows, block = block.take(outside), block.take(~outside)
+        values = columns.response(rows) if window.of_residual else window.values(rows)
+        misses = np.log(np.abs(r[outside]) + 1e-300).sum()
+        r = r[~outside]
+        causes.append(Cause(len(values), Extent.of(values), misses))
+    return tuple(causes)
