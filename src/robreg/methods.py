@@ -42,8 +42,12 @@ METHODS = {
         withstands_wild_predictors=True,
     ),
     "ols": Method("least_squares:least_squares", "the mean", shared=("constraint", "absorb")),
-    "ridge": Method("least_squares:least_squares", "the mean", shared=(*PENALISED, "constraint"), penalty="l2"),
-    "lasso": Method("least_squares:least_squares", "the mean", shared=(*PENALISED, "constraint"), penalty="l1"),
+    "ridge": Method(
+        "least_squares:least_squares", "the mean", shared=(*PENALISED, "constraint", "absorb"), penalty="l2"
+    ),
+    "lasso": Method(
+        "least_squares:least_squares", "the mean", shared=(*PENALISED, "constraint", "absorb"), penalty="l1"
+    ),
     "huber": Method("huber:huber", "the typical row", shared=(*PENALISED, "penalty", "constraint", "absorb")),
     "mm": Method("mm:mm", "the typical row", withstands_wild_predictors=True),
     "lts": Method("lts:lts", "the typical row", withstands_wild_predictors=True),

@@ -48,8 +48,6 @@ class Option:
 
     def checked(self, value: Any) -> Any:
         """A choice comes back in its usual spelling."""
-        if value is None:
-            return None
         if self.metavar in ("COL", "COLS") and isinstance(value, Real):  # a frame's columns may be numbered
             return str(value)
         if self.choices:
@@ -205,8 +203,8 @@ class Options:
     ] = None
 
     def __post_init__(self) -> None:
-        for name, option in DECLARED.items():
-            setattr(self, name, option.checked(getattr(self, name)))
+        for name, value in self._changed().items():
+            setattr(self, name, None if value is None else DECLARED[name].checked(value))
         if not isinstance(self.seed, Integral) or self.seed < 0:
             raise UsageError("--seed must be a whole number, 0 or more.")
         self.seed = int(self.seed)
@@ -240,17 +238,17 @@ class Options:
 
     def given(self) -> dict[str, Any]:
         """The options that differ from their defaults, as JSON values. The law of the inputs is data, not a choice."""
-        names = [name for name in DECLARED if name != "input_law"]
-        plain = {name: _plain(getattr(self, name)) for name in names}
-        return {name: value for name, value in plain.items() if value != getattr(Options, name)}
+        plain = {name: _plain(value) for name, value in self._changed().items() if name != "input_law"}
+        return {name: value for name, value in plain.items() if value != DEFAULTS[name]}
+
+    def _changed(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not DEFAULTS[name]}
 
     def _check_method(self) -> None:
-        for name, option in DECLARED.items():
-            value = getattr(self, name)
-            default = getattr(Options, name)
-            given = value is not None if default is None else value != default
+        for name, value in self._changed().items():
+            given = DEFAULTS[name] is None or value != DEFAULTS[name]
             if given and (takers := methods_taking(name)) and self.method not in takers:
-                raise UsageError(f"{option.flag} does not apply to {self.method}. It is for {listing(takers)}.")
+                raise UsageError(f"{DECLARED[name].flag} does not apply to {self.method}. It is for {listing(takers)}.")
 
     def _check_combinations(self) -> None:
         unpenalised = self.fixed_lambda == 0
@@ -275,9 +273,8 @@ class Options:
                 self.lags is not None
                 and not (self.errors == "hac" and isinstance(self.lags, Integral) and self.lags >= 0)
             ),
-            "--absorb takes no --lambda, --constraint, --alpha, --no-intercept or --se hc3.": (
-                self.absorb
-                and (not unpenalised or self.constraint or self.alpha or not self.intercept or self.se == "hc3")
+            "--absorb takes no --constraint, --alpha or --no-intercept.": (
+                self.absorb and (self.constraint or self.alpha or not self.intercept)
             ),
             f"{self.method} needs a --lambda above 0.": has_kernel and unpenalised,
             f"--degree is for --kernel polynomial, and runs from 1 to {MAX_DEGREE}.": (
@@ -297,6 +294,7 @@ class Options:
 
 
 DECLARED: dict[str, Option] = {name: hint.__metadata__[0] for name, hint in get_annotations(Options).items()}
+DEFAULTS = {name: getattr(Options, name) for name in DECLARED}
 COLUMN_OPTIONS = tuple(name for name, option in DECLARED.items() if option.panel == COLUMNS)
 COMPARE_OPTIONS = (*COLUMN_OPTIONS, "keep_all", "seed")
 

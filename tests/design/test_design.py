@@ -11,6 +11,7 @@ from helpers import LINEAR_METHODS, column, fit, heavy, problem, table_of
 import robreg
 from robreg import progress
 from robreg.design.block import Block
+from robreg.design.coordinates import Coordinates
 from robreg.design.problem import Problem
 from robreg.design.ranks import order_statistics
 from robreg.stores import loading, machine
@@ -22,7 +23,7 @@ METHODS = [*LINEAR_METHODS, "projection", "kernel-ridge"]
 
 def design_of(block, pieces, budget=np.inf):
     parts = [block.take(index) for index in np.array_split(np.arange(len(block.y)), pieces)]
-    return Problem(LocalStore(parts, budget), len(block.y), block.x.width, True, 1e-12)
+    return Problem(LocalStore(parts, budget), len(block.y), Coordinates.scaling(np.ones(block.x.width)))
 
 
 @pytest.mark.parametrize(("pieces", "budget"), [(1, np.inf), (13, np.inf), (40, 0)])

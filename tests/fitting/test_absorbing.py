@@ -129,3 +129,39 @@ def test_a_chain_of_levels_takes_few_steps(monkeypatch, reach, absorb):
     theta = np.linalg.lstsq(columns * np.sqrt(weight)[:, None], table["y"] * np.sqrt(weight))[0]
     model = robreg.fit(table, formula="y ~ x", method="ols", absorb=absorb, weights="w")
     np.testing.assert_allclose(model.predict(table), columns @ theta, atol=1e-4)
+
+
+@pytest.mark.parametrize("absorb", ["worker", "worker,year"])
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_hc3_is_that_with_indicators(absorb, weights):
+    options = {"method": "ols", "se": "hc3", "weights": weights}
+    listed = fit(panel(), formula=f"y ~ x + z + cat({absorb.replace(',', ') + cat(')})", **options)
+    absorbed = fit(panel(), formula="y ~ x + z", absorb=absorb, **options)
+    assert np.allclose(column(absorbed, "std_error"), column(listed, "std_error")[1:3])
+
+
+@pytest.mark.parametrize("method", ["ridge", "lasso", "huber"])
+def test_a_penalty_holds_the_slopes_back_and_leaves_the_effects_free(method):
+    table, lam = panel(workers=30), 0.4
+    formula = "y ~ x + I(worker / 7) + z"  # the effects explain the second
+    model = robreg.fit(table, method=method, formula=formula, absorb="worker", lam=lam, standardize=False)
+    found = model.to_dict()
+    slopes, r = column(found), table["y"].to_numpy() - model.predict(table)
+    scores = np.clip(r, -1.345 * found["scale"], 1.345 * found["scale"]) if method == "huber" else r
+    gradient = lam * np.sign(slopes) / 2 if method == "lasso" else lam * slopes
+    assert np.allclose(scores @ table["x", "z"].to_numpy() / len(r), gradient, atol=0.01)
+    assert np.allclose(np.bincount(table["worker"], scores), 0, atol=0.02)
+
+
+@pytest.mark.parametrize("method", ["ridge", "lasso", "huber", "truncated"])
+def test_lambda_is_chosen_on_whole_levels(method):
+    """With two rows a level, each is the other's negative, and folds of rows would favour fitting the noise."""
+    worker = np.arange(200) // 2
+    kept = {"keep_all": True} if method == "truncated" else {}
+    squares = {method: 0.0, "ols": 0.0}
+    for rng in map(np.random.default_rng, range(4)):
+        noise = {f"x{j}": rng.standard_normal(200) for j in range(40)}
+        table = pl.DataFrame(noise | {"worker": worker, "y": np.cos(worker) + rng.standard_normal(200)})
+        squares[method] += np.square(column(fit(table, method=method, absorb="worker", lam="auto", **kept))).sum()
+        squares["ols"] += np.square(column(fit(table, method="ols", absorb="worker"))).sum()
+    assert squares[method] < 0.15 * squares["ols"]

@@ -62,7 +62,7 @@ def test_summaries_do_not_depend_on_the_partition(pieces):
             QRFactor.of(x[i]),
             Moments.of(1e9 + x[i, 0], np.ones(len(i))),
             Top.of(4, x[i, 1], i),
-            Totals.of(labels[i], x[i]),
+            Totals.of(labels[i], x[i].T),
         )
         for i in np.array_split(np.arange(100), pieces)
     )

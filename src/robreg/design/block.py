@@ -12,6 +12,7 @@ from robreg.numerics.lowrank import LARGE, Matrix
 from robreg.numerics.summaries import Totals
 
 SORTED_COLUMNS = 4  # these break ties in y, and then a mixture of all the columns does
+LEVELS_AS_FOLDS = 50
 
 
 class CrossProducts(NamedTuple):
@@ -62,6 +63,12 @@ class Block(NamedTuple):
     @property
     def clusters(self) -> list[Array]:
         return [keys for keys in (self.cluster, self.second_cluster) if keys is not None]
+
+    @property
+    def fold_keys(self) -> Array:
+        """The rows of an absorbed level tell of each other, so they share a fold unless the levels are few."""
+        largest = max(self.x.absorbed, key=lambda category: len(category.span), default=None)
+        return largest.codes if largest and len(largest.span) >= LEVELS_AS_FOLDS else self.row
 
     # Other rows.
 

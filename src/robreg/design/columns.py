@@ -1,11 +1,13 @@
 """What an estimator is told about the columns of its design."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
+from robreg.design.matrix import FeatureMatrix
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Absorbed:
     response: Array  # the effects that were taken off y
     dimension: int  # how many effects the rows tell apart, beside the intercept
     degrees: int  # how many of them the standard errors count
+    leverages: Callable[[FeatureMatrix], Array] | None = None  # what the effects add, if the errors need it
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from robreg.design.codes import Codes
 from robreg.numerics.gram import EliminatedGram, Gram
 from robreg.numerics.linalg import squared_row_norms, weighted_square
 from robreg.numerics.lowrank import LARGE, Matrix, submatrix
-from robreg.numerics.summaries import Totals
+from robreg.numerics.summaries import Totals, coded
 
 STACKED_CELLS = 2**21  # so many products of a weight and a cell may be held at once
 
@@ -40,7 +40,7 @@ class FeatureMatrix:
 
     @property
     def nbytes(self) -> int:
-        return self._values.nbytes + 16 * len(self._values) * len(self.absorbed)
+        return self._values.nbytes + sum(category.nbytes for category in self.absorbed)
 
     @property
     def narrow_columns(self) -> Array:
@@ -63,7 +63,11 @@ class FeatureMatrix:
 
     def effects(self, effects: Array) -> Array:
         """The sum of the absorbed effects of each row, for one vector of them or for each row of several."""
-        return cast(Array, sum(category.times(effects) for category in self.absorbed))
+        first, *others = self.absorbed
+        total = first.times(effects)
+        for category in others:
+            total += category.times(effects)
+        return total
 
     def total(self, w: Array) -> Array:
         """Xᵀw = Σ w·x, for weights (n,) or (k, n)."""
@@ -71,7 +75,7 @@ class FeatureMatrix:
 
     def totals_by(self, labels: Array, w: Array) -> Totals:
         """Σ w·x over the rows of each label."""
-        return Totals.of(labels, self._values * w[:, None])
+        return Totals.of(labels, (column * w for column in self._values.T))
 
     def gram(self, w: Array) -> Gram:
         """XᵀWX = Σ w·x xᵀ."""
@@ -84,8 +88,11 @@ class FeatureMatrix:
         x = self.dense()
         return Gram((x.T * weights[:, None, :]) @ x).solve(scores)
 
-    def squared_lengths(self) -> Array:
-        return squared_row_norms(self._values)
+    def squared_lengths(self, factors: Array | None = None) -> Array:
+        """Each row's Σ x², with any `factors` for its columns."""
+        if factors is None:
+            return squared_row_norms(self._values)
+        return np.asarray(np.einsum("ij,ij,j->i", self._values, self._values, factors))
 
     def quadratic_forms(self, matrix: Matrix) -> Array:
         """Each row's xᵀMx, for a symmetric M."""
@@ -145,14 +152,14 @@ class CodedMatrix(FeatureMatrix):
 
     __slots__ = ("_coded", "_positions")
 
-    def __init__(self, narrow: FeatureMatrix, positions: Array, coded: tuple[Codes, ...]) -> None:
+    def __init__(self, narrow: FeatureMatrix, positions: Array, terms: tuple[Codes, ...]) -> None:
         super().__init__(narrow._values, narrow.absorbed)
         self._positions = positions  # of the narrow columns
-        self._coded = coded
+        self._coded = terms
 
     def joined(self, others: Sequence[FeatureMatrix]) -> FeatureMatrix:
-        coded = zip(self._coded, *(cast(CodedMatrix, other)._coded for other in others), strict=True)
-        return CodedMatrix(super().joined(others), self._positions, tuple(map(Codes.join, coded)))
+        terms = zip(self._coded, *(cast(CodedMatrix, other)._coded for other in others), strict=True)
+        return CodedMatrix(super().joined(others), self._positions, tuple(map(Codes.join, terms)))
 
     @property
     def width(self) -> int:
@@ -160,14 +167,14 @@ class CodedMatrix(FeatureMatrix):
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + 16 * len(self._values) * len(self._coded)
+        return super().nbytes + sum(term.nbytes for term in self._coded)
 
     @property
     def narrow_columns(self) -> Array:
         return self._positions
 
     def level_codes(self) -> list[Array]:
-        return [np.where(term.values != 0, term.codes, -1) for term in self._coded]
+        return [np.where(term.filled != 0, term.codes, -1) for term in self._coded]
 
     def total(self, w: Array) -> Array:
         total = np.empty((*w.shape[:-1], self.width))
@@ -177,7 +184,7 @@ class CodedMatrix(FeatureMatrix):
         return total
 
     def totals_by(self, labels: Array, w: Array) -> Totals:
-        distinct, codes = np.unique(labels, return_inverse=True)
+        distinct, codes = coded(labels)
         by_label = Codes(codes, w, range(len(distinct)))
         totals = np.empty((len(distinct), self.width))
         totals[:, self._positions] = by_label.totals(self._values.T).T
@@ -187,72 +194,79 @@ class CodedMatrix(FeatureMatrix):
 
     def gram(self, w: Array) -> Gram:
         *smaller, largest = sorted(self._coded, key=lambda term: len(term.span))
-        weighted = self._values.T * w
+        weighted = self._values.T * w if np.count_nonzero(w != 1) else self._values.T
 
         def with_earlier(term: Codes, earlier: list[Codes]) -> Array:
             return np.hstack([term.totals(weighted).T, *(term.crossed(other, w) for other in earlier)])
 
-        corner = super().gram(w).matrix
+        corner = np.dot(weighted, self._values)
+        corner = (corner + corner.T) / 2
         for k, term in enumerate(smaller):
             cross = with_earlier(term, smaller[:k])
-            corner = np.block([[corner, cross.T], [cross, np.diag(term.totals(w * term.values))]])
+            corner = np.block([[corner, cross.T], [cross, np.diag(term.totals(term.at_values(w)))]])
         others = np.concatenate([self._positions, *(term.positions for term in smaller)])
         order = others.argsort()
         cross = with_earlier(largest, smaller)[:, order]
-        d = largest.totals(w * largest.values)
+        d = largest.totals(largest.at_values(w))
         gram = EliminatedGram(largest.positions, others[order], d, cross, corner[order[:, None], order])
         return gram if self.width >= LARGE else Gram(gram.matrix)
 
-    def squared_lengths(self) -> Array:
-        return super().squared_lengths() + cast(Array, sum(np.square(term.values) for term in self._coded))
+    def squared_lengths(self, factors: Array | None = None) -> Array:
+        lengths = super().squared_lengths(None if factors is None else factors[self._positions])
+        for term in self._coded:
+            lengths += term.at_values(term.times(np.ones(self.width) if factors is None else factors))
+        return lengths
 
     def quadratic_forms(self, matrix: Matrix) -> Array:
         x = self._values.T
         with_narrow = submatrix(matrix, self._positions, np.arange(self.width))
-        half = with_narrow[:, self._positions] @ x + 2 * sum(term.times(with_narrow) for term in self._coded)
-        forms: Array = np.einsum("ij,ij->j", x, half)
+        halves = with_narrow[:, self._positions] / 2 @ x
         for term in self._coded:
-            forms += term.times(matrix.diagonal()) * term.values
+            halves += term.times(with_narrow)
+        forms: Array = 2 * np.einsum("ij,ij->j", x, halves)
+        diagonal = matrix.diagonal()
+        for term in self._coded:
+            forms += term.at_values(term.times(diagonal))
         for first, second in combinations(self._coded, 2):
-            between = submatrix(matrix, first.positions, second.positions)[first.codes, second.codes]
-            forms += 2 * between * first.values * second.values
+            between = np.pad(2 * submatrix(matrix, first.positions, second.positions), (0, 1))
+            forms += first.at_values(second.at_values(between.take(first.cells(second))))
         return forms
 
     def leverages(self, gram: Gram) -> Array:
         return self.quadratic_forms(gram.inverse).clip(min=0)
 
     def marks(self) -> FeatureMatrix:
-        return self._changed(super().marks(), lambda term: term._replace(values=np.sign(term.values)))
+        return self._changed(super().marks(), lambda term: term._replace(values=np.sign(term.filled)))
 
     def take(self, positions: Array) -> FeatureMatrix:
         return self._changed(super().take(positions), lambda term: term.take(positions))
 
     def scaled(self, factor: Array) -> FeatureMatrix:
-        return self._changed(super().scaled(factor), lambda term: term._replace(values=term.values * factor))
+        return self._changed(super().scaled(factor), lambda term: term.scaled(factor))
 
     def selected(self, columns: Sequence[int] | Array) -> FeatureMatrix:
         kept = np.asarray(columns, int)
         narrow = super().selected(np.flatnonzero(np.isin(self._positions, kept)))
-        coded = tuple(term for term in (term.selected(kept) for term in self._coded) if len(term.span))
-        return CodedMatrix(narrow, np.flatnonzero(np.isin(kept, self._positions)), coded) if coded else narrow
+        terms = tuple(term for term in (term.selected(kept) for term in self._coded) if len(term.span))
+        return CodedMatrix(narrow, np.flatnonzero(np.isin(kept, self._positions)), terms) if terms else narrow
 
     def column(self, j: int) -> Array:
         for term in self._coded:
             if int(j) in term.span:
-                return np.where(term.codes == j - term.span.start, term.values, 0)
+                return np.where(term.codes == j - term.span.start, term.filled, 0)
         return super().column(int(np.searchsorted(self._positions, j)))
 
     def repeats(self, positions: Array) -> Array:
         positions = super().repeats(positions)
         for term in self._coded:
-            positions = _repeated(term.values, positions)
+            positions = _repeated(term.filled, positions)
         return positions
 
     def dense(self) -> Array:
         values = np.zeros((len(self._values), self.width), order="F")
         values[:, self._positions] = self._values
         for term in self._coded:
-            values[np.arange(len(values)), term.span.start + term.codes] = term.values
+            values[np.arange(len(values)), term.span.start + term.codes % len(term.span)] = term.filled
         return values
 
     def _times(self, theta: Array) -> Array:

@@ -13,7 +13,7 @@ from robreg.design.columns import Columns
 from robreg.design.coordinates import Coordinates
 from robreg.design.family import Family
 from robreg.design.penalty import Penalty
-from robreg.design.sampling import NEARLY_ALL, SAMPLE_ROWS, large_sample, leverages, sample_size, subsample
+from robreg.design.sampling import NEARLY_ALL, SAMPLE_ROWS, large_sample, sample_size, subsample
 from robreg.numerics.gram import Gram
 from robreg.numerics.regulariser import Regulariser
 from robreg.stores.local import LocalStore
@@ -157,19 +157,19 @@ class Problem:
             sample = change(source.sample(size))
             return sample if sample.counts.all() else sample.take(sample.counts > 0)
         if size < SAMPLE_ROWS:
-            rows, leverage = self._distinct_sample
+            rows, gram = self._distinct_sample
             rate = sample_size(size, self.p) / len(rows.y)
-            return rows if rate >= NEARLY_ALL else subsample(rows, leverage, rate, self.seed, purpose=size)
+            return rows if rate >= NEARLY_ALL else subsample(rows, gram, rate, self.seed, purpose=size)
         if self.is_small:
             return self.collect(lambda block: block.counts > 0).sorted()
         rate = sample_size(size, self.p) / self.rows
         return large_sample(self.blocks, rate, self.n / self.rows, self.seed, lambda: self.products.xx).sorted()
 
     @cached_property
-    def _distinct_sample(self) -> tuple[Block, Array]:
-        """What smaller samples are drawn from, and its leverages."""
+    def _distinct_sample(self) -> tuple[Block, Gram]:
+        """What smaller samples are drawn from, and its Gram matrix."""
         rows = self.sample().distinct()
-        return rows, leverages(rows, rows.gram())
+        return rows, rows.gram()
 
 
 def in_memory(block: Block, zero_tolerance: float = 1e-12) -> Problem:

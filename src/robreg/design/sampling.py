@@ -1,6 +1,7 @@
 """Samples that keep rare levels: a row that has a direction almost to itself is likelier drawn, and counts for less."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -8,12 +9,15 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.draws import draws
 from robreg.numerics.gram import Gram
+from robreg.numerics.linalg import reciprocal
+from robreg.numerics.lowrank import LARGE
 from robreg.stores.store import Store
 
 SAMPLE_ROWS = 10_000
 ROWS_PER_COLUMN = 30  # in a sample, at the least
 ROWS_PER_RARE_LEVEL = 10
 HIGH_LEVERAGE = 0.25  # in a sample: such a row has a direction almost to itself
+MOSTLY_PICKED = 0.2  # of the rows: picking out more would cost more than it saves
 NEARLY_ALL = 1 / 1.2  # a sample of this share of the rows might as well be all of them
 
 
@@ -26,25 +30,45 @@ def large_sample(blocks: Store[Block], rate: float, mean_count: float, seed: int
 
     def drawn(block: Block, leverage: Array | float) -> list[Block]:
         chance = _chances(block.counts / mean_count, leverage, rate)
-        chosen = (draws(block.row, seed, SAMPLE_ROWS) < chance) & (block.counts > 0)
-        return [block.weighted(rate / chance).take(chosen)]
+        chosen = ((draws(block.row, seed, SAMPLE_ROWS) < chance) & (block.counts > 0)).nonzero()[0]
+        return [block.take(chosen).weighted(rate / chance[chosen])]
 
     plain = Block.join(blocks.reduce(lambda block: drawn(block, 0.0)))
     own = plain.gram()
-    if own.rank == len(own) and leverages(plain, own).max(initial=0) < HIGH_LEVERAGE:
+    if own.rank == len(own) and _leverages(plain, own, HIGH_LEVERAGE).max(initial=0) < HIGH_LEVERAGE:
         return plain
     whole = gram()
-    return Block.join(blocks.reduce(lambda block: drawn(block, leverages(block, whole))))
+    return Block.join(blocks.reduce(lambda block: drawn(block, block.counts * block.leverages(whole))))
 
 
-def subsample(rows: Block, leverage: Array, rate: float, seed: int, purpose: int) -> Block:
+def subsample(rows: Block, gram: Gram, rate: float, seed: int, purpose: int) -> Block:
     """Drawn by position, so of sorted and distinct rows it depends on neither their order nor their copies."""
-    chance = _chances(rows.counts / rows.counts.mean(), leverage, rate)
+    chance = _chances(rows.counts / rows.counts.mean(), _leverages(rows, gram, HIGH_LEVERAGE * rate), rate)
     return rows.weighted(rate / chance).take(draws(np.arange(len(chance)), seed, purpose) < chance)
 
 
-def leverages(block: Block, gram: Gram) -> Array:
-    return block.counts * block.leverages(gram)
+def great_leverages(gram: Gram, least: float, default: float = 0.0) -> Callable[[Block], Array]:
+    """Leverages, but `default` for the rows that surely have less than `least`. That is a fraction of the work."""
+    if len(gram) >= LARGE:
+        return partial(Block.leverages, gram=gram)
+    size = np.sqrt(gram.diagonal())
+    greatest = np.linalg.eigvalsh(gram.inverse * np.outer(size, size)).max(initial=0)
+    bound = greatest * reciprocal(size * size)  # a leverage is at most Σ bound·x²
+
+    def leverages(block: Block) -> Array:
+        may_be_great = block.at_weight(block.x.squared_lengths(bound)) > least
+        if may_be_great.mean() > MOSTLY_PICKED:
+            return np.where(may_be_great, block.leverages(gram), default)
+        found = np.full(len(block.y), default)
+        found[may_be_great] = block.take(may_be_great).leverages(gram)
+        return found
+
+    return leverages
+
+
+def _leverages(rows: Block, gram: Gram, least: float) -> Array:
+    """Of all the copies of each row."""
+    return np.asarray(rows.counts * great_leverages(gram, least / rows.counts.max(initial=1))(rows))
 
 
 def _chances(relative_count: Array, leverage: Array | float, rate: float) -> Array:

@@ -40,10 +40,9 @@ def pilot_effects(problem: Problem, levels: int) -> Array:
     return effects
 
 
-def huber_effects(problem: Problem, levels: int) -> Array:
-    """Those of the Huber fit with an indicator for each level."""
+def huber_effects(problem: Problem, effects: Array) -> Array:
+    """Those of the Huber fit with an indicator for each level, from a pilot's."""
     theta = np.zeros(problem.p)
-    effects = pilot_effects(problem, levels)
     scale = np.inf
     for _ in range(MOST_ROUNDS):
         rows = problem.view(partial(less_effects, effects=effects))
@@ -51,7 +50,7 @@ def huber_effects(problem: Problem, levels: int) -> Array:
         scale = median_scale(rows, theta)
         if scale <= problem.zero_tolerance:
             return effects
-        theta = irls(rows, Huber(), theta, scale, tolerance=SETTLED).theta
+        theta = irls(rows, Huber(), theta, scale, problem.regulariser, tolerance=SETTLED).theta
         step = theta - last_theta
         if np.sqrt(step @ (problem.gram @ step) + (scale - last_scale) ** 2) < SETTLED * scale / np.sqrt(problem.n):
             return effects
@@ -68,4 +67,5 @@ def _reweighted(problem: Problem, loss: Loss, theta: Array, effects: Array, scal
         misses = block.y - block.x.times(whole)
         return block._replace(y=misses, counts=block.counts * loss.weight(block.scaled(misses) / scale))
 
-    return np.asarray(effects + fit_effects(problem.view(reweighted), lambda block: block.y[None], ROUGHLY)[0])
+    (step,), _ = fit_effects(problem.view(reweighted), lambda block: [block.y], ROUGHLY)
+    return np.asarray(effects + step)

@@ -125,10 +125,10 @@ def _sparse_residuals(rows: Block, theta: Array) -> Array:
 
 def _fold_sums(block: Block, seed: int, count: int) -> _FoldSums:
     if block.counts.max(initial=0) > 1:
-        dealt = counts_by_fold(block.row, block.counts, seed, count)
+        dealt = counts_by_fold(block.fold_keys, block.counts, seed, count)
         parts = (block._replace(counts=counts).take(counts > 0) for counts in dealt)
     else:
-        fold = folds(block.row, seed, count)
+        fold = folds(block.fold_keys, seed, count)
         parts = (block.take(fold == k) for k in range(count))
     sums = ((rows.gram().matrix, rows.total(rows.scaled_y), rows.counts @ rows.scaled_y**2, rows.n) for rows in parts)
     return _FoldSums(*map(np.array, zip(*sums, strict=True)))
@@ -217,6 +217,6 @@ def _robust_grid(problem: Problem, sample: Block, scores: Array, regulariser: Re
 
 def _dealt(sample: Block, seed: int) -> tuple[Block, Array]:
     """The sample with a row for each fold that a row's copies fall in, and those folds."""
-    dealt = counts_by_fold(sample.row, sample.counts, seed, FOLDS)
+    dealt = counts_by_fold(sample.fold_keys, sample.counts, seed, FOLDS)
     fold, position = np.nonzero(dealt)
     return sample.take(position)._replace(counts=dealt[fold, position]), fold

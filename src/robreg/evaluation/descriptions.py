@@ -13,7 +13,7 @@ from robreg.features.recoding import MISSING_LEVEL
 from robreg.model.model import Model
 from robreg.stores.loading import Table
 from robreg.tables.chunk import Chunk, match_name
-from robreg.tables.evidence import is_identifier, kind_of
+from robreg.tables.evidence import is_identifier
 from robreg.tables.rows import Column, Rows
 
 SHOWN_VARIABLES = 3
@@ -88,7 +88,7 @@ def _label_column(table: Table, model: Model) -> str | None:
     """The first identifier that is text, or else a column of dates."""
     evidence = table.evidence
     target = match_name(model.roles.target.column, evidence)
-    kinds = {name: kind_of(evidence[name]) for name in table.header if name != target}
+    kinds = {name: evidence[name].kind for name in table.header if name != target}
     identifiers = [name for name in kinds if is_identifier(name, evidence[name])]
     candidates = [
         *(name for name in identifiers if kinds[name] == "text"),

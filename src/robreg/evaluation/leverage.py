@@ -18,7 +18,7 @@ class LeverageSums(NamedTuple):
 
     gram: Gram | None  # None: both the rows and the columns are too many
     crossings: Crossings | None = None
-    totals: Array | None = None  # of the features, by level
+    totals: tuple[Array, ...] | None = None  # of the features, by level
 
     @classmethod
     def of(cls, block: Block, height: int) -> LeverageSums:
@@ -27,7 +27,7 @@ class LeverageSums(NamedTuple):
             return cls(None)
         if not block.x.absorbed:
             return cls(block.gram_among(height))
-        return cls(block.gram(), Crossings.of(block), level_totals(block, block.x.dense().T))
+        return cls(block.gram(), Crossings.of(block), level_totals(block, [*block.x.dense().T]))
 
     def leverages(self) -> Callable[[Block], Array]:
         """NaN if they are unknown."""
@@ -38,7 +38,7 @@ class LeverageSums(NamedTuple):
             return lambda block: block.leverages(gram)
         absorbed = AbsorbedGram(self.crossings)
         effects = absorbed.solve(self.totals)
-        within = gram.matrix - effects @ self.totals
+        within = gram.matrix - effects @ np.hstack(self.totals).T
         varies = np.flatnonzero(within.diagonal() > EXPLAINED * gram.diagonal())
         root = Gram(within).selected(varies).whitener
         among_levels = absorbed.leverages()

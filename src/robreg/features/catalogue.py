@@ -1,13 +1,13 @@
 """The bases that a formula can call, and their arguments."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from robreg import limits
 from robreg.errors import UsageError
 from robreg.features.bases import Basis, Haar, Harmonics, Levels, Pieces, Plain, Powers, RandomFourier, Spline
 from robreg.features.variable import Profile, Variable
+from robreg.record import Record
 
 POSITIVE_RANGE = (1e-12, 1e30)  # of a period or a bandwidth
 DEEPEST_HAAR = 60  # keeps the count of columns finite
@@ -61,8 +61,7 @@ BASES = {
 }
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Record, frozen=True):
     """A basis before it has seen data. With no `basis`, a variable as it is: a number, or the levels of a text."""
 
     basis: str
@@ -102,7 +101,7 @@ class Call:
     @property
     def variables(self) -> list[Variable]:
         """All that the table must give: the operands, and the columns inside any I()."""
-        inside = (Variable(column) for x in self.operands if x.expression for column in x.columns)
+        inside = [Variable(column) for x in self.operands if x.expression for column in x.columns]
         return [*self.operands, *inside]
 
     @property

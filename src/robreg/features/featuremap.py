@@ -17,7 +17,7 @@ from robreg.features.bases import Basis, Gap, Levels, Plain, Powers
 from robreg.features.catalogue import Call
 from robreg.features.formula import Formula, Term
 from robreg.features.kernels import Kernel
-from robreg.features.variable import Profile, Variable
+from robreg.features.variable import Profile, Variable, columns_of
 from robreg.record import Record
 from robreg.tables.rows import Rows
 from robreg.wording import suggestion
@@ -63,7 +63,7 @@ class FeatureMap(Record, frozen=True, dict=True):
         for term in formula.terms:
             centre = centre_powers and formula.intercept and len(term) == 1
             factors = _learn_factors(term, ordered, spanned, centre)
-            width += prod(len(factor.names()) for factor in factors)
+            width += prod([1 if type(factor.basis) is Plain else len(factor.names()) for factor in factors])
             if width > limits.DESIGN_COLUMNS:
                 raise DataError(_too_wide(term, width))
             terms.append(factors)
@@ -74,7 +74,23 @@ class FeatureMap(Record, frozen=True, dict=True):
     @cached_property
     def term_names(self) -> list[list[str]]:
         """The names of each term's columns."""
-        return [[_joined(names) for names in product(*(factor.names() for factor in term))] for term in self.terms]
+        plain = self.plain_terms
+        return [
+            [_joined([plain[k].name])] if k in plain else [*map(_joined, product(*map(Factor.names, term)))]
+            for k, term in enumerate(self.terms)
+        ]
+
+    @cached_property
+    def plain_terms(self) -> dict[int, Variable]:
+        """By position, those that are a numeric variable and no more. They are worked on as one matrix."""
+        return {
+            k: first.basis.x for k, (first, *more) in enumerate(self.terms) if type(first.basis) is Plain and not more
+        }
+
+    @cached_property
+    def _other_terms(self) -> dict[int, tuple[list[Factor], range]]:
+        """By position, with their columns."""
+        return {k: (term, self._input_columns[k]) for k, term in enumerate(self.terms) if k not in self.plain_terms}
 
     @cached_property
     def names(self) -> list[str]:
@@ -148,8 +164,7 @@ class FeatureMap(Record, frozen=True, dict=True):
     @property
     def level_columns(self) -> list[int]:
         """The columns of φ in whose term is a category that has several levels."""
-        pairs = zip(self.terms, self._input_columns, strict=True)
-        return [j for term, columns in pairs if any(map(_has_levels, term)) for j in columns]
+        return [j for term, columns in self._other_terms.values() if any(map(_has_levels, term)) for j in columns]
 
     @property
     def indicator_columns(self) -> list[int]:
@@ -157,20 +172,17 @@ class FeatureMap(Record, frozen=True, dict=True):
         if self.kernel:
             return []
         found: list[int] = []
-        for term, columns in zip(self.terms, self._input_columns, strict=True):
+        for term, columns in self._other_terms.values():
             if all(isinstance(factor.basis, Levels | Gap) for factor in term):
                 found += columns
         return found
 
-    @property
+    @cached_property
     def variable_columns(self) -> dict[int, Variable]:
         """The columns of φ that are a numeric variable itself, up to its centre and unit."""
-        alone = (
-            (place.start, term[0].basis)
-            for term, place in zip(self.terms, self._input_columns, strict=True)
-            if len(term) == 1
-        )
-        return {} if self.kernel else {column: basis.x for column, basis in alone if isinstance(basis, Plain | Powers)}
+        alone = zip(self.terms, self._input_columns, strict=True)
+        bases = {place.start: first.basis for (first, *more), place in alone if not (more or self.kernel)}
+        return {column: basis.x for column, basis in bases.items() if isinstance(basis, (Plain, Powers))}
 
     def variable_value(self, column: int, value: float) -> float:
         """The variable's own value, from that of one of `variable_columns`."""
@@ -185,8 +197,8 @@ class FeatureMap(Record, frozen=True, dict=True):
 
     def variables(self) -> list[Variable]:
         """The numeric ones."""
-        numeric = (basis for basis in self.bases() if not isinstance(basis, Levels))
-        return list(dict.fromkeys(x for basis in numeric for x in basis.variables))
+        numeric = [factor.basis for term in self.terms for factor in term if type(factor.basis) is not Levels]
+        return list(dict.fromkeys([x for basis in numeric for x in basis.variables]))
 
     @property
     def effect_count(self) -> int:
@@ -197,40 +209,40 @@ class FeatureMap(Record, frozen=True, dict=True):
         """By position, the columns of each term that has many, but only one other than zero in any row."""
         return {
             k: place
-            for k, (term, place) in enumerate(zip(self.terms, self._input_columns, strict=True))
+            for k, (term, place) in self._other_terms.items()
             if len(place) >= MANY_LEVELS and not self.kernel
             if all(isinstance(factor.basis, Levels | Plain) for factor in term)
         }
 
-    def codes(self, term: int, rows: Rows) -> tuple[Array, Array]:
-        """For one of `coded_terms`, each row's column within it, and its value there."""
+    def codes(self, term: int, rows: Rows) -> tuple[Array, Array | None]:
+        """For one of `coded_terms`, each row's column within it and its value there, as `Codes` has them."""
         codes = np.zeros(len(rows), np.intp)
-        values = np.ones(len(rows))
+        is_reference = np.zeros(len(rows), bool)
+        values = []
         for factor in self.terms[term]:
             if isinstance(factor.basis, Levels):
                 positions = factor.basis.positions(rows)
-                codes = codes * (len(factor.basis.levels) - factor.skip) + np.maximum(positions - factor.skip, 0)
-                values *= np.where(positions < 0, np.nan, positions >= factor.skip)
+                codes = codes * (len(factor.basis.levels) - factor.skip) + positions - factor.skip
+                is_reference |= positions < factor.skip
+                values += [np.where(positions < 0, np.nan, 1)] if positions.min(initial=0) < 0 else []
             else:
-                values *= factor.columns(rows)[0]
-        return codes, values
+                values.append(factor.columns(rows)[0])
+        codes[is_reference] = len(self.coded_terms[term])
+        return codes, np.prod(values, axis=0) if values else None
 
     def inputs(self, rows: Rows, without: Collection[int] = ()) -> Array:
         """The intercept and the terms (n, columns), less those at some positions. A row that has none holds NaN."""
-        terms = [
-            (term, len(place))
-            for k, (term, place) in enumerate(zip(self.terms, self._input_columns, strict=True))
-            if k not in without
-        ]
-        phi = np.empty((self.intercept + sum(width for _, width in terms), len(rows)))
+        widths = [0 if k in without else place.stop - place.start for k, place in enumerate(self._input_columns)]
+        starts = [*accumulate(widths, initial=int(self.intercept))]
+        phi = np.empty((starts[-1], len(rows)))
         phi[: self.intercept] = 1
-        start = int(self.intercept)
-        for term, width in terms:
-            columns, *others = (factor.columns(rows) for factor in term)
+        for k, values in zip(self.plain_terms, columns_of(self.plain_terms.values(), rows), strict=True):
+            phi[starts[k]] = values
+        for k in self._other_terms.keys() - without:
+            columns, *others = (factor.columns(rows) for factor in self.terms[k])
             for other in others:
                 columns = (columns[:, None] * other).reshape(len(columns) * len(other), len(rows))
-            phi[start : start + width] = columns
-            start += width
+            phi[starts[k] : starts[k + 1]] = columns
         return phi.T
 
     def matrix(self, rows: Rows) -> Array:
@@ -245,7 +257,7 @@ class FeatureMap(Record, frozen=True, dict=True):
         reported = coefficients.copy()
         if self.kernel:
             return reported
-        for term, place in zip(self.terms, self._input_columns, strict=True):
+        for term, place in self._other_terms.values():
             basis = term[0].basis
             if isinstance(basis, Powers) and (basis.centre, basis.unit) != (0, 1):
                 raw = basis.to_raw_powers() @ coefficients[place.start : place.stop]
@@ -278,7 +290,7 @@ def _learn_factors(term: Term, profile: Profile, spanned: set[frozenset[Call]], 
     factors = []
     for call in term:
         basis = call.learn(profile)
-        if isinstance(basis, Powers) and centre_powers:
+        if centre_powers and isinstance(basis, Powers):
             basis = basis.centred(profile)
         margin = frozenset(term) - {call}
         factors.append(Factor(basis, skip=int(basis.PARTITION and margin in spanned)))

@@ -1,14 +1,16 @@
 """A column, perhaps transformed, and what the training rows show about such variables."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import batched
 from typing import Self
 
 import numpy as np
 from msgspec import field
 
 from robreg import limits
-from robreg.arrays import Array
+from robreg.arrays import Array, stack_width
 from robreg.errors import DataError
 from robreg.features.expression import Expression, columns_in, evaluate, parse_expression, transformed
 from robreg.features.tokens import Tokens
@@ -17,6 +19,7 @@ from robreg.record import Record
 from robreg.tables.rows import Rows
 
 EXPRESSION_MARK = "~I("  # the ~ tells an expression from a column with a name such as I(mA)
+MARK_LENGTH = len(EXPRESSION_MARK)
 
 
 class Variable(Record, frozen=True):
@@ -31,17 +34,17 @@ class Variable(Record, frozen=True):
 
     @property
     def expression(self) -> Expression | None:
-        return _parsed(self.source) if self.source.startswith(EXPRESSION_MARK) else None
+        return _parsed(self.source) if self.source[:MARK_LENGTH] == EXPRESSION_MARK else None
 
     @property
     def columns(self) -> list[str]:
         """Those of the table that it reads."""
-        return columns_in(self.expression) if self.expression else [self.source]
+        return columns_in(expression) if (expression := self.expression) else [self.source]
 
     @property
     def column(self) -> str:
         """The first of `columns`."""
-        return self.columns[0]
+        return self.columns[0] if self.source[:MARK_LENGTH] == EXPRESSION_MARK else self.source
 
     @property
     def transforms(self) -> tuple[str, ...]:
@@ -50,7 +53,7 @@ class Variable(Record, frozen=True):
 
     @property
     def name(self) -> str:
-        name = f"I({self.expression})" if self.expression else self.source
+        name = f"I({self.expression})" if self.source[:MARK_LENGTH] == EXPRESSION_MARK else self.source
         for function in self.functions:
             name = f"{function}({name})"
         return name
@@ -64,6 +67,18 @@ class Variable(Record, frozen=True):
         for function in self.functions:
             values = transformed(function, values)
         return values
+
+
+def columns_of(variables: Iterable[Variable], rows: Rows) -> list[Array]:
+    """The values of each."""
+    numbers = rows.numbers
+    return [numbers[x.source] if x.source in numbers and not x.functions else x.values(rows) for x in variables]
+
+
+def matrices_of(variables: Iterable[Variable], rows: Rows) -> Iterator[Array]:
+    """The same, a few at a time: each (variables, rows)."""
+    for some in batched(columns_of(variables, rows), stack_width(len(rows)), strict=False):
+        yield np.array(some) if len(some) > 1 else some[0][None]
 
 
 @lru_cache(maxsize=limits.DESIGN_COLUMNS)

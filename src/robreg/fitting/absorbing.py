@@ -4,21 +4,24 @@ Lovell), and the estimator fits what is left. A robust method first finds its ow
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import structs
 
+from robreg import limits
 from robreg.arrays import Array
-from robreg.design.absorbed import EXPLAINED, fit_effects
+from robreg.design.absorbed import EXPLAINED, AbsorbedGram, fit_effects
 from robreg.design.block import Block
 from robreg.design.columns import Absorbed, Columns
-from robreg.design.conditioning import conditioned
+from robreg.design.conditioning import conditioned, with_columns
 from robreg.design.coordinates import Coordinates
 from robreg.design.matrix import FeatureMatrix
+from robreg.design.penalty import Penalty
 from robreg.design.problem import Problem
 from robreg.errors import DataError
 from robreg.estimators.absorbed import huber_effects, less_effects, pilot_effects
+from robreg.estimators.cross_validation import robustly_cross_validated
 from robreg.estimators.outlier_rule import Window
 from robreg.estimators.screen.peeling import kept_by, screen
 from robreg.estimators.screen.pilot import Pilot, mm_pilot
@@ -26,10 +29,10 @@ from robreg.estimators.screen.verdict import Verdict
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.linear import check_width, left_out
 from robreg.fitting.preparation import Absorption, Prepared, Training, own_options
-from robreg.fitting.undetermined import disconnection
 from robreg.inference.warnings import Caveat
 from robreg.methods import METHODS
 from robreg.model.encoder import Reporting
+from robreg.numerics.losses import Huber
 from robreg.options import Options
 from robreg.wording import counted, listing
 
@@ -40,7 +43,8 @@ class _Levels(NamedTuple):
     """Sums over the rows of each level of one category."""
 
     rows: Array
-    clusters: Array  # for each way of clustering: of a hash of the cluster, and of its square
+    hashes: Array  # for each way of clustering, of a hash of the cluster
+    squares: Array
 
 
 def prepare(training: Training, options: Options, verdict: Verdict | None = None) -> Prepared:
@@ -61,21 +65,22 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
     screens = "keep_all" in method.options and not options.keep_all
     if verdict is None:
         verdict = screen(problem, partial(_pilot, levels=features.effect_count)) if screens else Verdict()
-    effects = fit_effects(kept_by(problem, verdict.windows), _features_and_response)
+    effects, gram = fit_effects(kept_by(problem, verdict.windows), _features_and_response)
     explained = _explained(problem, effects)
+    penalty, details = problem.penalty, {}
     if method.aims_at != "the mean":
-        effects[-1] = huber_effects(_within(problem, effects[:-1], explained), features.effect_count)
+        effects[-1], penalty, details = _robust_effects(_within(problem, effects[:-1], explained), effects.shape[1])
     within = _within(problem, effects[:-1], explained, effects[-1])
     nested = sum(int(np.count_nonzero(each.rows)) - 1 for each in levels if _is_nested(each))
-    within = replace(
-        within, columns=replace(within.columns, absorbed=Absorbed(effects[-1], dimension, dimension - nested))
-    )
-    within = conditioned(within)
+    leverages = _leverages(gram) if options.se == "hc3" else None
+    columns = Columns(absorbed=Absorbed(effects[-1], dimension, dimension - nested, leverages))
+    within = replace(within, columns=columns, penalty=penalty)
+    within = conditioned(within) if penalty.lam == 0 else _without(within, explained)
     coordinates = within.coordinates
     if len(coordinates.kept) == 1:
         raise DataError(f"No feature varies within the levels of {listing(training.formula.absorbed)}.")
 
-    absorption = Absorption(effects[:-1], effects[-1], verdict, disconnection(every_row, features))
+    absorption = Absorption(effects[:-1], effects[-1], verdict, gram.null_effects())
     if problem is not every_row:
         absorption = replace(absorption, singletons=partial(_singleton_effects, every_row, problem))
     arguments = own_options(options, method.own)
@@ -86,26 +91,55 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
         encoder,
         Reporting(coordinates.kept[1:]),
         arguments=arguments,
+        details=details,
         absorption=absorption,
         warnings=_warnings(coordinates, features, explained),
         notes=_notes(features, round(every_row.n - problem.n)),
     )
 
 
+def _robust_effects(problem: Problem, levels: int) -> tuple[Array, Penalty, dict[str, Any]]:
+    """They depend on the slopes, so any λ is chosen first, beside a pilot's effects. With it comes its path."""
+    effects = pilot_effects(problem, levels)
+    details = {}
+    if problem.penalty.lam is None:
+        choice = robustly_cross_validated(
+            problem.view(partial(less_effects, effects=effects)), Huber(), problem.regulariser
+        )
+        problem = problem.under(replace(problem.penalty, lam=choice.lam))
+        details["lambda_path"] = choice.path
+    return huber_effects(problem, effects), problem.penalty, details
+
+
+def _leverages(gram: AbsorbedGram) -> Callable[[FeatureMatrix], Array]:
+    if len(gram.others) > limits.GRAM_COLUMNS:
+        raise DataError(
+            f"--se hc3 needs each row's leverage, and so at most {limits.GRAM_COLUMNS:,} absorbed levels beside those "
+            "of the largest column. Use --cluster, or the default errors."
+        )
+    among_levels = gram.leverages()
+    of_intercept = 1 / gram.crossings.weights[0].sum()  # which the features have too
+    return lambda x: among_levels(x) - of_intercept
+
+
+def _without(problem: Problem, explained: Array) -> Problem:
+    """Under a penalty, no other column need be left out."""
+    if not len(explained):
+        return problem
+    kept = np.delete(np.arange(problem.p), explained).tolist()
+    units = problem.penalty.units
+    problem = problem.under(replace(problem.penalty, units=None if units is None else units[kept]))
+    return with_columns(problem, kept, dict.fromkeys(explained.tolist(), np.zeros(len(kept))))
+
+
 def _without_singletons(problem: Problem) -> tuple[Problem, tuple[_Levels, ...]]:
     """A row that is alone in its level says nothing of the slopes. Without it, others may be alone in theirs."""
 
     def summarise(block: Block) -> tuple[_Levels, ...]:
-        hashes = [keys % CLUSTER_HASH for keys in block.clusters]
-        return tuple(
-            _Levels(
-                np.bincount(each.codes, block.counts, len(each.span)),
-                np.array(
-                    [[np.bincount(each.codes, block.counts * w, len(each.span)) for w in (h, h**2)] for h in hashes]
-                ),
-            )
-            for each in block.x.absorbed
-        )
+        hashes = [(keys % CLUSTER_HASH).astype(float) for keys in block.clusters]
+        columns = np.array([np.ones(len(block.y)), *hashes, *(each * each for each in hashes)]) * block.counts
+        totals = (category.totals(columns) for category in block.x.absorbed)
+        return tuple(_Levels(each[0], *np.split(each[1:], 2)) for each in totals)
 
     rows = problem
     while True:
@@ -122,20 +156,22 @@ def _in_shared_levels(block: Block, shared: list[Array]) -> Block:
 
 def _is_nested(levels: _Levels) -> bool:
     """Whether each level lies in one cluster. Its effect then costs no degree of freedom, as fixest counts them."""
-    return any(np.allclose(squares * levels.rows, total**2, rtol=1e-12, atol=0) for total, squares in levels.clusters)
+    return bool(np.isclose(levels.squares * levels.rows, levels.hashes**2, rtol=1e-12, atol=0).all(1).any())
 
 
-def _features_and_response(block: Block) -> Array:
-    return np.vstack([block.x.dense().T[1:], block.y])
+def _features_and_response(block: Block) -> list[Array]:
+    return [*block.x.dense().T[1:], block.y]
 
 
-def _features(block: Block) -> Array:
-    return block.x.dense().T[1:]
+def _features(block: Block) -> list[Array]:
+    return [*block.x.dense().T[1:]]
 
 
 def _partialled(block: Block, of_features: Array, explained: Array, of_response: Array | None = None) -> Block:
-    x = block.x.dense().T.copy()
-    x[1:] -= block.x.effects(of_features)
+    x = np.empty((block.x.width, len(block.y)))
+    x[0] = 1
+    for j, effects in enumerate(of_features, 1):  # a column at a time stays in the cache
+        np.subtract(block.x.column(j), block.x.effects(effects), out=x[j])
     x[explained] = 0
     block = block._replace(x=FeatureMatrix(x.T, block.x.absorbed))
     return block if of_response is None else less_effects(block, of_response)
@@ -157,7 +193,7 @@ def _explained(problem: Problem, effects: Array) -> Array:
 
 def _pilot(problem: Problem, levels: int) -> Pilot:
     """A robust fit of the rows as they are. Its θ goes on with the effects."""
-    of_features = fit_effects(problem, _features, tolerance=1e-6)
+    of_features, _ = fit_effects(problem, _features, tolerance=1e-6)
     within = _within(problem, of_features, _explained(problem, of_features))
     effects = pilot_effects(within, levels)
     theta, scale, _ = mm_pilot(within.view(partial(less_effects, effects=effects)))

@@ -21,7 +21,7 @@ def missing_codes(profile: Profile) -> Iterator[Caveat]:
     columns: dict[float, list[str]] = {}
     for name, values in profile.sample.numbers.items():
         for end in profile.ranges.get(name, ()):
-            if abs(end) >= LEAST_SIZE and end % 1 == 0 and _is_code(end, values):
+            if end % 1 == 0 and abs(end) >= LEAST_SIZE and _is_code(end, values):
                 columns.setdefault(end, []).append(name)
     for code, names in columns.items():
         text = f"Many rows of {listing(names)} hold {code:.0f}, apart from all other values."

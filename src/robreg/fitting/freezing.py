@@ -8,6 +8,7 @@ from msgspec import structs
 
 from robreg.errors import FitError
 from robreg.estimators.outlier_rule import OUTLIER_WEIGHT
+from robreg.features.variable import matrices_of
 from robreg.fitting.preparation import Prepared, Training
 from robreg.fitting.result import Result, results
 from robreg.fitting.selection import Selection
@@ -77,7 +78,7 @@ def frozen(result: Result, summary: Summary) -> Fitted:
 
 def _sampling_law(prepared: Prepared, fit: Fit) -> SamplingLaw:
     to_slopes = prepared.problem.coordinates.slopes
-    theta, covariance = fit.covariance.for_intervals(fit.estimate)
+    theta, covariance = fit.covariance.for_intervals()
     matrix = SymmetricMatrix(prepared.problem.coordinates.covariance(covariance))
     degrees = float(fit.covariance.degrees)
     by_column = np.full(len(prepared.encoder.centre), degrees)
@@ -99,18 +100,19 @@ def _rough_ranges(result: Result, has_outliers: bool) -> dict[str, tuple[float, 
     part of the range that the fit knows."""
     training, encoder, slopes, rule = result.training, result.prepared.encoder, result.slopes, result.rule
     sample = training.profile.sample
-    heeded = np.zeros(len(sample), bool)
-    if has_outliers and rule.loss:
+    variables = encoder.features.variables()
+    names = [x.name for x in variables]
+    low, high = np.reshape([training.profile.ranges[name] for name in names], (-1, 2)).T
+    if has_outliers and rule.loss and variables:
         block = encoder.block(sample)
         heeded = (rule.weights(block, block.residuals(slopes)) >= OUTLIER_WEIGHT) & rule.keeps(block)
-    ranges = {}
-    for x in encoder.features.variables():
-        low, high = training.profile.ranges[x.name]
         if heeded.any():
-            values = x.values(sample)[heeded]
-            unsampled = 2 * np.ptp(values) if len(sample) < training.data.rows else 0
-            low = max(low, values.min() - unsampled)
-            high = min(high, values.max() + unsampled)
-        step = 10 ** np.floor(np.log10((high - low or abs(high) or 1) / 5))
-        ranges[x.name] = float(np.floor(low / step) * step), float(np.ceil(high / step) * step)
-    return ranges
+            matrices = (each[:, heeded] for each in matrices_of(variables, sample))
+            least, most = np.concatenate([(each.min(1), each.max(1)) for each in matrices], axis=1)
+            unsampled = 2 * (most - least) * (len(sample) < training.data.rows)
+            low = np.maximum(low, least - unsampled)
+            high = np.minimum(high, most + unsampled)
+    width = np.where(high > low, high - low, np.abs(high) + (high == 0))
+    step = 10 ** np.floor(np.log10(width / 5))
+    ends = zip((np.floor(low / step) * step).tolist(), (np.ceil(high / step) * step).tolist(), strict=True)
+    return dict(zip(names, ends, strict=True))

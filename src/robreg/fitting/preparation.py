@@ -18,7 +18,7 @@ from robreg.estimators.screen.verdict import Verdict
 from robreg.features.featuremap import FeatureMap
 from robreg.features.formula import Formula
 from robreg.features.recoding import Recoding
-from robreg.features.variable import Profile
+from robreg.features.variable import Profile, columns_of
 from robreg.fitting.imputing import learn_recoding
 from robreg.fitting.profiling import WAYS_OUT, DataSummary, counted_rows, gaps_of, profile_of, summarise_data
 from robreg.fitting.selection import Selection
@@ -99,10 +99,9 @@ class Training:
                 sentences.append("Use fewer features, or a penalty: -m ridge, -m lasso or --lambda auto.")
             raise DataError(" ".join(sentences))
         target = self.roles.target.name
-        if (extent := data.extents[target]).low == extent.high:
-            raise DataError(
-                f"The target {target} is constant: it is {extent.low:g} in every row, so there is nothing to fit."
-            )
+        low, high = self.profile.ranges[target]
+        if low == high:
+            raise DataError(f"The target {target} is constant: it is {low:g} in every row, so there is nothing to fit.")
 
     def encoder(self, features: FeatureMap, centre: Array, y_centre: float) -> Encoder:
         return Encoder(self.roles, features, centre, y_centre, self.data.weight / self.data.n, self.recoding)
@@ -137,11 +136,13 @@ class Training:
 
     def _columns(self, features: FeatureMap) -> Columns:
         """A number that takes two values, as 0 and 1 do, counts as an indicator."""
+        variables = features.variable_columns
         indicators = features.indicator_columns
         measurements = []
-        for column, x in features.variable_columns.items():
+        for (column, x), values in zip(
+            variables.items(), columns_of(variables.values(), self.profile.sample), strict=True
+        ):
             low, high = self.profile.ranges[x.name]
-            values = x.values(self.profile.sample)
             if values[0] not in (low, high) or not ((values == low) | (values == high)).all():
                 measurements.append(column)
             elif low < high:

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +14,10 @@ from robreg.design.draws import draws
 from robreg.errors import DataError
 from robreg.features.formula import Formula
 from robreg.features.recoding import MISSING_LEVEL, POOLED_LEVEL
-from robreg.features.variable import Profile, Variable
+from robreg.features.variable import Profile, Variable, matrices_of
 from robreg.inference.warnings import Caveat
 from robreg.model.encoder import Roles
 from robreg.model.predictor import natural_order
-from robreg.numerics.summaries import Extent
 from robreg.stores.store import Store
 from robreg.tables.labels import Labels, Tally
 from robreg.tables.rows import Rows
@@ -27,12 +27,34 @@ SAMPLE_ROWS = 5000
 WAYS_OUT = "To keep those rows, --exclude such columns or pass --missing impute."
 
 
+@dataclass(frozen=True)
+class _Ranges:
+    variables: list[Variable]
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, variables: list[Variable], rows: Rows) -> _Ranges:
+        ends = [(each.min(1, initial=np.inf), each.max(1, initial=-np.inf)) for each in matrices_of(variables, rows)]
+        low, high = np.concatenate(ends, axis=1)
+        if len(undefined := np.isnan(low).nonzero()[0]):
+            raise _undefined(variables[undefined[0]], rows)
+        return cls(variables, low, high)
+
+    def __add__(self, other: _Ranges) -> _Ranges:
+        return _Ranges(self.variables, np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
+    def by_name(self) -> dict[str, tuple[float, float]]:
+        ends = zip(self.variables, self.low.tolist(), self.high.tolist(), strict=True)
+        return {x.name: (low, high) for x, low, high in ends}
+
+
 class DataSummary(NamedTuple):
     rows: int
     dropped: int
     n: float  # rows, each as often as it counts
     weight: float  # the sum of their inverse variances
-    extents: dict[str, Extent]
+    ranges: _Ranges
     levels: dict[str, Tally]  # of the listed categories
     absorbed: dict[str, Tally]
     gaps: dict[str, int]  # missing cells, by column
@@ -70,8 +92,8 @@ def tally_of(labels: Labels, rows: Rows, roles: Roles) -> Tally:
 def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Roles, seed: int) -> DataSummary:
     """`height` is about the number of rows."""
     calls = [call for term in formula.terms for call in term]
-    variables = list(dict.fromkeys([roles.target, *(x for call in calls for x in call.variables)]))
-    rate = max(SAMPLE_ROWS, 10 * sum(call.least_width for call in calls)) / height
+    variables = list(dict.fromkeys([roles.target, *[x for call in calls for x in call.variables]]))
+    rate = max(SAMPLE_ROWS, 10 * sum([call.least_width for call in calls])) / height
 
     def summarise(given: Rows) -> DataSummary:
         rows = counted_rows(given, roles)
@@ -81,7 +103,7 @@ def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Rol
             gaps |= {name: labels.values.null_count() for name, labels in given.labels.items()}
             gaps |= {name: int((keys < 0).sum()) for name, keys in given.keys.items()}
         counts = counts_of(rows, roles)
-        levels = {x.column: tally_of(rows.labels[x.column], rows, roles) for x in variables if x.column in rows.labels}
+        levels = {x.source: tally_of(rows.labels[x.source], rows, roles) for x in variables if x.source in rows.labels}
         for name, tally in levels.items():
             _check_listed(name, len(tally.counts))
         return DataSummary(
@@ -89,7 +111,7 @@ def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Rol
             dropped=len(given) - len(rows),
             n=float(counts.sum()),
             weight=float(counts @ rows.numbers[roles.weights] if roles.weights else counts.sum()),
-            extents={x.name: _extent(x, rows) for x in variables if x.column in rows.numbers},
+            ranges=_Ranges.of([x for x in variables if x.column in rows.numbers], rows),
             levels=levels,
             absorbed={name: tally_of(rows.labels[name], rows, roles) for name in formula.absorbed},
             gaps=gaps,
@@ -106,7 +128,7 @@ def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Rol
 
 
 def profile_of(data: DataSummary, roles: Roles, seed: int, flagged: tuple[str, ...] = ()) -> Profile:
-    ranges = {name: (extent.low, extent.high) for name, extent in data.extents.items()}
+    ranges = data.ranges.by_name()
     for name, tally in data.levels.items():
         _check_listed(name, len(tally.counts))
     for name, tally in data.absorbed.items():
@@ -146,16 +168,14 @@ def look_alikes(profile: Profile) -> list[Caveat]:
     return found
 
 
-def _extent(x: Variable, rows: Rows) -> Extent:
-    values = x.values(rows)
-    if x.transforms and (undefined := np.isnan(values)).any():
-        first = undefined.argmax()
-        cells = ", ".join(f"{rows.numbers[name][first]:g}" for name in x.columns)
-        raise DataError(
-            f"Row {rows.row[first]}, column '{', '.join(x.columns)}': {x.name} is undefined or too large at "
-            f"{cells} ({counted(int(undefined.sum()), 'such row')})."
-        )
-    return Extent.of(values)
+def _undefined(x: Variable, rows: Rows) -> DataError:
+    undefined = np.isnan(x.values(rows))
+    first = undefined.argmax()
+    cells = ", ".join(f"{rows.numbers[name][first]:g}" for name in x.columns)
+    return DataError(
+        f"Row {rows.row[first]}, column '{', '.join(x.columns)}': {x.name} is undefined or too large at "
+        f"{cells} ({counted(int(undefined.sum()), 'such row')})."
+    )
 
 
 def _in_order(labels: pl.Series) -> list[str]:

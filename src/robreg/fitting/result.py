@@ -79,7 +79,7 @@ class Result:
             lags=options.lags,
             may_be_serial=bool(self.training.clock) and options.chooses_errors,
         ).settled()
-        if options.cluster and fit.covariance.clusters == 1:
+        if options.cluster and fit.covariance.meat.clusters == 1:
             among = " among the rows not set aside. --keep-all keeps them" if fit.sums.set_aside.size else ""
             names = " or ".join(self.training.roles.clusters)
             raise DataError(f"--cluster needs at least two clusters, and {names} has one{among}.")

@@ -18,11 +18,12 @@ from robreg.options import Names, Options, split_names
 from robreg.stores.loading import Table
 from robreg.tables.chunk import Purpose, folded
 from robreg.tables.clock import may_tell_time
-from robreg.tables.evidence import are_all_seasons, code_among, is_identifier, kind_of, missing_labels
+from robreg.tables.evidence import are_all_seasons, code_among, is_identifier, missing_labels
 from robreg.tables.labels import NA_MARKS
 from robreg.tables.rows import Column
 from robreg.wording import listing
 
+UNUSABLE = {"empty": "empty", "other": "neither numbers, dates nor text"}
 MOST_ABSORBED = 3
 MOST_CLUSTERINGS = 2
 
@@ -96,7 +97,7 @@ def select(table: Table, options: Options) -> Selection:
 
     def others(target: str) -> list[str]:
         names = list(_usable(table, [name for name in table.header if name not in reserved and name != target], notes))
-        has_numbers = kind_of(table.evidence[target]) == "number"
+        has_numbers = table.evidence[target].kind == "number"
         sparse = sparse_columns(table, target, names) if has_numbers and options.missing != "impute" else []
         if sparse:
             notes.append(
@@ -125,7 +126,7 @@ def select(table: Table, options: Options) -> Selection:
     inputs = list(dict.fromkeys([*_inputs(table, formula), *(Column(name, "text") for name in (*absorbed, *by))]))
     if options.missing == "impute":
         inputs = [structs.replace(column, optional=column.name not in by) for column in inputs]
-    inputs = [_with_marks(table, column) for column in inputs]
+    inputs = [_with_marks(table, column) if column.kind == "text" else column for column in inputs]
     notes += _notes_on_marks(table, inputs)
     if formula.target.column in {*(column.name for column in inputs), weights, counts}:
         raise UsageError(f"{formula.target.column} is the target, so it cannot also be a feature, a weight or a group.")
@@ -134,7 +135,7 @@ def select(table: Table, options: Options) -> Selection:
         formula.target, weights, counts, **dict(zip(("cluster", "second_cluster"), clusters, strict=False)), time=time
     )
     percent = [
-        c.name for c in (*inputs, *role_columns(roles)) if c.kind == "number" and table.evidence[c.name].units["%"]
+        c.name for c in (*inputs, *role_columns(roles)) if c.kind == "number" and "%" in table.evidence[c.name].units
     ]
     notes += table.date_notes(inputs)
     notes += _notes_on_kinds(table, formula, [*inputs, Column(formula.target.column, "number")])
@@ -147,8 +148,7 @@ def select(table: Table, options: Options) -> Selection:
 
 
 def _with_marks(table: Table, column: Column) -> Column:
-    marks = missing_labels(table.evidence[column.name]) if column.kind == "text" else ()
-    return structs.replace(column, missing_marks=marks)
+    return structs.replace(column, missing_marks=missing_labels(table.evidence[column.name]))
 
 
 def _notes_on_marks(table: Table, inputs: list[Column]) -> Iterator[str]:
@@ -162,20 +162,20 @@ def _notes_on_marks(table: Table, inputs: list[Column]) -> Iterator[str]:
 
 def _notes_on_kinds(table: Table, formula: Formula, columns: list[Column]) -> Iterator[str]:
     """On columns that are read as something else than they seem."""
-    alone = {call.operands[0].source for term in formula.terms for call in term if call.is_bare}
-    for name in (column.name for column in columns if column.kind == "text" and column.name in alone):
+    alone = {call.operands[0] for term in formula.terms for call in term if not call.basis}
+    for name in [column.name for column in columns if column.kind == "text" and Variable(column.name) in alone]:
         if are_all_seasons(table.evidence[name]):
             yield f"{name} holds seasons, such as {min(table.evidence[name].distinct['season'])}, and is a category."
-        elif kind_of(table.evidence[name]) == "number" and (code := code_among(table.evidence[name])):
+        elif table.evidence[name].kind == "number" and (code := code_among(table.evidence[name])):
             yield f"{name} holds codes, such as {code}, and is a category. I({name}) in a formula reads it as numbers."
-    if texts := [c.name for c in columns if c.kind == "number" and table.evidence[c.name].rows["stored as text"]]:
+    if texts := [c.name for c in columns if c.kind == "number" and "stored as text" in table.evidence[c.name].rows]:
         yield f"Stored as text, and read as numbers: {listing(texts)}. cat() in a formula reads categories."
 
 
 def _time(table: Table, name: str | None) -> Column | None:
     if name is None:
         return None
-    kind = kind_of(table.evidence[name])
+    kind = table.evidence[name].kind
     if kind not in ("number", "time"):
         raise DataError(f"--time needs dates or numbers, and {name} holds neither.")
     return table.quantity(name)
@@ -185,14 +185,14 @@ def _default_target(table: Table, candidates: list[str], notes: list[str]) -> st
     if (target := named_target(candidates)) is None:
         target = guessed_target(table, candidates)
         notes.append(f"The target {target} is a guess. -y names the column to predict.")
-    elif any(kind_of(table.evidence[name]) == "number" for name in candidates[candidates.index(target) + 1 :]):
+    elif any(table.evidence[name].kind == "number" for name in candidates[candidates.index(target) + 1 :]):
         notes.append(f"The target is {target}, for its name. -y names another column to predict.")
     return target
 
 
 def _check_target(table: Table, name: str) -> None:
     evidence = table.evidence[name]
-    kind, words = kind_of(evidence), {word.lower() for word in evidence.distinct.get("text", ())}
+    kind, words = evidence.kind, {word.lower() for word in evidence.distinct.get("text", ())}
     if kind == "empty":
         raise DataError(f"The target {name} has no values.")
     if kind != "number" and not (words and words <= {"true", "false"}):
@@ -205,7 +205,7 @@ def _usable(table: Table, names: list[str], notes: list[str]) -> Iterator[str]:
     reasons: dict[str, list[str]] = {}
     for name in names:
         evidence = table.evidence[name]
-        reason = {"empty": "empty", "other": "neither numbers, dates nor text"}.get(kind_of(evidence))
+        reason = UNUSABLE.get(evidence.kind)
         if reason := reason or (
             "an identifier" if is_identifier(name, evidence) or is_row_counter(table, name) else None
         ):
@@ -218,16 +218,17 @@ def _usable(table: Table, names: list[str], notes: list[str]) -> Iterator[str]:
     ]
 
 
-def _inputs(table: Table, formula: Formula) -> Iterator[Column]:
-    for call in (call for term in formula.terms for call in term):
-        for x in call.variables:
-            kind = kind_of(table.evidence[x.column])
-            if kind == "empty":
-                raise DataError(f"The column {x.column} has no values.")
-            are_labels = kind == "text" or (kind == "number" and code_among(table.evidence[x.column]))
-            if call.basis == "cat" or (call.is_bare and are_labels):
-                yield Column(x.column, "text")
-            elif kind == "text":
-                raise DataError(f"{call.label} needs numbers, but {x.column} holds text.")
-            else:
-                yield table.quantity(x.column)
+def _inputs(table: Table, formula: Formula) -> list[Column]:
+    return [_input(table, call, x.column) for term in formula.terms for call in term for x in call.variables]
+
+
+def _input(table: Table, call: Call, name: str) -> Column:
+    evidence = table.evidence[name]
+    if evidence.kind == "empty":
+        raise DataError(f"The column {name} has no values.")
+    are_labels = evidence.kind == "text" or (evidence.kind == "number" and evidence.distinct and code_among(evidence))
+    if call.basis == "cat" or (are_labels and call.is_bare):
+        return Column(name, "text")
+    if evidence.kind == "text":
+        raise DataError(f"{call.label} needs numbers, but {name} holds text.")
+    return table.quantity(name)

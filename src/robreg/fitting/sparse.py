@@ -4,7 +4,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.stores.loading import Table
-from robreg.tables.evidence import kind_of, missing_labels
+from robreg.tables.evidence import missing_labels
 from robreg.tables.rows import Column, Rows
 
 LEAST_COMPLETE = 0.5  # the share of the labelled rows that the default features must leave
@@ -12,7 +12,7 @@ LEAST_COMPLETE = 0.5  # the share of the labelled rows that the default features
 
 def sparse_columns(table: Table, target: str, names: list[str]) -> list[str]:
     """The emptiest are given up first, until enough rows are complete. At least one feature stays."""
-    present = {name: sum(table.evidence[name].rows[kind] for kind in ("number", "time", "text")) for name in names}
+    present = {name: table.evidence[name].present for name in names}
     gappy = sorted((name for name in names if present[name] < table.height), key=lambda name: -present[name])
     if sum(table.height - present[name] for name in gappy) <= (1 - LEAST_COMPLETE) * table.height:
         return []
@@ -29,7 +29,7 @@ def sparse_columns(table: Table, target: str, names: list[str]) -> list[str]:
 
 
 def _column(table: Table, name: str) -> Column:
-    kind = kind_of(table.evidence[name])
+    kind = table.evidence[name].kind
     if kind == "number" or kind == "time":
         return table.quantity(name)
     return Column(name, "key", missing_marks=missing_labels(table.evidence[name]))

@@ -1,7 +1,7 @@
 """An estimate and its diagnostics, put in the user's units and words."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from msgspec import structs
@@ -69,7 +69,7 @@ def summarise(result: Result, without_doubtful: Result | None) -> Summary:
         penalty=("l1" if regulariser.l1 else "l2") if regulariser.lam else None,
         coefficients=coefficients,
         reference_levels=_reference_levels(prepared.encoder.features),
-        standard_errors=fit.covariance.name,
+        standard_errors=fit.covariance.meat.name,
         empirical_risk=sums.variation.unexplained / problem.n,
         kept_risk=float(sums.kept_squares / estimate.rows.n),
         r2=sums.variation.r2(problem.intercept),
@@ -139,7 +139,7 @@ def _coefficients(result: Result, has_error: Array) -> list[Coefficient]:
     def standard_errors(covariance: Matrix) -> Array:
         return np.asarray(np.sqrt(np.maximum(product_diagonal(to_user @ covariance, to_user), 0)))
 
-    theta, covariance = law.for_intervals(estimate)
+    theta, covariance = law.for_intervals()
     centres = to_user @ theta + prepared.offset if theta is not estimate.theta else values
     errors = standard_errors(covariance)
     least = 1e-7 * np.minimum(standard_errors(law.of_unregularised), _sizes(result)) if estimate.regulariser else 0
@@ -148,8 +148,9 @@ def _coefficients(result: Result, has_error: Array) -> list[Coefficient]:
     low = centres - half_width * errors
     high = centres + half_width * errors
     inferences = np.array([errors, low, high, p_values]).T
+    inferences = np.where(np.isfinite(inferences), inferences, cast(Any, None))
     rows = zip(prepared.terms, values.tolist(), inferences.tolist(), strict=True)
-    return [Coefficient(term, value, *map(finite, inference)) for term, value, inference in rows]
+    return [Coefficient(term, value, *inference) for term, value, inference in rows]
 
 
 def _differs_clearly(coefficients: list[Coefficient], other: Array) -> bool:

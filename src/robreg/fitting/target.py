@@ -8,7 +8,7 @@ import numpy as np
 from robreg.errors import DataError
 from robreg.stores.loading import Table
 from robreg.tables.chunk import folded, words_of
-from robreg.tables.evidence import code_among, is_identifier, kind_of
+from robreg.tables.evidence import code_among, is_identifier
 from robreg.tables.rows import Column, Rows
 from robreg.wording import listing
 
@@ -50,7 +50,7 @@ def named_target(candidates: list[str]) -> str | None:
 
 def guessed_target(table: Table, candidates: list[str]) -> str:
     """The last column of numbers that measures something."""
-    numeric = [name for name in candidates if kind_of(table.evidence[name]) == "number"]
+    numeric = [name for name in candidates if table.evidence[name].kind == "number"]
     for name in reversed(numeric):
         if _is_measurement(table, name):
             return name
@@ -61,7 +61,7 @@ def guessed_target(table: Table, candidates: list[str]) -> str:
 def is_row_counter(table: Table, name: str) -> bool:
     """It counts 1, 2, 3, … under a name that means so. A `dose` or a `month` that does is a feature."""
     words = words_of(name)
-    if not words or not COUNTER.fullmatch(words[-1]) or kind_of(table.evidence[name]) != "number":
+    if not words or not COUNTER.fullmatch(words[-1]) or table.evidence[name].kind != "number":
         return False
     steps = _steps(table, name)
     restarts = steps.ones - 1  # as in each of several files

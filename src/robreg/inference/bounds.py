@@ -31,6 +31,8 @@ def excess_risk(fit: Fit, confidence: float, sigma: float | None, kernel: bool) 
         return ExcessRisk(0.0, 0.0)
     q = estimate.gram
     n = estimate.rows.n
+    if estimate.subspace:  # columns chosen on these rows would flatter least squares
+        return _held_out_risk(cast(Array, fit.sums.held_out), n, confidence)
     covariance = fit.covariance
     rank = q.rank
 
@@ -60,7 +62,7 @@ def excess_risk(fit: Fit, confidence: float, sigma: float | None, kernel: bool) 
         nu = eigenvalues(covariance.of_fit)
         bias = float(estimate.regulariser.penalty(estimate.theta))
         found = ExcessRisk((np.sqrt(deviation(nu, fit.dimension)) + np.sqrt(bias)) ** 2, nu.sum() + bias)
-    elif n > rank + 2 and not estimate.subspace:  # columns chosen on these rows would flatter least squares
+    elif n > rank + 2:
         nu /= estimate.influence.relative_risk  # the distance below is from least squares
         unpenalised = estimate.regulariser.at(0).step(
             estimate.influence.hessian, np.zeros(len(q)), covariance.unregularised

@@ -1,6 +1,7 @@
 """The sandwich covariance of any estimate, from its rows' scores."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import erfc
 from typing import Any, Literal, NamedTuple, cast
 
@@ -55,7 +56,7 @@ def score_sums(block: Block, scores: Array, leverage: Array, kind: Errors, typic
     if kind == "classical":
         return ScoreSums(float(block.counts @ np.square(scores * (block.counts > 0))), total)
     if kind == "hac" and block.time is not None:
-        noise = Totals.of(block.time, (block.counts * np.array([np.ones(len(scores)), scores, scores**2])).T)
+        noise = Totals.of(block.time, block.counts * np.array([np.ones(len(scores)), scores, scores**2]))
         return ScoreSums((block.totals_by(block.time, scores), noise), total)
     if sets := _dependent_sets(block):
         return ScoreSums(tuple(block.totals_by(keys, scores) for keys in sets), total)
@@ -68,93 +69,103 @@ def score_sums(block: Block, scores: Array, leverage: Array, kind: Errors, typic
     return ScoreSums(block.gram(scores * scores), total)
 
 
-@dataclass(frozen=True)
-class Covariance:
-    of_fit: Matrix  # of θ̂ itself, penalty and active constraints included
-    of_unregularised: Matrix  # of the fit without them
-    unregularised: Array  # that fit
-    degrees: float  # of freedom, for Student's t
-    clusters: int | None
-    name: str
-    term_degrees: Array | None = None  # where some reported coefficients have fewer
-    withheld: tuple[Withheld, ...] = ()
-    notes: tuple[str, ...] = ()
-
-    @property
-    def degrees_of_terms(self) -> float | Array:
-        return self.degrees if self.term_degrees is None else np.minimum(self.term_degrees, self.degrees)
-
-    def for_intervals(self, estimate: Estimate) -> tuple[Array, Matrix]:
-        """A θ and its covariance. A penalty biases an estimate, so they are then those of the fit without it."""
-        if estimate.regulariser.lam:
-            return self.unregularised, self.of_unregularised
-        return estimate.theta, self.of_fit
-
-
 class _Meat(NamedTuple):
-    """The variance of the scores' sum, and what goes with it in a `Covariance`."""
+    """The variance of the scores' sum, and what goes with it."""
 
     matrix: Matrix
     degrees: float
     name: str
     clusters: int | None = None
     one_ways: tuple[Matrix, ...] = ()  # of a two-way matrix
-    term_degrees: Array | None = None
+    term_degrees: Array | None = None  # where some reported coefficients have fewer
     withheld: tuple[Withheld, ...] = ()
     notes: tuple[str, ...] = ()
 
 
-def covariance(
-    estimate: Estimate, sums: ScoreSums, kind: Errors, dimension: float, lags: int | None, to_user: Matrix
-) -> Covariance:
-    """`to_user` takes θ to the coefficients as reported."""
-    influence = estimate.influence
-    n = estimate.rows.n
-    freedom = max(n - dimension, 1e-9)
-    if isinstance(sums.meat, tuple) and kind == "hac":
-        meat = _in_time(estimate.rows, sums.meat, freedom, lags, to_user)
-    elif isinstance(sums.meat, tuple):
-        meat = _clustered(estimate.rows, sums.meat, freedom, to_user)
-    elif isinstance(sums.meat, Gram):
-        meat = _Meat(sums.meat.operator * (n / freedom if kind == "hc1" else 1), freedom, kind)
-    else:
-        meat = _Meat(estimate.gram.operator * (sums.meat * n / freedom), freedom, kind)
-    notes = dict.fromkeys(meat.notes)
+@dataclass(frozen=True)
+class Sandwich:
+    estimate: Estimate
+    sums: ScoreSums
+    errors: Errors
+    dimension: float
+    lags: int | None
+    to_user: Matrix  # takes θ to the coefficients as reported
+    most_degrees: float
 
-    def with_bread(bread: Gram) -> Matrix:
+    @cached_property
+    def meat(self) -> _Meat:
+        rows, sums = self.estimate.rows, self.sums.meat
+        freedom = max(rows.n - self.dimension, 1e-9)
+        if isinstance(sums, tuple) and self.errors == "hac":
+            return _in_time(rows, sums, freedom, self.lags, self.to_user)
+        if isinstance(sums, tuple):
+            return _clustered(rows, sums, freedom, self.to_user)
+        if isinstance(sums, Gram):
+            return _Meat(sums.operator * (rows.n / freedom if self.errors == "hc1" else 1), freedom, self.errors)
+        return _Meat(self.estimate.gram.operator * (sums * rows.n / freedom), freedom, self.errors)
+
+    @property
+    def degrees(self) -> float:
+        """Of freedom, for Student's t."""
+        return min(self.meat.degrees, self.estimate.influence.degrees, self.most_degrees)
+
+    @property
+    def degrees_of_terms(self) -> float | Array:
+        return self.degrees if self.meat.term_degrees is None else np.minimum(self.meat.term_degrees, self.degrees)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.meat.notes + (REPAIRED,) * self._unregularised[1]
+
+    @cached_property
+    def of_fit(self) -> Matrix:
+        """The covariance of θ̂ itself, penalty and active constraints included."""
+        estimate = self.estimate
+        if not estimate.regulariser:
+            return self.of_unregularised
+        return self._with_bread(estimate.regulariser.stiffened(estimate.influence.hessian, estimate.theta))[0]
+
+    @property
+    def of_unregularised(self) -> Matrix:
+        """That of the fit without them."""
+        return self._unregularised[0]
+
+    @cached_property
+    def _unregularised(self) -> tuple[Matrix, bool]:
+        return self._with_bread(self.estimate.influence.hessian)
+
+    @cached_property
+    def unregularised(self) -> Array:
+        """That fit."""
+        estimate, influence = self.estimate, self.estimate.influence
+        if not estimate.regulariser:
+            return estimate.theta
+        if influence.unregularised is not None:
+            return influence.unregularised
+        return np.asarray(estimate.theta + influence.hessian.inverse @ self.sums.total / estimate.rows.n)
+
+    def for_intervals(self) -> tuple[Array, Matrix]:
+        """A θ and its covariance. A penalty biases an estimate, so they are then those of the fit without it."""
+        if self.estimate.regulariser.lam:
+            return self.unregularised, self.of_unregularised
+        return self.estimate.theta, self.of_fit
+
+    def _with_bread(self, bread: Gram) -> tuple[Matrix, bool]:
+        """And whether it had to be repaired."""
+        influence, meat = self.estimate.influence, self.meat
+
         def sandwich(matrix: Matrix) -> Matrix:
-            matrix = matrix * (influence.inflation / n**2)
+            matrix = matrix * (influence.inflation / self.estimate.rows.n**2)
             if influence.squared_bias is not None:
                 matrix = matrix + influence.hessian @ influence.squared_bias @ influence.hessian.operator
             return bread.sandwich(matrix)
 
         own = sandwich(meat.matrix)
-        if meat.one_ways:
-            first, second = (np.asarray(sandwich(each)) for each in meat.one_ways)
-            if (
-                mended := repaired(np.asarray(own), first, second, np.asarray(to_user)[~meat.withheld[0].which])
-            ) is not None:
-                notes[REPAIRED] = None
-                return mended
-        return own
-
-    of_fit = of_unregularised = with_bread(influence.hessian)
-    unregularised = estimate.theta
-    if estimate.regulariser:
-        of_fit = with_bread(estimate.regulariser.stiffened(influence.hessian, estimate.theta))
-        one_step = estimate.theta + influence.hessian.inverse @ sums.total / n
-        unregularised = one_step if influence.unregularised is None else influence.unregularised
-    return Covariance(
-        of_fit,
-        of_unregularised,
-        unregularised,
-        degrees=min(meat.degrees, influence.degrees),
-        clusters=meat.clusters,
-        name=meat.name,
-        term_degrees=meat.term_degrees,
-        withheld=meat.withheld,
-        notes=tuple(notes),
-    )
+        if not meat.one_ways:
+            return own, False
+        first, second = (np.asarray(sandwich(each)) for each in meat.one_ways)
+        mended = repaired(np.asarray(own), first, second, np.asarray(self.to_user)[~meat.withheld[0].which])
+        return (own, False) if mended is None else (mended, True)
 
 
 def _in_time(rows: Problem, by_period: tuple[Totals, ...], freedom: float, lags: int | None, to_user: Matrix) -> _Meat:

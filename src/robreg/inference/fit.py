@@ -10,9 +10,10 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.problem import Problem
+from robreg.design.sampling import great_leverages
 from robreg.estimators.estimate import ON_THE_FIT, Estimate, Withheld
 from robreg.estimators.outlier_rule import OutlierRule, dominate
-from robreg.inference.covariance import Covariance, Errors, covariance
+from robreg.inference.covariance import Errors, Sandwich
 from robreg.inference.serial import MOST_PERIODS, in_runs
 from robreg.inference.sums import Summing, Sums
 from robreg.numerics.gram import Gram
@@ -26,7 +27,6 @@ MOST_SKEWNESS = 3.0  # more means that one row holds the variance, which widens 
 LEAST_DEGREES = 3.0
 BIASED = "the penalty biases them by an amount that these few rows cannot tell"
 EXACT = 10  # zero tolerances, of the root mean squared residual
-MOSTLY_PICKED = 0.2  # of the rows: picking out more would cost more than it saves
 SLIGHT_LEVERAGE = 0.01  # in a large table, a row that surely has less is given the mean
 
 
@@ -133,28 +133,18 @@ class Fit:
         is_exact = self.errors == "hc3" or self.problem.is_small or self.problem.columns.has_many_levels
         if is_exact or mean > SLIGHT_LEVERAGE / 2:
             return lambda block: block.leverages(gram) / n
-        greatest = np.linalg.eigvalsh(gram.inverse).max(initial=0) / n  # a leverage is at most this times ‖x‖²
-
-        def leverages(block: Block) -> Array:
-            doubtful = greatest * block.squared_lengths() > SLIGHT_LEVERAGE
-            if doubtful.mean() > MOSTLY_PICKED:
-                return np.where(doubtful, block.leverages(gram) / n, mean)
-            found = np.full(len(block.y), mean)
-            found[doubtful] = block.take(doubtful).leverages(gram) / n
-            return found
-
-        return leverages
+        leverages = great_leverages(gram, SLIGHT_LEVERAGE * n, default=dimension)
+        return lambda block: leverages(block) / n
 
     @cached_property
-    def covariance(self) -> Covariance:
+    def covariance(self) -> Sandwich:
         estimate = self.estimate
         absorbed = self.problem.columns.absorbed
         dimension = self._score_dimension + (absorbed.degrees if absorbed else 0)
-        found = covariance(estimate, self.sums.scores, self.errors, dimension, self.lags, self.reporting)
+        most_degrees = np.inf
         if self.errors == "robust" and estimate.influence.allows_for_skew:
-            under_skew = _degrees_under_skew(self._sample.scores, self._sample.rows.counts, estimate.rows.n)
-            return replace(found, degrees=min(found.degrees, under_skew))
-        return found
+            most_degrees = _degrees_under_skew(self._sample.scores, self._sample.rows.counts, estimate.rows.n)
+        return Sandwich(estimate, self.sums.scores, self.errors, dimension, self.lags, self.reporting, most_degrees)
 
     @cached_property
     def withheld(self) -> list[Withheld]:
@@ -166,7 +156,7 @@ class Fit:
         if estimate.regulariser.lam or not estimate.regulariser:
             cause = "they are collinear" if estimate.regulariser else "no row with any weight bears on them"
             found.append(Withheld(_unidentified(estimate.gram, to_user), f"{cause}, so their estimates are a guess"))
-        found += self.covariance.withheld
+        found += self.covariance.meat.withheld
         if estimate.influence.check:
             found.append(estimate.influence.check(to_user))
         return [each for each in found if each.which.any()]
@@ -175,8 +165,9 @@ class Fit:
     def has_bound(self) -> bool:
         """False if the bound on the excess risk would rest on errors that are withheld."""
         estimate = self.estimate
-        is_checked = self.covariance.clusters or estimate.influence.check
-        return not (is_checked and not estimate.exact and not estimate.regulariser.lam and self.withheld)
+        if estimate.exact or estimate.regulariser.lam:
+            return True
+        return not ((self.covariance.meat.clusters or estimate.influence.check) and self.withheld)
 
     @cached_property
     def variance_error(self) -> float:

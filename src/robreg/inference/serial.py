@@ -38,7 +38,7 @@ class Succession(NamedTuple):
     def of(cls, block: Block, r: Array, scale: float) -> Succession:
         clipped = np.clip(r, -CLIPPED_SCALES * scale, CLIPPED_SCALES * scale)
         counted = block.counts * clipped
-        return cls(Totals.of(cast(Array, block.time), np.array([counted, block.counts]).T), float(counted @ clipped))
+        return cls(Totals.of(cast(Array, block.time), np.array([counted, block.counts])), float(counted @ clipped))
 
     @property
     def is_serial(self) -> bool:

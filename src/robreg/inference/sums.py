@@ -125,6 +125,8 @@ class Summing:
         leverage = score_leverage = np.minimum(self.leverages(block) * fit_weight, 1)
         if self.score_leverages:
             score_leverage = np.minimum(self.score_leverages(block) * fit_weight, 1)
+        if (absorbed := self.columns.absorbed) and absorbed.leverages:
+            score_leverage = np.minimum(score_leverage + block.at_weight(absorbed.leverages(block.x)) * fit_weight, 1)
         centred = self.columns.response(block)
         y = centred + self.y_centre
         misses = block.unscaled(r)

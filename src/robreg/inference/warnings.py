@@ -141,6 +141,6 @@ def curvature(bend: Bend, name: str) -> Caveat:
 
 
 def few_clusters(fit: Fit) -> Iterator[Caveat]:
-    clusters = fit.covariance.clusters
+    clusters = fit.covariance.meat.clusters
     if clusters and clusters < FEW_CLUSTERS:
         yield Caveat("few_clusters", f"With only {clusters} clusters, the standard errors are rough.")

@@ -1,7 +1,7 @@
 """What a fit remembers of its columns, to tell when a batch has drifted: shares and rounded averages alone."""
 
-from collections.abc import Iterator, Mapping
-from itertools import batched, compress
+from collections.abc import Mapping
+from itertools import batched, compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -27,10 +27,6 @@ class Histogram(Record, frozen=True):
     edges: list[float]
     below: list[float]  # the share of values under each edge
 
-    def __post_init__(self) -> None:
-        if len(self.edges) != len(self.below):
-            raise ValueError("a histogram is incomplete")
-
 
 def _histograms(columns: Mapping[str, Array]) -> dict[str, Histogram]:
     """Of those that have enough values. Columns with equally many are worked on as one matrix."""
@@ -44,7 +40,7 @@ def _histograms(columns: Mapping[str, Array]) -> dict[str, Histogram]:
     return {name: found[name] for name in columns if name in found}
 
 
-def _of_sorted(ordered: Array) -> Iterator[Histogram]:
+def _of_sorted(ordered: Array) -> list[Histogram]:
     """For each row of `ordered`. The edges are those of the cells, in a coarse grid, that hold the quantiles."""
     count = ordered.shape[1]
     quantiles = ordered[:, (QUANTILES * (count - 1)).round().astype(int)]
@@ -57,8 +53,12 @@ def _of_sorted(ordered: Array) -> Iterator[Histogram]:
     edges = _rounded(halves * 10.0**-digits, digits + 1)
     below = np.array([values.searchsorted(own) for values, own in zip(ordered, edges, strict=True)]) / count
     moments = _rounded(np.transpose(clipped_moments(ordered)), digits + 1).tolist()
-    for (centre, spread), own, shares, new in zip(moments, edges, below.round(SHARE_DIGITS), is_new, strict=True):
-        yield Histogram(centre, spread, own[new].tolist(), shares[new].tolist())
+    edges, below = edges[is_new].tolist(), below[is_new].round(SHARE_DIGITS).tolist()
+    places = pairwise([0, *is_new.sum(1).cumsum().tolist()])
+    return [
+        Histogram(centre, spread, edges[start:stop], below[start:stop])
+        for (centre, spread), (start, stop) in zip(moments, places, strict=True)
+    ]
 
 
 def _rounded(values: Array, digits: Array) -> Array:
@@ -78,12 +78,13 @@ class Baseline(Record, frozen=True):
     def learn(cls, features: FeatureMap, sample: Rows, missing: Mapping[str, float]) -> Baseline | None:
         if len(sample) < LEAST_ROWS:
             return None
-        variables = (x for term in features.terms for factor in term for x in factor.basis.variables)
-        columns = dict.fromkeys(column for x in variables for column in x.columns)
+        variables = [x for term in features.terms for factor in term for x in factor.basis.variables]
+        read = sample.numbers.keys() | sample.labels.keys()
+        columns = dict.fromkeys([name for x in variables for name in ([x.source] if x.source in read else x.columns)])
         numbers = {name: sample.numbers[name] for name in columns if name in sample.numbers}
         return cls(
             rows=len(sample),
-            missing={name: round(missing[name], SHARE_DIGITS) for name in columns if missing.get(name)},
+            missing={name: round(share, SHARE_DIGITS) for name, share in missing.items() if share and name in columns},
             numbers=_histograms(numbers),
             levels={name: _commonest(sample.labels[name]) for name in columns if name not in numbers},
         )

@@ -15,6 +15,9 @@ from robreg.record import Record
 from robreg.tables.rows import MOMENT, Rows
 
 BLOCK_CELLS = 2**19  # small enough to stay in the processor's cache
+CACHED_ROWS = 2**15
+LEAST_BLOCK_ROWS = 1024
+ROWS_PER_LEVEL = 20
 
 
 class Roles(Record, frozen=True):
@@ -44,9 +47,11 @@ class Encoder(Record, frozen=True, dict=True):
 
     @property
     def block_rows(self) -> int:
-        if self.features.absorbed or self._coded_terms:  # a block's sums by level cost the same however few its rows
-            return max(1024, min(4 * BLOCK_CELLS // max(len(self._narrow_columns), 1), 2**17))
-        return max(1024, min(BLOCK_CELLS // len(self.centre), 2**15))
+        """A block's sums by level cost the same however few its rows, so they must be many beside the levels."""
+        narrow = max(len(self._narrow_columns), 1)
+        levels = self.features.effect_count + len(self.centre) - narrow
+        in_cache = min(BLOCK_CELLS // narrow, CACHED_ROWS)
+        return max(LEAST_BLOCK_ROWS, in_cache, min(ROWS_PER_LEVEL * levels, 4 * BLOCK_CELLS // narrow))
 
     @cached_property
     def _coded_terms(self) -> dict[int, range]:
@@ -69,8 +74,8 @@ class Encoder(Record, frozen=True, dict=True):
         if not coded:
             return matrix
         terms = [Codes(*self.features.codes(k, rows), columns) for k, columns in coded.items()]
-        if spread is not None:
-            terms = [term._replace(values=term.times(1 / spread)) for term in terms]
+        if spread is not None:  # that of an indicator is 1
+            terms = [term if term.values is None else term._replace(values=term.times(1 / spread)) for term in terms]
         return CodedMatrix(matrix, self._narrow_columns, tuple(terms))
 
     def products(self, rows: Rows, *vectors: Array) -> Array:
@@ -85,7 +90,8 @@ class Encoder(Record, frozen=True, dict=True):
         for category in self.features.absorbed:
             positions = category.positions(rows)
             span = range(start, start + len(category.levels))
-            found.append(Codes(np.maximum(positions, 0).astype(np.intp), np.where(positions < 0, np.nan, 1.0), span))
+            unseen = np.where(positions < 0, np.nan, 1) if positions.min(initial=0) < 0 else None
+            found.append(Codes(positions if unseen is None else positions.clip(min=0), unseen, span))
             start = span.stop
         return tuple(found)
 

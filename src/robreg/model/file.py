@@ -111,6 +111,8 @@ def _check_fit(fit: Fitted, rows: Rows) -> None:
     for calibration in filter(None, (fit.calibration, fit.weighted_calibration)):
         bands = (len(calibration.edges) + 1, len(calibration.tails))
         _require(calibration.lower.shape == calibration.upper.shape == bands, "its intervals are incomplete")
+    histograms = fit.baseline.numbers.values() if fit.baseline else ()
+    _require(all(len(each.edges) == len(each.below) for each in histograms), "a histogram is incomplete")
     fit.predict(rows, 0.5)
     fit.reporting.coefficients(fit.encoder, fit.slopes[:width])
     rows.numbers.setdefault(fit.encoder.roles.target.column, np.ones(2))

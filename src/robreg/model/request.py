@@ -56,8 +56,8 @@ class Request:
                 raise UsageError("A kernel fit has no --mean-interval: its bias is not known. Use --interval.")
             if first.encoder.features.absorbed:
                 raise UsageError(
-                    "--mean-interval needs the errors of the absorbed levels, which --absorb does not estimate. "
-                    "Fit that column as a category, or use --interval."
+                    "--mean-interval would not hold under --absorb: a level's effect rests on its own few rows, so its "
+                    "error is neither Gaussian nor measurable. Fit that column as a category, or use --interval."
                 )
             if not any(fit.law for fit in fits):
                 first.sampling_law()  # raises the reason

@@ -1,5 +1,6 @@
 """Small results of a block that merge into the result of all blocks."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from robreg.arrays import Array
 
-PENDING_CELLS = 4 * 10**6  # of totals, which may wait to be added up
+SLOTS_PER_LABEL = 4
+PENDING_CELLS = 6 * 10**6  # of totals, which may wait to be added up
 
 
 def merge[R](a: R, b: R) -> R:
@@ -85,6 +87,15 @@ class Top:
         return Top.of(self.most, np.concatenate([self.keys, other.keys]), *np.hstack([self.records, other.records]))
 
 
+def coded(labels: Array) -> tuple[Array, Array]:
+    """The distinct whole numbers in order, and each one's position among them. Those that lie close need no sort."""
+    if not len(labels) or int(labels.max()) - (least := int(labels.min())) > SLOTS_PER_LABEL * len(labels):
+        return np.unique(labels, return_inverse=True)
+    slots = labels - least
+    is_seen = np.bincount(slots) > 0
+    return is_seen.nonzero()[0] + least, (is_seen.cumsum() - 1).take(slots)
+
+
 @dataclass(frozen=True)
 class Totals:
     """Sums of rows by label. Pieces are added up only once they outgrow the result, so merging stays linear."""
@@ -92,10 +103,10 @@ class Totals:
     pieces: tuple[tuple[Array, Array], ...]
 
     @classmethod
-    def of(cls, labels: Array, rows: Array) -> Totals:
-        distinct, index = np.unique(labels, return_inverse=True)
-        sums = np.array([np.bincount(index, column, len(distinct)) for column in rows.T]).T
-        return cls(((distinct, sums),))
+    def of(cls, labels: Array, columns: Iterable[Array]) -> Totals:
+        distinct, index = coded(labels)
+        sums = np.array([np.bincount(index, column, len(distinct)) for column in columns])
+        return cls(((distinct, sums.T),))
 
     def __add__(self, other: Totals) -> Totals:
         joined = Totals(self.pieces + other.pieces)
@@ -103,8 +114,10 @@ class Totals:
         return joined.compact() if sum(later) > max(first, PENDING_CELLS) else joined
 
     def compact(self) -> Totals:
-        labels, rows = zip(*self.pieces, strict=True)
-        return Totals.of(np.concatenate(labels), np.concatenate([each.T for each in rows], axis=1).T)
+        distinct, index = coded(np.concatenate([labels for labels, _ in self.pieces]))
+        columns = zip(*(sums.T for _, sums in self.pieces), strict=True)
+        sums = np.array([np.bincount(index, np.concatenate(parts), len(distinct)) for parts in columns])
+        return Totals(((distinct, sums.T),))
 
     @property
     def labelled(self) -> tuple[Array, Array]:

@@ -23,7 +23,7 @@ from robreg.tables.cells import MISSING, ragged_rows, refuse, typed
 from robreg.tables.chunk import Chunk, Purpose, Reading, match_name
 from robreg.tables.clock import moments
 from robreg.tables.dates import POSIX_FIRST_YEAR, full_years, likeliest_first_year
-from robreg.tables.evidence import Evidence, Findings, examine, kind_of
+from robreg.tables.evidence import Evidence, Findings, examine
 from robreg.tables.notation import Conventions
 from robreg.tables.rows import MOMENT, Column, Rows
 from robreg.tables.sources import Piece, pieces_of, split_row_groups
@@ -31,7 +31,7 @@ from robreg.tables.survey import Survey
 from robreg.tables.totals import is_of_totals, sums_above
 from robreg.wording import suggestion
 
-CHUNK_ROWS = 2**16
+CHUNK_ROWS = 2**17
 LEAST_CHUNK_ROWS = 16
 WIDE_CHUNK_ROWS = 512  # each column of each chunk has a fixed cost, which fewer rows would not repay
 LEAST_CELL_BYTES = 2  # a digit and a separator
@@ -39,6 +39,7 @@ LEAST_BLOCK_BYTES = 2**12
 BLOCKS_IN_LIMIT = 80  # a block of a file is small enough that this many fit in the memory limit
 BLOCKS_PER_PARTITION = 4  # of a Parquet file on a cluster
 STORES_IN_LIMIT = 3  # a table and its design are held side by side, with room to work
+CELL_BYTES = 16  # of a typed table, with room for the text that it is made from
 SMALL_INPUT_BYTES = 2**20
 SMALL_INPUT_LIMIT = 2e9
 MEMORY_SHARE = 0.6
@@ -101,7 +102,7 @@ class Table:
     def quantity(self, name: str) -> Column:
         """A column of numbers or dates, with what a model must keep to read later rows in the same way."""
         evidence = self.evidence[name]
-        if kind_of(evidence) != "time":
+        if evidence.kind != "time":
             return Column(name, "number")
         if not evidence.short_years:
             return Column(name, "time")
@@ -110,7 +111,7 @@ class Table:
 
     def conventions(self, columns: Sequence[Column]) -> Conventions:
         """What a model must keep, beside these columns, to read later rows in the same way."""
-        quantities = [column.name for column in columns if column.kind in ("number", "time")]
+        quantities = {c.name: self.evidence[c.name] for c in columns if c.kind in ("number", "time")}
         return self.survey.conventions(quantities, [column.name for column in columns if column.kind == "text"])
 
     def date_notes(self, columns: Sequence[Column]) -> Iterator[str]:
@@ -127,7 +128,7 @@ class Table:
                 yield f"{column.name} is read as dates, in days. cat() in a formula reads it as categories."
 
     def _refuse_unsettled_century(self, column: Column) -> None:
-        if column.kind != "time" or column.first_year or self.survey.reading.first_year:
+        if column.first_year or self.survey.reading.first_year:
             return
         years = self.survey.pooled([column.name])[column.name].short_years
         if years and full_years(years, likeliest_first_year(years)) != full_years(years, POSIX_FIRST_YEAR):
@@ -139,7 +140,8 @@ class Table:
     def rows(self, columns: Sequence[Column], clock: Sequence[Column] = ()) -> Store[Rows]:
         """A missing value makes its row unusable; any other fault is an error. `clock` gives each row its MOMENT."""
         for column in columns:
-            self._refuse_unsettled_century(column)
+            if column.kind == "time":
+                self._refuse_unsettled_century(column)
         # `convert` may travel to a worker, so it must not refer to the table and its store.
         survey = self.survey
         first_rows = self.first_rows
@@ -151,8 +153,8 @@ class Table:
                 rows.keys[MOMENT] = moments(chunk, rows, clock, survey)
             return rows
 
-        if self.height < len(columns):  # then converting is most of a pass, so it is done once
-            return self.chunks.derive(lambda chunk: [convert(chunk)])
+        if CELL_BYTES * self.height * len(columns) < self.budget or self.height < len(columns):
+            return self.chunks.derive(lambda chunk: [convert(chunk)])  # once, and not on each pass
         return self.chunks.view(convert)
 
 

@@ -1,7 +1,8 @@
 """From a chunk's cells to rows of numbers and labels, and why some cells cannot be read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import polars as pl
 from robreg import limits
 from robreg.arrays import Array
 from robreg.errors import DataError
-from robreg.tables.chunk import Chunk
+from robreg.tables.chunk import Chunk, plain_matrices
 from robreg.tables.dates import POSIX_FIRST_YEAR, are_iso_times, date_names, to_days
 from robreg.tables.labels import Labels
 from robreg.tables.numbers import FLAGGED, dissect, number_names, plain_number, to_numbers, without_flags
@@ -58,7 +59,11 @@ def typed(chunk: Chunk, columns: Sequence[Column], survey: Survey, first_row: in
     """Cells that cannot be read become missing, and are listed among the faults."""
     rows = Rows(np.arange(first_row, first_row + len(chunk.places)), {}, {}, np.ones(len(chunk.places), bool))
     faults = ragged_rows(chunk)
+    plain = dict(_plain_numbers(chunk, columns, survey))
     for column in columns:
+        if column.kind == "number" and column.name in plain:
+            rows.numbers[column.name] = plain[column.name]
+            continue
         series = chunk.column(column.name)
         if series.dtype.is_nested() or series.dtype in (pl.Binary, pl.Object):
             raise DataError(f"{chunk.source}, column '{column.name}' holds {series.dtype}, not numbers, dates or text.")
@@ -79,6 +84,16 @@ def typed(chunk: Chunk, columns: Sequence[Column], survey: Survey, first_row: in
     for fault in faults:
         rows.usable[fault.positions] = False
     return rows, faults
+
+
+def _plain_numbers(chunk: Chunk, columns: Sequence[Column], survey: Survey) -> Iterator[tuple[str, Array]]:
+    """The columns that need no reading, and have no fault."""
+    if _missing_codes(survey) or survey.has_percentages:
+        return
+    for names, matrix in plain_matrices(chunk.frame, {column.name for column in columns if column.kind == "number"}):
+        with np.errstate(all="ignore"):
+            is_sound = np.vecdot(matrix, matrix) <= limits.MAGNITUDE**2  # one quick pass finds NaN too
+        yield from compress(zip(names, matrix, strict=True), is_sound.tolist())
 
 
 def _labels(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) -> Labels:
@@ -103,9 +118,6 @@ def _numbers(chunk: Chunk, series: pl.Series, column: Column, survey: Survey) ->
     missing_codes = _missing_days(chunk, column, survey) if column.kind == "time" else _missing_codes(survey)
     if missing_codes:
         values = np.where(np.isin(values, missing_codes), np.nan, values)
-    with np.errstate(all="ignore"):
-        if np.dot(values, values) <= limits.MAGNITUDE**2:  # one quick pass finds NaN too
-            return values, faults
     huge = np.abs(values) > limits.MAGNITUDE
     if huge.any():
         faults.append(Fault(column.name, f"infinite, or beyond {limits.MAGNITUDE:g}", np.flatnonzero(huge)))

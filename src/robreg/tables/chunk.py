@@ -4,15 +4,16 @@ import codecs
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from robreg import limits
-from robreg.arrays import Array
+from robreg.arrays import Array, stack_width
 from robreg.errors import DataError, UsageError
 from robreg.keywords import keywords
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+PLAIN_TYPES = frozenset({pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt8})
 MOST_HEADER_ROWS = 50
 MISSING_MARKS = ("", "na", "n/a", "nan", "null", "#n/a", ".", "..", ":", "?")
 
@@ -158,13 +160,24 @@ class Chunk:
         return replace(self, frame=self.frame.filter(kept), places=self.places[kept], ragged=ragged)
 
 
+def plain_matrices(frame: pl.DataFrame, wanted: Container[str]) -> Iterator[tuple[list[str], Array]]:
+    """Those of these columns that are stored as numbers: their names, and a matrix (columns, rows) with NaN in gaps."""
+    columns = zip(frame.columns, frame.dtypes, strict=True)
+    names = [name for name, dtype in columns if type(dtype) in PLAIN_TYPES and name in wanted]
+    if stack_width(frame.height) == 1:
+        yield from (([name], frame[name].cast(pl.Float64).to_numpy()[None]) for name in names)
+    elif names:
+        yield names, (frame if len(names) == frame.width else frame[names]).to_numpy().astype(float, copy=False).T
+
+
 def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
-def words_of(name: str) -> list[str]:
+@lru_cache(maxsize=limits.TABLE_COLUMNS)
+def words_of(name: str) -> tuple[str, ...]:
     """In lower case. OrderDate and order_date have the same."""
-    return [word.lower() for word in WORD.findall(name)]
+    return tuple(map(str.lower, WORD.findall(name)))
 
 
 def match_name(name: str, names: Collection[str]) -> str | None:

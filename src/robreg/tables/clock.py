@@ -13,12 +13,13 @@ from robreg.tables.cells import typed
 from robreg.tables.chunk import Chunk, words_of
 from robreg.tables.date_forms import ANY_FORM
 from robreg.tables.dates import DATE
-from robreg.tables.evidence import Evidence, kind_of
+from robreg.tables.evidence import Evidence
 from robreg.tables.rows import Column, Rows
 from robreg.tables.survey import Survey
 
 WHOLE_TIMES = frozenset({"date", "datetime", "timestamp", "time", "period"})
 PARTS = ("year", "quarter", "month", "week", "day", "hour")  # an hour alone is no time
+TIME_WORDS = WHOLE_TIMES.union(PARTS)
 OTHER_TIMES = frozenset({"birth", "born", "dob", "per"})
 PART_RADIX = 400  # more than any part but the year can be
 DIGITS = re.compile(r"[\d.]+")
@@ -34,7 +35,8 @@ def may_tell_time(head: pl.Series) -> bool:
 
 def possible_clocks(evidence: Mapping[str, Evidence]) -> list[list[str]]:
     """Each column of dates, with any hour; parts such as year and month, longest first; numbers named as a time."""
-    kinds = {name: kind_of(each) for name, each in evidence.items() if OTHER_TIMES.isdisjoint(words_of(name))}
+    telling = (name for name, each in evidence.items() if each.kind == "time" or _time_words(name))
+    kinds = {name: evidence[name].kind for name in telling if OTHER_TIMES.isdisjoint(words_of(name))}
     names = sorted(kinds, key=lambda name: (len(words_of(name)), name))  # the order of the columns plays no part
     dates = [name for name in names if kinds[name] == "time" and (evidence[name].rows["time"] or _time_words(name))]
     numbers = {name: _time_words(name) for name in names if kinds[name] == "number"}
@@ -45,8 +47,8 @@ def possible_clocks(evidence: Mapping[str, Evidence]) -> list[list[str]]:
     return clocks + [[name] for name in numbers if numbers[name] & WHOLE_TIMES]
 
 
-def _time_words(name: str) -> set[str]:
-    return {word for word in words_of(name) if word in WHOLE_TIMES or word in PARTS}
+def _time_words(name: str) -> frozenset[str]:
+    return TIME_WORDS.intersection(words_of(name))
 
 
 def moments(chunk: Chunk, rows: Rows, clock: Sequence[Column], survey: Survey) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from robreg.tables.chunk import Chunk, Reading
-from robreg.tables.evidence import Findings, examine, kind_of
+from robreg.tables.evidence import Findings, examine
 
 TELLING_ROWS = 200  # the first of a file, in which the columns that no one has read are searched for a decimal mark
 
@@ -36,7 +36,7 @@ class Dialect:
 
 
 def _decimal_shown(findings: Findings, chunk: Chunk) -> str | None:
-    columns = (e for (source, _), e in findings.items() if source == chunk.source and kind_of(e) == "number")
+    columns = (e for (source, _), e in findings.items() if source == chunk.source and e.kind == "number")
     traits = sum((evidence.rows for evidence in columns), Counter[str]())
     if traits["comma"] > traits["point"]:
         return ","

@@ -26,8 +26,10 @@ separated by ;              not a count: the file's separator
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -35,7 +37,7 @@ import polars as pl
 
 from robreg import limits
 from robreg.arrays import Array
-from robreg.tables.chunk import Chunk, Reading
+from robreg.tables.chunk import Chunk, Reading, plain_matrices
 from robreg.tables.date_forms import ANY_FORM
 from robreg.tables.dates import DATE, SIMPLE_DATE, are_iso_times, are_seasons, day_and_month, short_years
 from robreg.tables.labels import NA_MARKS, are_codes
@@ -69,6 +71,33 @@ class Evidence:
     short_years: frozenset[int] = frozenset()  # those written with two digits
     decimals: frozenset[int] = frozenset()  # how many the numbers in text are written with
 
+    @cached_property
+    def present(self) -> int:
+        """How many cells have a value."""
+        return self.rows["number"] + self.rows["time"] + self.rows["text"]
+
+    @cached_property
+    def kind(self) -> Kind:
+        """Stray text does not turn numbers into categories: it must outnumber them, in rows and in distinct values."""
+        rows = self.rows
+        distinct_texts = len(self.distinct.get("text", ()))
+        distinct_numbers = len(self.distinct.get("number", ()))
+        if rows["other"]:
+            return "other"
+        if are_all_seasons(self):
+            return "text"
+        if rows["time"] and rows["time"] >= max(rows["number"], rows["text"]):
+            return "time"
+        if numbers_are_dates(self):
+            return "time"
+        if rows["number"] and (
+            rows["number"] >= rows["text"] or distinct_numbers > distinct_texts or not distinct_numbers
+        ):
+            return "number"
+        if 2 * rows["with unit"] > rows["text"] and distinct_texts > MOST_LEVELS_WITH_UNIT:
+            return "number"  # such as "12 kg", which is then refused
+        return "text" if rows["text"] else "empty"
+
     def __add__(self, other: Evidence) -> Evidence:
         distinct = other.distinct | self.distinct
         for trait, values in other.distinct.items():
@@ -88,10 +117,28 @@ Findings = dict[tuple[str, str], Evidence]  # by source and column
 
 
 def examine(chunk: Chunk, reading: Reading, columns: Iterable[pl.Series] | None = None) -> Findings:
-    found = {s.name: _evidence(chunk, s, reading) for s in (chunk.frame if columns is None else columns)}
+    if columns is None:
+        plain = dict(_plain_evidence(chunk))
+        found = {name: plain.get(name) or _evidence(chunk, chunk.frame[name], reading) for name in chunk.frame.columns}
+    else:
+        found = {series.name: _evidence(chunk, series, reading) for series in columns}
     for name in found.keys() & set(chunk.index):
-        found[name].rows["index"] = len(chunk.places)
+        found[name] += Evidence(Counter(index=len(chunk.places)))
     return {(chunk.source, name): evidence for name, evidence in found.items()}
+
+
+def _plain_evidence(chunk: Chunk) -> Iterator[tuple[str, Evidence]]:
+    """Complete columns of numbers, under names that mean nothing, share one of two pieces of evidence."""
+    frame = chunk.frame
+    if frame.is_empty():
+        return
+    gaps = zip(frame.columns, frame.null_count().row(0), strict=True)
+    wanted = {name for name, count in gaps if not (count or ID_NAME.fullmatch(name) or TIME_NAME.search(name))}
+    shared = [_of_numbers(chunk, frame.height, has_fractions) for has_fractions in (False, True)]
+    for names, head in plain_matrices(frame.head(FRACTION_SAMPLE), wanted):
+        is_no_date = (head[:, 0] < FIRST_DAY) | (head[:, 0] > LAST_DAY)
+        evidence = [shared[has_fractions] for has_fractions in _has_fractions(head).tolist()]
+        yield from compress(zip(names, evidence, strict=True), is_no_date.tolist())
 
 
 def _evidence(chunk: Chunk, series: pl.Series, reading: Reading) -> Evidence:
@@ -113,23 +160,31 @@ def _evidence(chunk: Chunk, series: pl.Series, reading: Reading) -> Evidence:
     return _text_evidence(chunk, series, counts, reading)
 
 
+def _of_numbers(chunk: Chunk, present: int, has_fractions: bool) -> Evidence:
+    """Only in a text file do they show how numbers are written."""
+    if not (chunk.separator and present):
+        return Evidence(Counter(number=present))
+    traits = ("number", "point", "not whole") if has_fractions else ("number",)
+    return Evidence(Counter(dict.fromkeys(traits, present)), units=Counter({"": present}))
+
+
 def _numeric_evidence(chunk: Chunk, series: pl.Series, present: int) -> Evidence:
-    traits = Counter(number=present)
+    has_fractions = chunk.separator and _has_fractions(series.to_numpy()[:FRACTION_SAMPLE])
+    evidence = _of_numbers(chunk, present, bool(has_fractions))
     if series.dtype.is_float() and present and series[0] != series[0]:  # it may hold nothing but NaN
-        traits["number"] -= int(series.is_nan().sum())
-    if chunk.separator and _has_fractions(series.to_numpy()[:FRACTION_SAMPLE]):
-        traits["point"] = traits["not whole"] = present
+        evidence.rows["number"] -= int(series.is_nan().sum())
     if ID_NAME.fullmatch(series.name):
         fractions = int((series % 1 != 0).sum())
-        traits["repeated"] = present - series.drop_nulls().n_unique() + fractions
+        evidence.rows["repeated"] = present - series.drop_nulls().n_unique() + fractions
     if _may_spell_dates(series):
         counts = series.drop_nulls().alias("text").value_counts()
-        traits += _date_numbers(series.name, counts["text"].cast(pl.String), counts["count"])
-    return Evidence(traits, units=Counter({"": present} if chunk.separator and present else {}))
+        evidence.rows += _date_numbers(series.name, counts["text"].cast(pl.String), counts["count"])
+    return evidence
 
 
-def _has_fractions(values: Array) -> bool:
-    return bool((values > np.floor(values)).any())
+def _has_fractions(values: Array) -> Array:
+    """Along the last axis."""
+    return np.asarray((values > np.floor(values)).any(-1))
 
 
 def _may_spell_dates(numbers: pl.Series) -> bool:
@@ -237,26 +292,6 @@ def _first_example(chunk: Chunk, series: pl.Series, wanted: pl.DataFrame) -> str
     return f"{chunk.place(position)}, column '{series.name}': '{series[position].strip()}'"
 
 
-def kind_of(evidence: Evidence) -> Kind:
-    """Stray text does not turn numbers into categories: it must outnumber them, in rows and in distinct values."""
-    rows = evidence.rows
-    distinct_texts = len(evidence.distinct.get("text", ()))
-    distinct_numbers = len(evidence.distinct.get("number", ()))
-    if rows["other"]:
-        return "other"
-    if are_all_seasons(evidence):
-        return "text"
-    if rows["time"] and rows["time"] >= max(rows["number"], rows["text"]):
-        return "time"
-    if numbers_are_dates(evidence):
-        return "time"
-    if rows["number"] and (rows["number"] >= rows["text"] or distinct_numbers > distinct_texts or not distinct_numbers):
-        return "number"
-    if 2 * rows["with unit"] > rows["text"] and distinct_texts > MOST_LEVELS_WITH_UNIT:
-        return "number"  # such as "12 kg", which is then refused
-    return "text" if rows["text"] else "empty"
-
-
 def are_all_seasons(evidence: Evidence) -> bool:
     """One alone could be a month."""
     rows = evidence.rows
@@ -305,8 +340,8 @@ def numbers_are_dates(evidence: Evidence) -> bool:
 
 def is_identifier(name: str, evidence: Evidence) -> bool:
     rows = evidence.rows
-    kind = kind_of(evidence)
-    if INDEX_NAME.fullmatch(name) or rows["index"]:
+    kind = evidence.kind
+    if INDEX_NAME.fullmatch(name) or "index" in rows:
         return True
     if kind != "text":
         return kind == "number" and bool(ID_NAME.fullmatch(name)) and not rows["repeated"]

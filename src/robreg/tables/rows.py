@@ -53,7 +53,9 @@ class Rows:
 
     def slices(self, size: int) -> Iterator[Rows]:
         """At least one."""
-        return (self.take(slice(start, start + size)) for start in range(0, max(len(self), 1), size))
+        if len(self) <= size:
+            return iter([self])
+        return (self.take(slice(start, start + size)) for start in range(0, len(self), size))
 
     @classmethod
     def join(cls, parts: Sequence[Rows]) -> Rows:

@@ -8,7 +8,7 @@ from typing import cast
 
 from robreg.errors import DataError
 from robreg.tables.chunk import Reading, folded, match_name
-from robreg.tables.evidence import Evidence, Findings, are_spelt_as_numbers, kind_of, numbers_are_dates
+from robreg.tables.evidence import Evidence, Findings, are_spelt_as_numbers, numbers_are_dates
 from robreg.tables.notation import Conventions, DateOrder, Mark, Naming, Notation, agreed
 
 CONVINCING_VALUES = 10  # with another decimal mark than the model's, and none with its own: the file is another dialect
@@ -26,14 +26,15 @@ class Survey:
         none = Evidence()
         pool = dict.fromkeys(names, none)
         for (_, name), evidence in self.findings.items():
-            if (match := match_name(name, pool)) is not None:
+            if (match := name if name in pool else match_name(name, pool)) is not None:
                 pool[match] = evidence if pool[match] is none else pool[match] + evidence
         return pool
 
-    def conventions(self, quantities: Iterable[str], labels: Iterable[str]) -> Conventions:
-        """What a model that reads these columns must keep."""
+    def conventions(self, evidence: Mapping[str, Evidence], labels: Iterable[str]) -> Conventions:
+        """What a model must keep that reads these labels, and the numbers or dates that there is `evidence` of."""
         labels = set(labels)
-        columns = {name: self._notation(name, is_label=name in labels) for name in (*quantities, *sorted(labels))}
+        written = [name for name, each in evidence.items() if each.units or "time" in each.rows]
+        columns = {name: self._notation(name, is_label=name in labels) for name in (*written, *sorted(labels))}
         columns = {name: notation for name, notation in columns.items() if notation != UNKNOWN or name in labels}
         return Conventions(list(self.reading.na), self.reading.dash_zero, self.reading.strip_flags, columns)
 
@@ -72,6 +73,11 @@ class Survey:
         for_model, against = sorted(self._file_traits[source][trait] for trait in ("point", "comma"))
         return bool(for_model) or against < CONVINCING_VALUES
 
+    @cached_property
+    def has_percentages(self) -> bool:
+        is_known = any(notation.unit == "%" for notation in self.known.values())
+        return is_known or any("%" in evidence.units for evidence in self.findings.values())
+
     def units(self, name: str) -> list[str]:
         """Those that a column's numbers may have: % alone, or one currency and none."""
         known = self._known(name).unit
@@ -102,7 +108,7 @@ class Survey:
             return self.known[name].levels
         evidence = self._all(name)
         rows = evidence.rows
-        kind = kind_of(evidence)
+        kind = evidence.kind
         if kind == "number" or numbers_are_dates(evidence):
             is_declared_text = rows["stored as text"] == rows["number"]
             are_numbers = not is_declared_text and all(map(are_spelt_as_numbers, self._by_source(name).values()))
@@ -177,7 +183,7 @@ class Survey:
         """Those in each source's columns of numbers and dates."""
         traits: dict[str, Counter[str]] = defaultdict(Counter)
         for (source, _), evidence in self.findings.items():
-            if kind_of(evidence) != "text":
+            if evidence.kind != "text":
                 traits[source].update(evidence.rows)
         return traits
 

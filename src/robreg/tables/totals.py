@@ -12,7 +12,7 @@ from robreg.arrays import Array
 from robreg.errors import DataError
 from robreg.tables.cells import typed
 from robreg.tables.chunk import Chunk, Reading
-from robreg.tables.evidence import Evidence, kind_of
+from robreg.tables.evidence import Evidence
 from robreg.tables.rows import Column
 from robreg.tables.survey import Survey
 
@@ -74,7 +74,7 @@ def sums_above(chunk: Chunk, survey: Survey, closing: Collection[int]) -> dict[i
 def is_of_totals(row: Chunk, above: ColumnSums, survey: Survey) -> bool:
     """A label among numbers or dates is no value, whatever its row holds."""
     labels = survey.findings.get((row.source, row.total_label or ""), Evidence())
-    return kind_of(labels) in ("number", "time") or above.are_summed_by(_numbers(row, survey)[:, 0])
+    return labels.kind in ("number", "time") or above.are_summed_by(_numbers(row, survey)[:, 0])
 
 
 def _numbers(chunk: Chunk, survey: Survey) -> Array:
@@ -82,7 +82,7 @@ def _numbers(chunk: Chunk, survey: Survey) -> Array:
     columns = []
     for name in chunk.frame.columns:
         values = np.full(len(chunk.places), np.nan)
-        if kind_of(survey.findings[chunk.source, name]) == "number":
+        if survey.findings[chunk.source, name].kind == "number":
             with suppress(DataError):  # whoever uses the column will say what is wrong
                 values = typed(chunk, [Column(name, "number")], survey, first_row=1)[0].numbers[name]
         columns.append(values)
