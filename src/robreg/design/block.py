@@ -1,12 +1,12 @@
 """Some rows of a design."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.design.matrix import FeatureMatrix
+from robreg.design.matrix import FeatureMatrix, StackedMatrix
 from robreg.numerics.gram import DualGram, Gram
 from robreg.numerics.lowrank import LARGE, Matrix
 from robreg.numerics.summaries import Totals
@@ -77,6 +77,11 @@ class Block(NamedTuple):
         positions = rows.nonzero()[0] if rows.dtype == bool else rows
         taken: list[Any] = [None if column is None else column.take(positions) for column in self[1:]]
         return Block(self.x.take(positions), *taken)
+
+    def member(self, k: int) -> Block:
+        """One group of a stack, which has no weights or clusters, and the same counts in each."""
+        time = None if self.time is None else self.time[k]
+        return Block(cast(StackedMatrix, self.x).member(k), self.y[k], self.counts, self.row[k], time=time)
 
     def weighted(self, factor: Array) -> Block:
         """With its counts multiplied by a factor, or by a mask of the rows to keep."""

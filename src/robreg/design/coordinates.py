@@ -65,13 +65,14 @@ class Coordinates:
 
 def centre_and_spread(phi: Array, intercept: bool) -> tuple[Array, Array]:
     """Of a sample's columns, by medians: a gross error must not cost the other rows their digits."""
-    middle = len(phi) // 2
-    centre = np.partition(phi, middle, axis=0)[middle] * intercept
-    centre[:intercept] = 0
-    deviation = np.abs(phi - centre)
-    spread = np.partition(deviation, middle, axis=0)[middle]
-    for j in np.flatnonzero((spread == 0) & deviation.any(0)):  # mostly one value
-        departures = np.sort(deviation[deviation[:, j] > 0, j])
+    columns = phi.mT
+    middle = columns.shape[-1] // 2
+    centre = np.partition(columns, middle)[..., middle] * intercept
+    centre[..., :intercept] = 0
+    deviation = np.abs(columns - centre[..., None])
+    spread = np.partition(deviation, middle)[..., middle]
+    for j in zip(*((spread == 0) & deviation.any(-1)).nonzero(), strict=True):  # mostly one value
+        departures = np.sort(deviation[j][deviation[j] > 0])
         spread[j] = departures[(len(departures) - 1) // 2]
     spread = np.where(spread > 1 / limits.MAGNITUDE, spread, 1)
     return centre, 2 ** np.round(np.log2(spread))  # dividing by these is exact

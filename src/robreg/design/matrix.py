@@ -8,7 +8,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.codes import Codes
-from robreg.numerics.gram import EliminatedGram, Gram
+from robreg.numerics.gram import EliminatedGram, Gram, StackedGram
 from robreg.numerics.linalg import squared_row_norms, weighted_square
 from robreg.numerics.lowrank import LARGE, Matrix, submatrix
 from robreg.numerics.summaries import Totals, coded
@@ -86,7 +86,7 @@ class FeatureMatrix:
         if weights.size * self.width >= STACKED_CELLS:
             return np.array([self.gram(w).solve(score) for w, score in zip(weights, scores, strict=True)])
         x = self.dense()
-        return Gram((x.T * weights[:, None, :]) @ x).solve(scores)
+        return StackedGram((x.T * weights[:, None, :]) @ x).solve(scores)
 
     def squared_lengths(self, factors: Array | None = None) -> Array:
         """Each row's Σ x², with any `factors` for its columns."""
@@ -277,6 +277,38 @@ class CodedMatrix(FeatureMatrix):
 
     def _changed(self, narrow: FeatureMatrix, change: Callable[[Codes], Codes]) -> FeatureMatrix:
         return CodedMatrix(narrow, self._positions, tuple(map(change, self._coded)))
+
+
+class StackedMatrix(FeatureMatrix):
+    """X (groups, n, p), of groups that have equally many rows. Each product has that leading axis too."""
+
+    __slots__ = ()
+
+    def __init__(self, values: Array) -> None:
+        self._values = values
+        self.absorbed = ()
+
+    @property
+    def width(self) -> int:
+        return int(self._values.shape[-1])
+
+    def member(self, k: int) -> FeatureMatrix:
+        return FeatureMatrix(self._values[k])
+
+    def total(self, w: Array) -> Array:
+        return np.asarray(np.vecmat(w, self._values))
+
+    def gram(self, w: Array) -> Gram:
+        return StackedGram(self._values.mT * w[..., None, :] @ self._values)
+
+    def leverages(self, gram: Gram) -> Array:
+        return np.asarray(np.square(gram.whitener.mT @ self._values.mT).sum(-2))
+
+    def selected(self, columns: Sequence[int] | Array) -> FeatureMatrix:
+        return StackedMatrix(self._values[..., columns])
+
+    def _times(self, theta: Array) -> Array:
+        return np.asarray(np.matvec(self._values, theta))
 
 
 def _repeated(column: Array, positions: Array) -> Array:

@@ -25,7 +25,7 @@ def least_squares(problem: Problem, carried: Sequence[Array] = ()) -> Estimate:
         theta = regulariser.step(q, score / problem.n, first)
     influence = Influence.of_squares(q)
     if regulariser.lam and problem.has_unpenalised_fit:
-        influence = influence.at(q.inverse @ xy)
+        influence = influence.at(q.shortest(xy))
     return Estimate(theta, problem, q, influence, regulariser).with_details(lambda_path=path)
 
 

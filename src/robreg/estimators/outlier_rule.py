@@ -66,7 +66,7 @@ class Window(Record, frozen=True):
 
 def inside(windows: Iterable[Window], block: Block) -> Array:
     """Whether each row is kept by all of them."""
-    kept = np.ones(len(block.y), bool)
+    kept = np.ones(block.y.shape, bool)
     for window in windows:
         kept &= window.holds(window.values(block))
     return kept
@@ -124,7 +124,7 @@ class OutlierRule(Record, frozen=True):
     def weights(self, block: Block, r: Array) -> Array:
         """Those of kept rows with residuals r, as shares of full weight."""
         if self.loss is None:
-            return np.ones(len(r))
+            return np.ones(r.shape)
         weight = self.loss.weight(self._evened(block, r) / self.scale)
         if not self.clipped_share:
             return weight
@@ -133,7 +133,7 @@ class OutlierRule(Record, frozen=True):
 
     def stands_out(self, r: Array, weight: Array) -> Array:
         """The outliers; with no loss, provided that together they `dominate`."""
-        outlying: Array = weight < OUTLIER_WEIGHT if self.loss else np.abs(r) > OUTLIER_SCALES * self.scale
+        outlying: Array = weight < OUTLIER_WEIGHT if self.loss else (OUTLIER_SCALES * self.scale < np.abs(r).T).T
         return outlying
 
     def mapped(self, change: Callable[[Array], Array]) -> OutlierRule:

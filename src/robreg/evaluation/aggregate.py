@@ -12,7 +12,7 @@ from robreg.evaluation.labelled import inputs_of, labelled_rows, opened_for, rol
 from robreg.features.catalogue import Call
 from robreg.features.formula import Formula
 from robreg.features.variable import Variable
-from robreg.fitting.freezing import fit_rows
+from robreg.fitting.result import fit_rows
 from robreg.fitting.selection import Selection
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model

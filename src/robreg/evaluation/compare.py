@@ -13,10 +13,9 @@ from robreg.arrays import Array
 from robreg.errors import DataError, FitError, UsageError
 from robreg.evaluation.folds import Folds, ForwardFolds, RandomFolds
 from robreg.evaluation.ranking import HeldOut, ranked
-from robreg.fitting.freezing import breakdowns_reported, fit_rows
 from robreg.fitting.preparation import Training
 from robreg.fitting.profiling import counted_rows
-from robreg.fitting.result import Result
+from robreg.fitting.result import Result, breakdowns_reported, fit_rows
 from robreg.fitting.selection import purpose_of, select
 from robreg.methods import METHODS
 from robreg.model.fitted import Fitted, Function

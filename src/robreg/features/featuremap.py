@@ -161,6 +161,12 @@ class FeatureMap(Record, frozen=True, dict=True):
         variables = (x for basis in self.bases() for x in ([basis.x] if isinstance(basis, Gap) else basis.variables))
         return {name for x in variables for name in x.columns}
 
+    @cached_property
+    def watched(self) -> dict[str, None]:
+        """In order, the columns of the table that its terms move with."""
+        variables = [x for term in self.terms for factor in term for x in factor.basis.variables]
+        return dict.fromkeys([name for x in variables for name in x.columns])
+
     @property
     def level_columns(self) -> list[int]:
         """The columns of φ in whose term is a category that has several levels."""

@@ -44,6 +44,8 @@ class Constraints:
 
     @classmethod
     def parse(cls, texts: Sequence[str], prepared: Prepared) -> Constraints:
+        if not texts:
+            return NO_CONSTRAINTS
         terms = prepared.terms
         wishes = [wish for text in texts for wish in _wishes(text.strip(), terms, prepared.problem.intercept)]
         low = np.full(len(terms), -np.inf)
@@ -83,6 +85,9 @@ class Constraints:
                 return estimate
             x = np.vstack([x, worst.records.T])
         raise FitError(f"The fit under {self.sup.label} did not converge.")
+
+
+NO_CONSTRAINTS = Constraints((), np.array(-np.inf), np.array(np.inf), None)
 
 
 def _wishes(text: str, terms: list[str], intercept: bool) -> Iterator[_Wish]:

@@ -1,6 +1,7 @@
 """Why rows were set aside or are in doubt, and what the rows that are kept but fit badly have in common."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from robreg.estimators.estimate import Estimate
 from robreg.estimators.outlier_rule import Window
 from robreg.estimators.screen.score import strongest_reason
 from robreg.fitting.preparation import Prepared, Training
-from robreg.fitting.result import Result
 from robreg.inference.sums import Cause
 from robreg.model.summary import Suspects
 from robreg.wording import counted, number
+
+if TYPE_CHECKING:
+    from robreg.fitting.result import Result
 
 LEAST_SHARING = 3  # rows; a value that fewer have may be one person's own, and is not told
 BADLY = 4  # scales

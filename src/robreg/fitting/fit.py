@@ -5,8 +5,8 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from robreg.errors import DataError
-from robreg.fitting.freezing import fit_rows
 from robreg.fitting.groups import fit_groups
+from robreg.fitting.result import fit_rows
 from robreg.fitting.selection import purpose_of, select
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model

@@ -1,60 +1,31 @@
 """From rows to the fitted function that a model keeps, which holds none of them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec import structs
 
-from robreg.errors import FitError
+from robreg.arrays import Array
 from robreg.estimators.outlier_rule import OUTLIER_WEIGHT
 from robreg.features.variable import matrices_of
-from robreg.fitting.preparation import Prepared, Training
-from robreg.fitting.result import Result, results
-from robreg.fitting.selection import Selection
-from robreg.fitting.summarising import summarise
 from robreg.inference.conformal import Calibration, are_inverse_variances
-from robreg.inference.fit import Fit
 from robreg.inference.smearing import INVERTIBLE, smearing
-from robreg.model.baseline import Baseline
-from robreg.model.encoder import Encoder
+from robreg.model.baseline import Baseline, Histogram, histograms_of
 from robreg.model.fitted import Fitted, SamplingLaw
 from robreg.model.summary import Summary
 from robreg.model.symmetric import SymmetricMatrix
-from robreg.options import Options
-from robreg.stores.store import Store
-from robreg.tables.rows import Rows
+
+if TYPE_CHECKING:
+    from robreg.fitting.result import Result
 
 CALIBRATION_ROWS = 6000
-
-
-@contextmanager
-def breakdowns_reported() -> Iterator[None]:
-    try:
-        yield
-    except np.linalg.LinAlgError as error:
-        raise FitError(f"The fit broke down ({error}). Try fewer features, or a penalty.") from error
-
-
-@breakdowns_reported()
-def fit_rows(
-    store: Store[Rows], height: int, selection: Selection, options: Options, unlabelled: Store[Rows] | None = None
-) -> Fitted:
-    """`height` is about the number of rows. `unlabelled` holds the rows of --input-law."""
-    result, without_doubtful = results(Training.of(store, height, selection, options, unlabelled), options)
-    return frozen(result, summarise(result, without_doubtful))
 
 
 def frozen(result: Result, summary: Summary) -> Fitted:
     training, prepared, fit = result.training, result.prepared, result.fit
     estimate = fit.estimate
-    sample = estimate.rows.sample(CALIBRATION_ROWS)
-
-    def calibration(weighted: bool) -> Calibration:
-        learnt = Calibration.learn(estimate.rows, sample, estimate.theta, fit.stiffened, weighted)
-        return structs.replace(learnt, log_spread=result.coordinates.slopes(learnt.log_spread))
-
-    has_variances = training.roles.weights is not None and are_inverse_variances(sample, estimate.theta)
+    is_weighted = training.roles.weights is not None
+    has_variances = is_weighted and are_inverse_variances(estimate.rows.sample(CALIBRATION_ROWS), estimate.theta)
     transform = INVERTIBLE.get(training.roles.target.transforms)
     smeared = smearing(transform, fit.problem, estimate, fit.y_centre) if transform else None
     summary.notes.extend(smeared.notes() if smeared and result.options.tau is None else ())
@@ -64,19 +35,28 @@ def frozen(result: Result, summary: Summary) -> Fitted:
         slopes=result.slopes,
         null_slopes=result.function.null_slopes,
         reporting=prepared.reporting,
-        law=_sampling_law(prepared, fit) if has_errors else None,
+        law=result.law if has_errors else None,
         rule=result.rule,
-        calibration=calibration(weighted=False),
-        weighted_calibration=calibration(weighted=True) if has_variances else None,
+        calibration=result.calibration,
+        weighted_calibration=calibration(result, weighted=True) if has_variances else None,
         smearing=smeared.correction if smeared else None,
-        ranges=_rough_ranges(result, has_outliers=bool(summary.outliers.count)),
+        ranges=result.ranges,
         nonnegative=training.profile.ranges[training.roles.target.name][0] >= 0,
-        baseline=_baseline(training, prepared.encoder),
+        baseline=_baseline(result),
         summary=summary,
     )
 
 
-def _sampling_law(prepared: Prepared, fit: Fit) -> SamplingLaw:
+def calibration(result: Result, weighted: bool = False) -> Calibration:
+    rows = result.fit.estimate.rows
+    learnt = Calibration.learn(
+        rows, rows.sample(CALIBRATION_ROWS), result.estimate.theta, result.fit.stiffened, weighted
+    )
+    return structs.replace(learnt, log_spread=result.coordinates.slopes(learnt.log_spread))
+
+
+def sampling_law(result: Result) -> SamplingLaw:
+    prepared, fit = result.prepared, result.fit
     to_slopes = prepared.problem.coordinates.slopes
     theta, covariance = fit.covariance.for_intervals()
     matrix = SymmetricMatrix(prepared.problem.coordinates.covariance(covariance))
@@ -86,16 +66,22 @@ def _sampling_law(prepared: Prepared, fit: Fit) -> SamplingLaw:
     return SamplingLaw(to_slopes(theta), matrix, degrees, by_column if by_column.min() < degrees else None)
 
 
-def _baseline(training: Training, encoder: Encoder) -> Baseline | None:
+def histograms(result: Result) -> dict[str, Histogram]:
+    numbers = result.training.sample_as_read.numbers
+    return histograms_of({name: numbers[name] for name in result.prepared.encoder.features.watched if name in numbers})
+
+
+def _baseline(result: Result) -> Baseline | None:
+    training, encoder = result.training, result.prepared.encoder
     data = training.data
     missing = {name: count / (data.rows + data.dropped) for name, count in data.gaps.items()}
-    sample = training.sample_as_read()
+    sample = training.sample_as_read
     missing |= {name: float(np.isnan(sample.numbers[name]).mean()) for name in encoder.recoding.numbers}
     missing |= {name: float(sample.labels[name].missing().mean()) for name in encoder.recoding.texts}
-    return Baseline.learn(encoder.features, sample, missing)
+    return Baseline.learn(encoder.features, sample, missing, result.histograms)
 
 
-def _rough_ranges(result: Result, has_outliers: bool) -> dict[str, tuple[float, float]]:
+def rough_ranges(result: Result) -> dict[str, tuple[float, float]]:
     """An extreme is one row's own value, so it is rounded outward. And under a robust loss, an outlier's −999 is no
     part of the range that the fit knows."""
     training, encoder, slopes, rule = result.training, result.prepared.encoder, result.slopes, result.rule
@@ -103,7 +89,7 @@ def _rough_ranges(result: Result, has_outliers: bool) -> dict[str, tuple[float, 
     variables = encoder.features.variables()
     names = [x.name for x in variables]
     low, high = np.reshape([training.profile.ranges[name] for name in names], (-1, 2)).T
-    if has_outliers and rule.loss and variables:
+    if result.fit.sums.outliers.size and rule.loss and variables:
         block = encoder.block(sample)
         heeded = (rule.weights(block, block.residuals(slopes)) >= OUTLIER_WEIGHT) & rule.keeps(block)
         if heeded.any():
@@ -112,7 +98,10 @@ def _rough_ranges(result: Result, has_outliers: bool) -> dict[str, tuple[float, 
             unsampled = 2 * (most - least) * (len(sample) < training.data.rows)
             low = np.maximum(low, least - unsampled)
             high = np.minimum(high, most + unsampled)
+    return dict(zip(names, map(tuple, rounded_outward(low, high).tolist()), strict=True))
+
+
+def rounded_outward(low: Array, high: Array) -> Array:
     width = np.where(high > low, high - low, np.abs(high) + (high == 0))
     step = 10 ** np.floor(np.log10(width / 5))
-    ends = zip((np.floor(low / step) * step).tolist(), (np.ceil(high / step) * step).tolist(), strict=True)
-    return dict(zip(names, ends, strict=True))
+    return np.stack([np.floor(low / step) * step, np.ceil(high / step) * step], axis=-1)

@@ -10,8 +10,11 @@ import numpy as np
 
 from robreg import limits
 from robreg.errors import DataError, FitError
-from robreg.fitting.freezing import fit_rows
+from robreg.fitting.freezing import frozen
+from robreg.fitting.result import fit_rows
 from robreg.fitting.selection import Selection
+from robreg.fitting.stack import Group, plain_features, stacked_results
+from robreg.fitting.summarising import summarise
 from robreg.model.fitted import Fitted
 from robreg.model.predictor import natural_order
 from robreg.model.summary import Failure
@@ -22,8 +25,6 @@ from robreg.stores.machine import processes
 from robreg.stores.store import Store
 from robreg.stores.threads import single_threaded_blas
 from robreg.tables.rows import Rows
-
-Group = tuple[str, ...]
 
 MANY_GROUPS = 300  # from here on, starting other processes pays
 GROUPS_PER_TASK = 25
@@ -47,7 +48,11 @@ def fit_groups(store: Store[Rows], selection: Selection, options: Options, budge
         features = replace(
             rows, labels={k: v for k, v in rows.labels.items() if k not in by or _is_feature(k, selection)}
         )
-        parts = [(group, features.take(index)) for group, index in rows.groups(by)]
+        groups = dict(rows.groups(by))
+        if plain := plain_features(selection, options):
+            for group, result in stacked_results(features, groups, plain, selection, options):
+                outcomes[group] = _labelled(frozen(result, summarise(result, None)), group, selection)
+        parts = [(group, features.take(index)) for group, index in groups.items() if group not in outcomes]
         outcomes |= dict(watch(_fit_all(parts, selection, options), "fitting groups", len(parts)))
     return [outcomes[group] for group in sorted(outcomes, key=lambda group: [*map(natural_order, group)])]
 
@@ -112,10 +117,12 @@ def _outcome_of(group: Group, rows: Rows, selection: Selection, options: Options
 
 
 def _outcome(group: Group, store: Store[Rows], height: int, selection: Selection, options: Options) -> Fitted | Failure:
-    labels = dict(zip(selection.by, group, strict=True))
     try:
-        fitted = fit_rows(store, height, selection, options)
+        return _labelled(fit_rows(store, height, selection, options), group, selection)
     except (DataError, FitError) as error:
-        return Failure(group=labels, n=height, reason=str(error))
-    fitted.summary.group = labels
+        return Failure(group=dict(zip(selection.by, group, strict=True)), n=height, reason=str(error))
+
+
+def _labelled(fitted: Fitted, group: Group, selection: Selection) -> Fitted:
+    fitted.summary.group = dict(zip(selection.by, group, strict=True))
     return fitted

@@ -26,12 +26,12 @@ from robreg.inference.warnings import Caveat
 from robreg.methods import METHODS
 from robreg.model.encoder import Encoder, Reporting, Roles
 from robreg.numerics.lowrank import Matrix, low_rank
-from robreg.numerics.scales import median
 from robreg.options import Options
 from robreg.stores.store import Store
 from robreg.tables.rows import Column, Rows
 from robreg.wording import counted
 
+NO_RECODING = Recoding()
 CENTRING_ROWS = 256
 
 
@@ -63,9 +63,10 @@ class Training:
         rows = recoded.view(partial(counted_rows, roles=roles))
         return cls(rows, selection.formula, roles, data, profile, unlabelled, selection.clock, recoding, store)
 
+    @cached_property
     def sample_as_read(self) -> Rows:
         """The profile's sample, with its gaps and rare levels."""
-        if self.recoding == Recoding():
+        if self.recoding == NO_RECODING:
             return self.profile.sample
         sampled = self.profile.sample.row
         return Rows.join(self.as_read.reduce(lambda rows: [rows.take(np.isin(rows.row, sampled))]))
@@ -82,12 +83,7 @@ class Training:
 
     @cached_property
     def zero_tolerance(self) -> float:
-        """Rounding errors grow with the response's spread, and with its distance from zero."""
-        y = self.roles.target.values(self.typical_rows)
-        middle = y[len(y) // 2]
-        deviations = np.abs(y - middle)
-        spread = median(deviations[deviations > 0]) if deviations.any() else abs(middle) or 1.0
-        return float(1e-11 * max(spread, 1 / limits.MAGNITUDE) + 1e-15 * abs(middle))
+        return float(zero_tolerance_of(self.roles.target.values(self.typical_rows)))
 
     def check_size(self, least_rows: int, p: int) -> None:
         data = self.data
@@ -148,6 +144,16 @@ class Training:
             elif low < high:
                 indicators.append(column)
         return Columns(tuple(sorted(indicators)), tuple(measurements), has_many_levels=bool(features.coded_terms))
+
+
+def zero_tolerance_of(y: Array) -> Array:
+    """Of sorted responses. Rounding errors grow with their spread, and with their distance from zero."""
+    middle = y[..., y.shape[-1] // 2]
+    deviations = np.sort(np.abs(y - middle[..., None]))
+    ties = np.count_nonzero(deviations == 0, axis=-1, keepdims=True)
+    spread = np.take_along_axis(deviations, (ties + y.shape[-1] - 1) // 2, -1)[..., 0]  # the median of the others
+    spread = np.where(spread > 0, spread, np.abs(middle) + (middle == 0))
+    return np.asarray(1e-11 * spread.clip(min=1 / limits.MAGNITUDE) + 1e-15 * np.abs(middle))
 
 
 @dataclass(frozen=True)

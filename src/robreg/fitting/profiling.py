@@ -28,21 +28,21 @@ WAYS_OUT = "To keep those rows, --exclude such columns or pass --missing impute.
 
 
 @dataclass(frozen=True)
-class _Ranges:
+class Ranges:
     variables: list[Variable]
     low: Array
     high: Array
 
     @classmethod
-    def of(cls, variables: list[Variable], rows: Rows) -> _Ranges:
+    def of(cls, variables: list[Variable], rows: Rows) -> Ranges:
         ends = [(each.min(1, initial=np.inf), each.max(1, initial=-np.inf)) for each in matrices_of(variables, rows)]
         low, high = np.concatenate(ends, axis=1)
         if len(undefined := np.isnan(low).nonzero()[0]):
             raise _undefined(variables[undefined[0]], rows)
         return cls(variables, low, high)
 
-    def __add__(self, other: _Ranges) -> _Ranges:
-        return _Ranges(self.variables, np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+    def __add__(self, other: Ranges) -> Ranges:
+        return Ranges(self.variables, np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 
     def by_name(self) -> dict[str, tuple[float, float]]:
         ends = zip(self.variables, self.low.tolist(), self.high.tolist(), strict=True)
@@ -54,7 +54,7 @@ class DataSummary(NamedTuple):
     dropped: int
     n: float  # rows, each as often as it counts
     weight: float  # the sum of their inverse variances
-    ranges: _Ranges
+    ranges: Ranges
     levels: dict[str, Tally]  # of the listed categories
     absorbed: dict[str, Tally]
     gaps: dict[str, int]  # missing cells, by column
@@ -89,6 +89,12 @@ def tally_of(labels: Labels, rows: Rows, roles: Roles) -> Tally:
     return Tally((counted.group_by("label").sum(),))
 
 
+def gap_counts(rows: Rows) -> dict[str, int]:
+    gaps = {name: int(np.isnan(values).sum()) for name, values in rows.numbers.items()}
+    gaps |= {name: labels.values.null_count() for name, labels in rows.labels.items()}
+    return gaps | {name: int((keys < 0).sum()) for name, keys in rows.keys.items()}
+
+
 def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Roles, seed: int) -> DataSummary:
     """`height` is about the number of rows."""
     calls = [call for term in formula.terms for call in term]
@@ -97,11 +103,6 @@ def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Rol
 
     def summarise(given: Rows) -> DataSummary:
         rows = counted_rows(given, roles)
-        gaps = {}
-        if len(rows) < len(given):
-            gaps = {name: int(np.isnan(values).sum()) for name, values in given.numbers.items()}
-            gaps |= {name: labels.values.null_count() for name, labels in given.labels.items()}
-            gaps |= {name: int((keys < 0).sum()) for name, keys in given.keys.items()}
         counts = counts_of(rows, roles)
         levels = {x.source: tally_of(rows.labels[x.source], rows, roles) for x in variables if x.source in rows.labels}
         for name, tally in levels.items():
@@ -111,10 +112,10 @@ def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Rol
             dropped=len(given) - len(rows),
             n=float(counts.sum()),
             weight=float(counts @ rows.numbers[roles.weights] if roles.weights else counts.sum()),
-            ranges=_Ranges.of([x for x in variables if x.column in rows.numbers], rows),
+            ranges=Ranges.of([x for x in variables if x.column in rows.numbers], rows),
             levels=levels,
             absorbed={name: tally_of(rows.labels[name], rows, roles) for name in formula.absorbed},
-            gaps=gaps,
+            gaps=gap_counts(given) if len(rows) < len(given) else {},
             sample=[rows if rate >= 1 else rows.take(draws(rows.row, seed, 3) < rate)],
         )
 

@@ -1,5 +1,7 @@
 """One fit, from its prepared rows to results in the user's terms."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import cast
@@ -13,16 +15,19 @@ from robreg.errors import DataError, FitError
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.estimators.screen.verdict import Verdict
-from robreg.fitting import absorbing
+from robreg.fitting import absorbing, freezing, summarising
 from robreg.fitting.constraints import Constraints
 from robreg.fitting.preparation import Prepared, Training
+from robreg.fitting.selection import Selection
 from robreg.fitting.undetermined import null_slopes
 from robreg.inference.bounds import ExcessRisk, excess_risk
 from robreg.inference.covariance import Errors
 from robreg.inference.fit import Fit
 from robreg.methods import METHODS
-from robreg.model.fitted import Function
+from robreg.model.fitted import Fitted, Function
 from robreg.options import Options
+from robreg.stores.store import Store
+from robreg.tables.rows import Rows
 
 LEAST_CHANGE = 1.0  # of the predictions, squared: in units of the excess risk to be expected
 
@@ -107,6 +112,23 @@ class Result:
         rule = structs.replace(rule, windows=verdict.windows, doubts=rule.doubts and verdict.doubtful_windows)
         return rule.mapped(lambda theta: np.r_[theta[: len(spread)] / spread, theta[len(spread) :]])
 
+    @cached_property
+    def has_error(self) -> Array:
+        """For each coefficient."""
+        fit = self.fit
+        is_uncertain = not (fit.estimate.exact or fit.estimate.subspace or self.prepared.encoder.features.kernel)
+        has_error = np.full(len(self.prepared.terms), is_uncertain)
+        for withheld in fit.withheld if is_uncertain else ():
+            has_error &= ~withheld.which
+        return has_error
+
+    coefficients = cached_property(summarising.coefficients)
+    shape_warnings = cached_property(summarising.shape_warnings)
+    law = cached_property(freezing.sampling_law)
+    calibration = cached_property(freezing.calibration)
+    ranges = cached_property(freezing.rough_ranges)
+    histograms = cached_property(freezing.histograms)
+
 
 def results(training: Training, options: Options) -> tuple[Result, Result | None]:
     """The fit to report. And if it keeps rows in doubt that change the answer, the fit without them."""
@@ -136,3 +158,20 @@ def _differ(result: Result, without: Result) -> bool:
     else:
         by_chance = without.excess_risk.expected
     return bool(change > LEAST_CHANGE * by_chance)
+
+
+@contextmanager
+def breakdowns_reported() -> Iterator[None]:
+    try:
+        yield
+    except np.linalg.LinAlgError as error:
+        raise FitError(f"The fit broke down ({error}). Try fewer features, or a penalty.") from error
+
+
+@breakdowns_reported()
+def fit_rows(
+    store: Store[Rows], height: int, selection: Selection, options: Options, unlabelled: Store[Rows] | None = None
+) -> Fitted:
+    """`height` is about the number of rows. `unlabelled` holds the rows of --input-law."""
+    result, without_doubtful = results(Training.of(store, height, selection, options, unlabelled), options)
+    return freezing.frozen(result, summarising.summarise(result, without_doubtful))

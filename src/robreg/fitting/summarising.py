@@ -1,7 +1,7 @@
 """An estimate and its diagnostics, put in the user's units and words."""
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import structs
@@ -14,17 +14,19 @@ from robreg.fitting.codes import missing_codes
 from robreg.fitting.explanations import badly_fitting_group, suspects_of
 from robreg.fitting.imputing import notes_on
 from robreg.fitting.profiling import WAYS_OUT, gaps_of, look_alikes
-from robreg.fitting.result import Result
 from robreg.inference import warnings
-from robreg.inference.covariance import student
+from robreg.inference.covariance import intervals, standard_errors
 from robreg.inference.curvature import sharpest_bend
 from robreg.inference.fit import Fit
 from robreg.inference.theory import Bounds, estimated_constants, extreme_eigenvalues, with_theorems
 from robreg.inference.warnings import Caveat
 from robreg.methods import METHODS
 from robreg.model.summary import Coefficient, Outliers, Summary, Suspects, Truncation, finite, reasons_of
-from robreg.numerics.lowrank import Matrix, product_diagonal
+from robreg.numerics.lowrank import product_diagonal
 from robreg.wording import counted, listing
+
+if TYPE_CHECKING:
+    from robreg.fitting.result import Result
 
 PENALISED_INTERVALS = "A penalty biases the estimates, so the intervals and p-values are those of the fit without it."
 MANY_DROPPED = 0.1
@@ -38,18 +40,15 @@ def summarise(result: Result, without_doubtful: Result | None) -> Summary:
     training, prepared, fit = result.training, result.prepared, result.fit
     problem, estimate, sums = fit.problem, fit.estimate, fit.sums
     regulariser = estimate.regulariser
-    has_errors = not estimate.exact and not prepared.encoder.features.kernel
-    withheld = fit.withheld if has_errors else []
-    has_error = np.full(len(prepared.terms), has_errors and not estimate.subspace)
-    if has_error.any():
-        has_error &= ~np.any([each.which for each in withheld], axis=0)
-    coefficients = _coefficients(result, has_error)
+    withheld = () if estimate.exact or prepared.encoder.features.kernel else fit.withheld
+    coefficients = result.coefficients
+    has_errors = any(each.std_error for each in coefficients)
     suspects = list(suspects_of(result))
     caveats = list(_warnings(result, suspects))
     reasons = [_reason(each, prepared.terms) for each in withheld]
-    notes = list(_notes(result, has_error.any()))
+    notes = list(_notes(result, has_errors))
     if regulariser.lam:  # there a missing interval is to be expected
-        notes += [*reasons, PENALISED_INTERVALS] if has_error.any() else reasons
+        notes += [*reasons, PENALISED_INTERVALS] if has_errors else reasons
     else:
         caveats += [Caveat("no_standard_errors", reason) for reason in reasons]
     details = _details(result, coefficients, suspects)
@@ -70,7 +69,7 @@ def summarise(result: Result, without_doubtful: Result | None) -> Summary:
         coefficients=coefficients,
         reference_levels=_reference_levels(prepared.encoder.features),
         standard_errors=fit.covariance.meat.name,
-        empirical_risk=sums.variation.unexplained / problem.n,
+        empirical_risk=float(sums.variation.unexplained / problem.n),
         kept_risk=float(sums.kept_squares / estimate.rows.n),
         r2=sums.variation.r2(problem.intercept),
         r2_kept=sums.kept_variation.r2(problem.intercept) if sums.set_aside.size else None,
@@ -127,29 +126,26 @@ def _snapped(result: Result) -> Array:
     return result.constraints.snapped(result.estimates, 1e-9 * _sizes(result))
 
 
-def _coefficients(result: Result, has_error: Array) -> list[Coefficient]:
-    """Beside those without `has_error`, no standard error is given for one that a constraint holds still."""
-    prepared, estimate, law = result.prepared, result.estimate, result.fit.covariance
+def coefficients(result: Result) -> list[Coefficient]:
+    """No standard error is given for one that a constraint holds still."""
+    prepared, estimate, sandwich = result.prepared, result.estimate, result.fit.covariance
     values = _snapped(result)
-    if not has_error.any():
-        pairs = zip(prepared.terms, values.tolist(), strict=True)
-        return [Coefficient(term, value, None, None, None, None) for term, value in pairs]
-    to_user = prepared.to_user
+    inferences = [[None] * 4] * len(values)
+    if result.has_error.any():
+        to_user = prepared.to_user
+        theta, covariance = sandwich.for_intervals()
+        centres = to_user @ theta + prepared.offset if theta is not estimate.theta else values
+        errors = standard_errors(to_user, covariance)
+        least = np.zeros(len(values))
+        if estimate.regulariser:
+            least = 1e-7 * np.minimum(standard_errors(to_user, sandwich.of_unregularised), _sizes(result))
+        errors = np.where(result.has_error & (errors > least), errors, np.nan)
+        inferences = intervals(centres, errors, sandwich.degrees_of_terms, result.options.confidence).tolist()
+    return listed(prepared.terms, values.tolist(), inferences)
 
-    def standard_errors(covariance: Matrix) -> Array:
-        return np.asarray(np.sqrt(np.maximum(product_diagonal(to_user @ covariance, to_user), 0)))
 
-    theta, covariance = law.for_intervals()
-    centres = to_user @ theta + prepared.offset if theta is not estimate.theta else values
-    errors = standard_errors(covariance)
-    least = 1e-7 * np.minimum(standard_errors(law.of_unregularised), _sizes(result)) if estimate.regulariser else 0
-    errors = np.where(has_error & (errors > least), errors, np.nan)
-    half_width, p_values = student(law.degrees_of_terms, result.options.confidence, np.abs(centres / errors))
-    low = centres - half_width * errors
-    high = centres + half_width * errors
-    inferences = np.array([errors, low, high, p_values]).T
-    inferences = np.where(np.isfinite(inferences), inferences, cast(Any, None))
-    rows = zip(prepared.terms, values.tolist(), inferences.tolist(), strict=True)
+def listed(terms: list[str], values: list[float], inferences: list[Any]) -> list[Coefficient]:
+    rows = zip(terms, values, inferences, strict=True)
     return [Coefficient(term, value, *inference) for term, value, inference in rows]
 
 
@@ -234,23 +230,23 @@ def _warnings(result: Result, suspects: list[Suspects]) -> Iterator[Caveat]:
     if not fit.estimate.exact:
         yield from warnings.dominated(fit)
     if is_linear:
-        yield from _shape_warnings(result)
+        yield from result.shape_warnings
     yield from warnings.few_clusters(fit)
 
 
-def _shape_warnings(result: Result) -> Iterator[Caveat]:
+def shape_warnings(result: Result) -> list[Caveat]:
     """What a plot would show: far points, and a curve."""
     features, fit, method = result.prepared.encoder.features, result.fit, result.options.method
     variables = features.variable_columns
-    remote = []
+    found: list[Caveat] = []
     if not METHODS[method].withstands_wild_predictors:
-        remote = list(warnings.extreme_leverage(result.prepared.problem, fit, method))
-    yield from remote
+        found += warnings.extreme_leverage(result.prepared.problem, fit, method)
     if fit.estimate.subspace:
-        return
-    if not remote:
-        yield from warnings.lone_point(result.training.profile, variables.values(), fit)
+        return found
+    if not found:
+        found += warnings.lone_point(result.training.profile, variables.values(), fit)
     if not fit.estimate.exact and (bend := sharpest_bend(fit.estimate.rows, fit.estimate.theta)):
         x = variables[result.coordinates.kept[bend.column]]
         if all(isinstance(basis, Plain) for basis in features.bases() if x in basis.variables):
-            yield warnings.curvature(bend, x.name)
+            found.append(warnings.curvature(bend, x.name))
+    return found

@@ -13,7 +13,7 @@ from robreg.numerics.scales import gaussian_quantile
 def laurent_massart(nu: Array, confidence: float) -> float:
     """Σν + 2√(t·Σν²) + 2t·max ν with t = log(1/ε): a sum of χ² variables with weights ν exceeds it with chance ≤ ε."""
     t = -np.log1p(-confidence)
-    return float(nu.sum() + 2 * np.sqrt(t * (nu @ nu)) + 2 * t * nu.max(initial=0))
+    return cast(float, nu.sum(-1) + 2 * np.sqrt(t * np.vecdot(nu, nu)) + 2 * t * nu.max(-1, initial=0))
 
 
 class ExcessRisk(NamedTuple):
@@ -38,7 +38,7 @@ def excess_risk(fit: Fit, confidence: float, sigma: float | None, kernel: bool) 
 
     def eigenvalues(matrix: Matrix) -> Array:
         root = np.asarray(q @ q.whitener)
-        return np.linalg.eigvalsh(root.T @ matrix @ root).clip(min=0)[len(root.T) - q.rank :]
+        return np.linalg.eigvalsh(root.mT @ matrix @ root).clip(min=0)[..., root.shape[-1] - q.rank :]
 
     def deviation(nu: Array, dimension: float) -> float:
         if sigma is not None:  # a known bound on the noise: the variance is at most that of least squares
@@ -56,7 +56,7 @@ def excess_risk(fit: Fit, confidence: float, sigma: float | None, kernel: bool) 
         nu = np.r_[np.full(absorbed.dimension, variance / n), nu]
         rank = len(nu)
     if not estimate.regulariser.lam:
-        return ExcessRisk(deviation(nu, rank), float(nu.sum()))
+        return ExcessRisk(deviation(nu, rank), nu.sum(-1))
     found = ExcessRisk(np.inf, np.inf)
     if kernel:
         nu = eigenvalues(covariance.of_fit)

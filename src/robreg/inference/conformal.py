@@ -37,7 +37,7 @@ class Calibration(Record, frozen=True):
         leverage = (sample.leverages(gram) + (absorbed.dimension if absorbed else 0)) / problem.n
         usable = leverage < MOST_LEVERAGE
         if usable.any() and not usable.all():
-            sample = sample.take(usable)
+            sample, leverage = sample.take(usable), leverage[usable]
         columns = np.zeros(1, int) if absorbed else sample.x.narrow_columns  # those that the spread may follow
         narrow = sample.selected(columns)._replace(sqrt_weight=None)
         r = sample.y - sample.x.times(theta)
@@ -45,23 +45,24 @@ class Calibration(Record, frozen=True):
         if weighted:
             r = sample.scaled(r)
         if usable.any():
-            r /= 1 - leverage[usable]
-        gamma = np.zeros(problem.p)
-        gamma[columns] = log_spread_slopes(narrow, r, zero_tolerance)
-        log_spread = narrow.x.times(gamma[columns])
-        ratio = r * np.exp(log_spread.min() - log_spread)
-
+            r /= 1 - leverage
+        gamma = np.zeros(theta.shape)
+        gamma[..., columns] = log_spread_slopes(narrow, r, zero_tolerance)
+        log_spread = narrow.x.times(gamma[..., columns])
+        least, greatest = log_spread.min(-1), log_spread.max(-1)
+        ratio = r * np.exp(least[..., None] - log_spread)
         edges = _band_edges(fitted, sample.counts, zero_tolerance)
-        band = np.searchsorted(edges, fitted + zero_tolerance)
-        tails = TAILS[(len(r) + 1) * TAILS >= 1]
+        tails = TAILS[(len(sample.counts) + 1) * TAILS >= 1]
         overall = _ends(ratio, sample.counts, tails)
-        ends = []
-        for rows in (band == k for k in range(len(edges) + 1)):
-            own = _ends(ratio[rows], sample.counts[rows], tails) if len(edges) else overall
-            ends.append(np.where((rows.sum() + 1) * tails >= 1, own, overall))
-        lower, upper = np.array(ends).transpose(1, 0, 2)
-        log_range = float(log_spread.min()), float(log_spread.max())
-        return cls(gamma, log_range, edges - 2 * zero_tolerance, tails, lower, upper)
+        ends = [overall] * (len(edges) + 1)
+        if len(edges):
+            band = np.searchsorted(edges, fitted + zero_tolerance)
+            for k, rows in enumerate(band == np.arange(len(ends))[:, None]):
+                own = _ends(ratio[rows], sample.counts[rows], tails)
+                ends[k] = np.where((rows.sum() + 1) * tails >= 1, own, overall)
+            edges -= 2 * zero_tolerance
+        lower, upper = np.moveaxis(np.stack(ends, axis=-2), -3, 0)
+        return cls(gamma, (least, greatest), edges, tails, lower, upper)
 
     def resolves(self, coverage: float) -> bool:
         """Whether there were enough rows to tell where such an interval ends."""
@@ -91,7 +92,7 @@ def are_inverse_variances(sample: Block, theta: Array) -> bool:
 
 def _band_edges(fitted: Array, counts: Array, zero_tolerance: float) -> Array:
     """At quantiles of the fitted values, less those that ties would leave with few rows on a side."""
-    bands = min(len(fitted) // ROWS_PER_BAND, MOST_BANDS)
+    bands = min(len(counts) // ROWS_PER_BAND, MOST_BANDS)
     if bands < 2:
         return np.zeros(0)
     edges = np.unique(quantiles(fitted, counts, np.arange(1, bands) / bands))
@@ -101,9 +102,12 @@ def _band_edges(fitted: Array, counts: Array, zero_tolerance: float) -> Array:
     return kept
 
 
-def _ends(ratio: Array, w: Array, tails: Array) -> Array:
-    """The points (2, tails) that a new ratio falls beyond with these chances: rank k of m is at k/(m + 1)."""
-    order = np.argsort(ratio)
-    chance = np.cumsum(w[order]) - w[order] / 2
-    chance = (chance * len(w) / w.sum() + 0.5) / (len(w) + 1)
-    return np.asarray(np.interp(np.array([tails, 1 - tails]), chance, ratio[order]))
+def _ends(ratio: Array, counts: Array, tails: Array) -> Array:
+    """The points (..., 2, tails) that a new ratio falls beyond with these chances: rank k of m is at k/(m + 1)."""
+    m = len(counts)
+    counts = counts[ratio.argsort()] if np.ptp(counts) else counts
+    chance = ((counts.cumsum() - counts / 2) * m / counts.sum() + 0.5) / (m + 1)
+    fraction, whole = np.modf(np.interp([tails, 1 - tails], chance, np.arange(m)))
+    ordered = np.sort(ratio)
+    below, above = (ordered.take(whole.astype(int) + step, axis=-1, mode="clip") for step in (0, 1))
+    return np.asarray(below + fraction * (above - below))

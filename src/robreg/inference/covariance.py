@@ -14,7 +14,7 @@ from robreg.estimators.estimate import Estimate, Withheld
 from robreg.inference.clusters import Reliance, cluster_pairs, repaired
 from robreg.inference.serial import BARTLETT_DEGREES, chosen_lags, missed_by_brief_terms, newey_west
 from robreg.numerics.gram import Gram
-from robreg.numerics.lowrank import Matrix, outer
+from robreg.numerics.lowrank import Matrix, outer, product_diagonal
 from robreg.numerics.scales import gaussian_quantile
 from robreg.numerics.summaries import Totals
 from robreg.wording import counted
@@ -51,10 +51,10 @@ def _dependent_sets(block: Block) -> list[Array]:
     return [*clusters, cluster_pairs(*clusters)] if len(clusters) == 2 else clusters
 
 
-def score_sums(block: Block, scores: Array, leverage: Array, kind: Errors, typical_score: float) -> ScoreSums:
+def score_sums(block: Block, scores: Array, leverage: Array, kind: Errors, typical_score: Array) -> ScoreSums:
     total = block.total(scores)
     if kind == "classical":
-        return ScoreSums(float(block.counts @ np.square(scores * (block.counts > 0))), total)
+        return ScoreSums(np.square(scores * (block.counts > 0)) @ block.counts, total)
     if kind == "hac" and block.time is not None:
         noise = Totals.of(block.time, block.counts * np.array([np.ones(len(scores)), scores, scores**2]))
         return ScoreSums((block.totals_by(block.time, scores), noise), total)
@@ -102,7 +102,9 @@ class Sandwich:
             return _clustered(rows, sums, freedom, self.to_user)
         if isinstance(sums, Gram):
             return _Meat(sums.operator * (rows.n / freedom if self.errors == "hc1" else 1), freedom, self.errors)
-        return _Meat(self.estimate.gram.operator * (sums * rows.n / freedom), freedom, self.errors)
+        return _Meat(
+            self.estimate.gram.operator * (np.asarray(sums)[..., None, None] * rows.n / freedom), freedom, self.errors
+        )
 
     @property
     def degrees(self) -> float:
@@ -115,7 +117,8 @@ class Sandwich:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self.meat.notes + (REPAIRED,) * self._unregularised[1]
+        is_repaired = self.meat.one_ways and self._unregularised[1]
+        return (*self.meat.notes, REPAIRED) if is_repaired else self.meat.notes
 
     @cached_property
     def of_fit(self) -> Matrix:
@@ -206,6 +209,17 @@ def _clustered(rows: Problem, by_cluster: tuple[Totals, ...], freedom: float, to
         withheld=(Withheld(np.any([each.is_inestimable for each in reliances], axis=0), FEW_CLUSTERS),),
         notes=(STRETCHED,) * is_stretched,
     )
+
+
+def standard_errors(to_user: Matrix, covariance: Matrix) -> Array:
+    return np.asarray(np.sqrt(np.maximum(product_diagonal(to_user @ covariance, to_user), 0)))
+
+
+def intervals(centres: Array, errors: Array, degrees: float | Array, confidence: float) -> Array:
+    """Along the last axis: the standard error, the ends of the interval and the p-value; or None."""
+    half_width, p_values = student(degrees, confidence, np.abs(centres / errors))
+    found = np.stack([errors, centres - half_width * errors, centres + half_width * errors, p_values], axis=-1)
+    return np.where(np.isfinite(found), found, cast(Any, None))
 
 
 def student(degrees: float | Array, confidence: float, t: Array) -> tuple[Any, Array]:

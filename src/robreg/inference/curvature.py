@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from robreg.arrays import Array
+from robreg.design.block import Block
 from robreg.design.problem import Problem
 from robreg.inference.covariance import student
 
@@ -21,6 +22,37 @@ class Bend(NamedTuple):
     share: float  # of the squared residuals, which its square would remove
 
 
+class Bends(NamedTuple):
+    """What a fit leaves of the residuals, and of each predictor's square. Each row is scaled by its count's root."""
+
+    residuals: Array
+    squares: Array  # (predictors, rows), of unit length
+    basis: Array  # (rank, rows), orthonormal
+
+    @classmethod
+    def of(cls, rows: Block, theta: Array, predictors: Array) -> Bends:
+        root_counts = np.sqrt(rows.counts)
+        basis = rows.gram().whitener.mT @ rows.scaled(rows.x.dense().mT) * root_counts
+
+        def unexplained(values: Array) -> Array:
+            return np.asarray(values - values @ basis.mT @ basis)
+
+        r = unexplained((root_counts * rows.residuals(theta))[..., None, :])[..., 0, :]
+        squares = np.square(predictors / (np.abs(predictors).max(-1, keepdims=True) + NEGLIGIBLE))
+        squares *= rows.scaled(root_counts)
+        bends = unexplained(squares)
+        lengths = np.vecdot(bends, bends)
+        is_new = lengths > NEGLIGIBLE * np.vecdot(squares, squares)  # or the fit has that square already
+        return cls(r, bends / np.where(is_new, np.sqrt(lengths), np.inf)[..., None], basis)
+
+    @property
+    def slopes(self) -> Array:
+        return np.asarray(np.matvec(self.squares, self.residuals))
+
+    def are_large(self) -> Array:
+        return np.asarray(np.square(self.slopes).max(-1) > LEAST_SHARE * np.vecdot(self.residuals, self.residuals))
+
+
 def sharpest_bend(problem: Problem, theta: Array) -> Bend | None:
     """Only one that is large, beyond chance, and not the work of a single row."""
     columns = problem.columns
@@ -30,28 +62,13 @@ def sharpest_bend(problem: Problem, theta: Array) -> Bend | None:
     degrees = sample.n - problem.p - 1
     if degrees < LEAST_DEGREES:
         return None
-    root_counts = np.sqrt(sample.counts)
-    basis = root_counts[:, None] * sample.moves(sample.gram().whitener.T).T
-
-    def unexplained(values: Array) -> Array:
-        rest: Array = values - basis @ (basis.T @ values)
-        return rest
-
-    r = unexplained(root_counts * sample.residuals(theta))
-    predictors = problem.coordinates.unrotated(sample).x.dense()[:, list(columns.measurements)]
-    predictors /= np.abs(predictors).max(0) + NEGLIGIBLE
-    squares = np.square(predictors) * sample.scaled(root_counts)[:, None]
-    bends = unexplained(squares)
-    lengths = np.linalg.norm(bends, axis=0)
-    is_new = lengths > NEGLIGIBLE**0.5 * np.linalg.norm(squares, axis=0)  # or the fit has that square already
-    bends /= np.where(is_new, lengths, np.inf)
-    slopes = r @ bends
-    best = int(np.abs(slopes).argmax())
-    if slopes[best] ** 2 <= LEAST_SHARE * (r @ r):
+    bends = Bends.of(sample, theta, problem.coordinates.unrotated(sample).x.dense().T[list(columns.measurements)])
+    if not bends.are_large():
         return None
-
-    bend = bends[:, best]
-    leverage = (np.square(basis).sum(1) + np.square(bend)) / sample.counts
+    r, slopes = bends.residuals, bends.slopes
+    best = int(np.abs(slopes).argmax())
+    bend = bends.squares[best]
+    leverage = (np.square(bends.basis).sum(0) + np.square(bend)) / sample.counts
     held_out = (r - slopes[best] * bend) / np.maximum(1 - leverage, NEGLIGIBLE)
     error = np.sqrt(np.square(bend * held_out) @ (1 / sample.counts))  # HC3
     _, p_values = student(degrees, 1 - SIGNIFICANCE, np.array([abs(slopes[best]) / (error or NEGLIGIBLE)]))

@@ -17,6 +17,7 @@ from robreg.inference.covariance import Errors, Sandwich
 from robreg.inference.serial import MOST_PERIODS, in_runs
 from robreg.inference.sums import Summing, Sums
 from robreg.numerics.gram import Gram
+from robreg.numerics.linalg import TINY
 from robreg.numerics.lowrank import Matrix
 from robreg.numerics.regulariser import effective_dimension
 from robreg.numerics.scales import mad_scale
@@ -36,7 +37,7 @@ class Fit:
     estimate: Estimate
     errors: Errors = "robust"
     to_user: Matrix | None = None  # takes θ to the coefficients as reported; None: they are θ
-    y_centre: float = 0.0
+    y_centre: float | Array = 0.0
     aims_at_mean: bool = True
     lags: int | None = None
     may_be_serial: bool = False  # whether the residuals are left to show if the rows follow each other in time
@@ -67,21 +68,21 @@ class Fit:
         return regulariser.stiffened(estimate.gram, estimate.theta)
 
     @cached_property
-    def _own_dimension(self) -> float:
+    def own_dimension(self) -> float:
         return effective_dimension(self.estimate.gram, self.stiffened)
 
     @property
     def dimension(self) -> float:
         """The effective one, with any absorbed effects."""
         absorbed = self.problem.columns.absorbed
-        return self._own_dimension + (absorbed.dimension if absorbed else 0)
+        return self.own_dimension + (absorbed.dimension if absorbed else 0)
 
     @property
     def _score_dimension(self) -> float:
         """Under a penalty, the scores are those of the unpenalised fit."""
         estimate = self.estimate
         is_of_another = estimate.regulariser.lam and estimate.influence.unregularised is not None
-        return estimate.gram.rank if is_of_another else self._own_dimension
+        return estimate.gram.rank if is_of_another else self.own_dimension
 
     @cached_property
     def _sample(self) -> _Sample:
@@ -96,15 +97,25 @@ class Fit:
 
     @cached_property
     def rule(self) -> OutlierRule:
-        return self.estimate.rule or OutlierRule(max(self.residual_scale, ON_THE_FIT * self.problem.zero_tolerance))
+        return self.estimate.rule or OutlierRule(
+            np.maximum(self.residual_scale, ON_THE_FIT * self.problem.zero_tolerance)
+        )
 
     @cached_property
     def sums(self) -> Sums:
+        """With no loss, rows far off are outliers only if together they dominate."""
+        sums = self.gathered
+        if self.rule.loss is None and not dominate(sums.outliers.squares, sums.squares):
+            return sums._replace(outliers=sums.set_aside)
+        return sums
+
+    @cached_property
+    def gathered(self) -> Sums:
         """From the one pass after the estimate."""
         problem, estimate = self.problem, self.estimate
         rows, r, scores = self._sample
         typical_score = self.residual_scale if scores is r else mad_scale(scores, rows.counts)
-        has_other_leverages = self._score_dimension > self._own_dimension + 1e-3 * estimate.rows.n
+        has_other_leverages = self._score_dimension > self.own_dimension + 1e-3 * estimate.rows.n
         summing = Summing(
             theta=estimate.theta,
             family=problem.family,
@@ -113,18 +124,15 @@ class Fit:
             rule=self.rule,
             aims_at_mean=self.aims_at_mean,
             is_penalised=bool(estimate.regulariser.lam),
-            leverages=self._leverages(self.stiffened, self._own_dimension),
+            leverages=self._leverages(self.stiffened, self.own_dimension),
             score_leverages=self._leverages(estimate.gram, self._score_dimension) if has_other_leverages else None,
             scores=estimate.influence.scores,
             errors=self.errors,
-            typical_score=typical_score or float(np.abs(scores).mean()),
+            typical_score=np.where(typical_score, typical_score, np.abs(scores).mean(-1))[..., None],
             timed=_timing(problem) if self.may_be_serial else None,
             residual_scale=self.residual_scale,
         )
-        sums = problem.reduce(summing.of)
-        if self.rule.loss is None and not dominate(sums.outliers.squares, sums.squares):
-            return sums._replace(outliers=sums.set_aside)
-        return sums
+        return problem.reduce(summing.of)
 
     def _leverages(self, gram: Gram, dimension: float) -> Callable[[Block], Array]:
         """In a large table, a row whose leverage is surely slight is given the mean: it is a fraction of the work."""
@@ -144,7 +152,7 @@ class Fit:
         most_degrees = np.inf
         if self.errors == "robust" and estimate.influence.allows_for_skew:
             most_degrees = _degrees_under_skew(self._sample.scores, self._sample.rows.counts, estimate.rows.n)
-        return Sandwich(estimate, self.sums.scores, self.errors, dimension, self.lags, self.reporting, most_degrees)
+        return Sandwich(estimate, self.gathered.scores, self.errors, dimension, self.lags, self.reporting, most_degrees)
 
     @cached_property
     def withheld(self) -> list[Withheld]:
@@ -174,8 +182,8 @@ class Fit:
         """The relative standard error of the covariance, from how unevenly the rows contribute to it."""
         rows, _, scores = self._sample
         shares = np.square(scores) * rows.leverages(self.stiffened)
-        shares /= rows.counts @ shares / rows.n or 1
-        return float(np.sqrt(rows.counts @ np.square(shares - 1) / rows.n / self.estimate.rows.n))
+        shares /= (shares @ rows.counts / rows.n + TINY)[..., None]
+        return cast(float, np.sqrt(np.square(shares - 1) @ rows.counts / rows.n / self.estimate.rows.n))
 
 
 class _Sample(NamedTuple):

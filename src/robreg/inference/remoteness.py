@@ -23,14 +23,13 @@ def remote_rows(problem: Problem) -> RowSet | None:
     sample = unrotated(problem.sample(SAMPLE_ROWS))
     narrow = sample.x.narrow_columns
     x = sample.scaled(sample.x.narrow().T)
-    centre = order_statistic(x, sample.counts, sample.n / 2)
-    deviations = np.abs(x - centre[:, None])
+    centre, deviations, spread = _about_medians(x, sample.counts)
     is_varied = (deviations > ROUNDING) @ sample.counts > 0.55 * sample.n
     varied = np.flatnonzero(is_varied & (narrow >= problem.intercept))
     columns = narrow[varied]
     centre = centre[varied]
     deviations = deviations[varied]
-    spread = order_statistic(deviations, sample.counts, 0.65 * sample.n) / 0.9346  # σ, for a Gaussian
+    spread = spread[varied]
 
     means, squares = _unrotated_moments(problem)
     mean = means[columns] if problem.intercept else centre
@@ -50,6 +49,19 @@ def remote_rows(problem: Problem) -> RowSet | None:
 
     remote = problem.reduce(beyond)
     return remote if 0 < remote.size <= MOST_REMOTE * problem.rows else None
+
+
+def _about_medians(columns: Array, counts: Array) -> tuple[Array, Array, Array]:
+    """Those medians, the distances from them, and a spread that is σ for a Gaussian."""
+    centre = order_statistic(columns, counts, counts.sum() / 2)
+    deviations = np.abs(columns - centre[..., None])
+    return centre, deviations, order_statistic(deviations, counts, 0.65 * counts.sum()) / 0.9346
+
+
+def may_be_remote(columns: Array, counts: Array) -> Array:
+    """For each of these (..., rows). If not, `remote_rows` finds none in it."""
+    _, deviations, spread = _about_medians(columns, counts)
+    return np.asarray((deviations.max(-1) > REMOTE * spread) & (spread > 0))
 
 
 def _unrotated_moments(problem: Problem) -> tuple[Array, Array]:

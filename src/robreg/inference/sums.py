@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from robreg.numerics.summaries import Extent, Top
 
 LISTED_ROWS = 1000
 LEAST_UNFITTED_SHARE = 1e-3
-NO_ROWS = Top(LISTED_ROWS, np.zeros(0), np.zeros((1, 0)))
 
 
 class RowSet(NamedTuple):
@@ -30,9 +29,13 @@ class RowSet(NamedTuple):
 
     @classmethod
     def of(cls, block: Block, r: Array, chosen: Array, response: Array) -> RowSet:
+        if chosen.ndim > 1:  # a stack has a list of them
+            has_any = enumerate(chosen.any(1).tolist())
+            sets = [cls.of(block.member(k), r[k], chosen[k], response[k]) if has else NO_ROWS for k, has in has_any]
+            return cast(RowSet, sets)
         at = chosen.nonzero()[0]
         if not len(at):
-            return cls(0, 0.0, 0.0, NO_ROWS)
+            return NO_ROWS
         at = at[block.counts[at] > 0]
         counts = block.counts[at]
         squares = np.square(block.unscaled(r)[at])
@@ -41,7 +44,10 @@ class RowSet(NamedTuple):
 
     @property
     def rows(self) -> list[int]:
-        return [int(row) for row in self.worst.records[0]]
+        return list(self.worst.records[0].astype(int).tolist())
+
+
+NO_ROWS = RowSet(0, 0.0, 0.0, Top(LISTED_ROWS, np.zeros(0), np.zeros((1, 0))))
 
 
 class Cause(NamedTuple):
@@ -64,12 +70,12 @@ class Variation(NamedTuple):
     def of(cls, block: Block, y: Array, r: Array) -> Variation:
         weights = block.at_weight(block.counts)
         weighted = weights * y
-        return cls(float(weights.sum()), float(weighted.sum()), float(weighted @ y), float(block.counts * r @ r))
+        return cls(weights.sum(), weighted.sum(-1), np.vecdot(weighted, y), np.vecdot(block.counts * r, r))
 
     def r2(self, intercept: bool) -> float | None:
         """With no intercept, the variation is about zero, as in R."""
         variation = self.squares - (self.total**2 / self.weight if intercept else 0)
-        return 1 - self.unexplained / variation if variation > 0 else None
+        return float(1 - self.unexplained / variation) if variation > 0 else None
 
 
 class Sums(NamedTuple):
@@ -101,7 +107,7 @@ class Summing:
     theta: Array
     family: Family
     columns: Columns
-    y_centre: float
+    y_centre: float | Array
     rule: OutlierRule
     aims_at_mean: bool
     is_penalised: bool
@@ -109,7 +115,7 @@ class Summing:
     score_leverages: Callable[[Block], Array] | None  # if the scores are those of another fit
     scores: Callable[[Block, Array], Array]
     errors: Errors
-    typical_score: float
+    typical_score: Array
     timed: Callable[[Block], Block] | None  # if the rows may follow each other in time
     residual_scale: float
 
@@ -132,10 +138,10 @@ class Summing:
         misses = block.unscaled(r)
         variation = Variation.of(block, centred, r)
         return Sums(
-            response=float(block.counts @ y),
-            magnitude=float(block.counts @ np.abs(y)),
-            residual=float(block.counts @ misses),
-            squares=float(block.counts @ (misses * misses)),
+            response=y @ block.counts,
+            magnitude=np.abs(y) @ block.counts,
+            residual=misses @ block.counts,
+            squares=np.square(misses) @ block.counts,
             variation=variation,
             kept_variation=variation if used is block else Variation.of(used, centred, r),
             succession=Succession.of(self.timed(used), r, self.residual_scale) if self.timed else (),

@@ -28,7 +28,7 @@ class Histogram(Record, frozen=True):
     below: list[float]  # the share of values under each edge
 
 
-def _histograms(columns: Mapping[str, Array]) -> dict[str, Histogram]:
+def histograms_of(columns: Mapping[str, Array]) -> dict[str, Histogram]:
     """Of those that have enough values. Columns with equally many are worked on as one matrix."""
     found: dict[str, Histogram] = {}
     for names in batched(columns, COLUMNS_AT_ONCE, strict=False):
@@ -36,11 +36,11 @@ def _histograms(columns: Mapping[str, Array]) -> dict[str, Histogram]:
         counts = np.isfinite(ordered).sum(1)
         for count in np.unique(counts[counts >= LEAST_ROWS]):
             alike = counts == count
-            found |= dict(zip(compress(names, alike), _of_sorted(ordered[alike, :count]), strict=True))
+            found |= dict(zip(compress(names, alike), sorted_histograms(ordered[alike, :count]), strict=True))
     return {name: found[name] for name in columns if name in found}
 
 
-def _of_sorted(ordered: Array) -> list[Histogram]:
+def sorted_histograms(ordered: Array) -> list[Histogram]:
     """For each row of `ordered`. The edges are those of the cells, in a coarse grid, that hold the quantiles."""
     count = ordered.shape[1]
     quantiles = ordered[:, (QUANTILES * (count - 1)).round().astype(int)]
@@ -75,18 +75,17 @@ class Baseline(Record, frozen=True):
     levels: dict[str, dict[str, float]]  # the shares of each column's commonest
 
     @classmethod
-    def learn(cls, features: FeatureMap, sample: Rows, missing: Mapping[str, float]) -> Baseline | None:
+    def learn(
+        cls, features: FeatureMap, sample: Rows, missing: Mapping[str, float], numbers: dict[str, Histogram]
+    ) -> Baseline | None:
         if len(sample) < LEAST_ROWS:
             return None
-        variables = [x for term in features.terms for factor in term for x in factor.basis.variables]
-        read = sample.numbers.keys() | sample.labels.keys()
-        columns = dict.fromkeys([name for x in variables for name in ([x.source] if x.source in read else x.columns)])
-        numbers = {name: sample.numbers[name] for name in columns if name in sample.numbers}
+        columns = features.watched
         return cls(
             rows=len(sample),
             missing={name: round(share, SHARE_DIGITS) for name, share in missing.items() if share and name in columns},
-            numbers=_histograms(numbers),
-            levels={name: _commonest(sample.labels[name]) for name in columns if name not in numbers},
+            numbers=numbers,
+            levels={name: _commonest(sample.labels[name]) for name in columns if name in sample.labels},
         )
 
 

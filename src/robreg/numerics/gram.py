@@ -1,12 +1,14 @@
 """XᵀWX, with its own factorisation. It has several forms, and no caller asks which.
 
-dense        the matrix itself; with a leading axis, a stack of them
+dense        the matrix itself
 eliminated   the levels of one factor have a diagonal block, so only the Schur complement of that is factorised
 dual         the rows themselves, when they are fewer than the columns
+stacked      a leading axis, for many small groups or many trial fits
 """
 
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from robreg.arrays import Array
 from robreg.numerics.linalg import (
     COLLINEAR,
     SAFE_CONDITION,
+    TINY,
     jittered,
     largest_eigenvalue,
     reciprocal,
@@ -40,16 +43,16 @@ class Gram:
         return self.matrix
 
     def __len__(self) -> int:
-        return len(self.diagonal())
+        return int(self.diagonal().shape[-1])
 
     def diagonal(self) -> Array:
-        return self.matrix.diagonal()
+        return self.matrix.diagonal(0, -2, -1)
 
     def __add__(self, other: Gram) -> Gram:
         return Gram(self.matrix + other.matrix)
 
     def __mul__(self, factor: float) -> Gram:
-        return Gram(self.matrix * factor)
+        return type(self)(self.matrix * factor)
 
     def __sub__(self, other: Gram) -> Gram:
         return self + other * -1
@@ -97,10 +100,12 @@ class Gram:
         return np.asarray(self.inverse.diagonal())
 
     def solve(self, b: Array) -> Array:
-        """G⁻¹b for a vector, or for each row of b. A stack takes one row for each of its matrices."""
-        if self.matrix.ndim > 2:
-            return solve(self.matrix, b[..., None])[..., 0]
+        """G⁻¹b for a vector, or for each row of b."""
         return solve(self.matrix, b.T).T if b.shape[-1] < LARGE else np.asarray(b @ self.whitener @ self.whitener.T)
+
+    def shortest(self, b: Array) -> Array:
+        """The same, by the generalised inverse."""
+        return np.asarray(b @ self.inverse)
 
     def sandwich(self, meat: Matrix) -> Matrix:
         return self.inverse @ meat @ self.inverse
@@ -108,12 +113,12 @@ class Gram:
     def is_positive(self) -> bool:
         return _has_cholesky(jittered(self.matrix))
 
-    def condition(self) -> float:
+    def condition(self) -> Any:
         """The condition number of the rows, with their columns scaled alike."""
         size = _sizes(self.diagonal())
-        if len(size) < LARGE:
-            values = np.linalg.eigvalsh(self.matrix / size / size[:, None])
-            return float(np.sqrt(values[-1] / values[0])) if values[0] > 0 else np.inf
+        if len(self) < LARGE:
+            values = np.linalg.eigvalsh(self.matrix / size[..., None] / size[..., None, :]).T
+            return np.sqrt(values[-1] / np.maximum(values[0], TINY))
         if self.rank < len(size):
             return np.inf
         greatest = largest_eigenvalue(lambda v: self @ (v / size) / size, len(size))
@@ -255,7 +260,7 @@ class DualGram(Gram):
         return DualGram(np.vstack([self.rows, other.rows])) if isinstance(other, DualGram) else super().__add__(other)
 
     def __mul__(self, factor: float) -> Gram:
-        return DualGram(self.rows * np.sqrt(factor)) if factor >= 0 else super().__mul__(factor)
+        return DualGram(self.rows * np.sqrt(factor)) if factor >= 0 else Gram(self.matrix * factor)
 
     @cached_property
     def whitener(self) -> Matrix:
@@ -264,6 +269,28 @@ class DualGram(Gram):
         _, singular_values, vectors = np.linalg.svd(self.rows @ basis)
         spanned = singular_values > COLLINEAR * singular_values.max(initial=0)
         return basis @ (vectors[spanned].T / singular_values[spanned])
+
+
+class StackedGram(Gram):
+    """Matrices (k, p, p) of full rank. Each takes its own row of a right-hand side (..., k, p)."""
+
+    @cached_property
+    def whitener(self) -> Matrix:
+        return np.linalg.inv(np.linalg.cholesky(self.matrix)).mT
+
+    @property
+    def rank(self) -> int:
+        return len(self)
+
+    @cached_property
+    def inverse(self) -> Matrix:
+        return self.whitener @ self.whitener.mT
+
+    def solve(self, b: Array) -> Array:
+        return solve(self.matrix, b[..., None])[..., 0]
+
+    def shortest(self, b: Array) -> Array:
+        return np.asarray(np.matvec(self.inverse, b))
 
 
 def orthonormal_basis(columns: Array) -> Array:

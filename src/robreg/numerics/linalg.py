@@ -43,8 +43,9 @@ def reciprocal(values: Array) -> Array:
 
 def jittered(h: Array) -> Array:
     """h (..., p, p), with its diagonal raised just enough to make it invertible."""
-    raised = np.array(h)
-    diagonal = np.einsum("...ii->...i", raised)
+    raised = np.array(h, order="C")
+    p = raised.shape[-1]
+    diagonal = raised.reshape(*raised.shape[:-2], p * p)[..., :: p + 1]
     diagonal += JITTER * (np.abs(diagonal) + (diagonal == 0))
     return raised
 

@@ -47,7 +47,7 @@ class LowRank:
     __radd__ = __add__
 
     def __mul__(self, factor: float) -> LowRank:
-        return LowRank(self.d * factor, self.left * factor, self.right)
+        return LowRank(self.d * np.ravel(factor), self.left * factor, self.right)
 
     def __matmul__(self, other: Matrix) -> Matrix:
         if not isinstance(other, LowRank):

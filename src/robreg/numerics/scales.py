@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from math import ceil
 from statistics import NormalDist
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
@@ -76,8 +76,8 @@ def systematic_sample(values: Array, counts: Array, most: int) -> Array:
 
 
 def mad_scale(r: Array, counts: Array) -> float:
-    """median |r| / 0.6745, which is σ for a Gaussian."""
-    return quantile(np.abs(r), counts) / GAUSSIAN_MAD
+    """median |r| / 0.6745 along the last axis, which is σ for a Gaussian."""
+    return cast(float, order_statistic(np.abs(r), counts, counts.sum() / 2) / GAUSSIAN_MAD)
 
 
 def nonzero_mad_scale(r: Array, counts: Array) -> float:

@@ -38,7 +38,7 @@ class Extent:
 
     @classmethod
     def of(cls, values: Array) -> Extent:
-        return cls(float(values.min()), float(values.max())) if len(values) else cls()
+        return cls(values.min(-1), values.max(-1)) if values.size else cls()
 
     def __add__(self, other: Extent) -> Extent:
         return Extent(min(self.low, other.low), max(self.high, other.high))

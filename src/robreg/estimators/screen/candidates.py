@@ -8,7 +8,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.estimators.outlier_rule import Window
-from robreg.estimators.screen.sample import PilotedSample
+from robreg.estimators.screen.sample import Gauge, PilotedSample
 
 POWERS = (0.25, 0.8)  # a gap is the more telling, the more rows leap it: by their number to one of these powers
 BULK_CUTS = (3.4, 6.7)  # standard deviations of the bulk, for errors that leave no gap
@@ -47,8 +47,11 @@ def candidates(sample: PilotedSample, most: float) -> list[Candidate]:
     """None holds more than `most` of the counts."""
     found: list[Candidate] = []
     of_predictors: list[Candidate] = []
-    for k, side in _far_sides(sample):
-        (found if sample.gauges[k].column is None else of_predictors).extend(_on_one_side(sample, k, side, most))
+    for k, sides in _far_sides(sample):
+        gauge = sample.gauges[k]
+        cuts = [] if gauge.column is not None else _bulk_cuts(sample.offsets[k], sample.rows.counts, gauge)
+        for side in sides:
+            (found if gauge.column is None else of_predictors).extend(_on_one_side(sample, k, side, cuts, most))
     of_predictors.sort(key=lambda each: -each.gap * np.sqrt(each.leapers))
     return found + of_predictors[:PREDICTOR_CANDIDATES]
 
@@ -59,50 +62,50 @@ def _least_distance(share: Array) -> Array:
     return least
 
 
-def _far_sides(sample: PilotedSample) -> Iterator[tuple[int, int]]:
+def _far_sides(sample: PilotedSample) -> Iterator[tuple[int, list[int]]]:
     """The gauges and sides on which a candidate is possible. For most columns, this spares sorting them."""
     rows = sample.rows
-    n = rows.n
     scales = np.array([gauge.scale for gauge in sample.gauges])
-    is_far = np.abs(sample.offsets) > _least_distance(np.array(0.5)) * scales[:, None]
-    for k in np.flatnonzero(is_far.any(1)).tolist():
-        far = np.flatnonzero(is_far[k])
-        values, counts = sample.offsets[k, far] / scales[k], rows.counts[far]
-        order = np.argsort(-np.abs(values))
-        possible = np.abs(values[order]) >= _least_distance(np.minimum(2 * counts[order].cumsum() / n, 1))
-        count = int(np.flatnonzero(possible).max(initial=-1)) + 1
-        farthest = values[order[:count]]
-        sides = set(np.sign(farthest).tolist())
-        yield from ((k, side) for side in (1, -1, 0) if side in sides or len(sides) > 1)
+    gauge, row = (np.abs(sample.offsets) > _least_distance(np.array(0.5)) * scales[:, None]).nonzero()
+    values = sample.offsets[gauge, row] / scales[gauge]
+    order = np.lexsort([-np.abs(values), gauge])  # within each gauge, the farthest first
+    values, counts = values[order], rows.counts[row[order]]
+    running = counts.cumsum()
+    beyond = running - (running - counts)[gauge.searchsorted(gauge)]
+    possible = (np.abs(values) >= _least_distance(np.minimum(2 * beyond / rows.n, 1))).nonzero()[0]
+    last_possible = np.full(len(scales), -1)
+    np.maximum.at(last_possible, gauge[possible], possible)
+    is_farthest = np.arange(len(values)) <= last_possible[gauge]
+    above, below = (set(gauge[is_farthest & (side * values > 0)].tolist()) for side in (1, -1))
+    for k in sorted(above | below):
+        yield k, [1, -1, 0] if k in above and k in below else [1 if k in above else -1]
 
 
-def _on_one_side(sample: PilotedSample, k: int, side: int, most: float) -> Iterator[Candidate]:
+def _on_one_side(sample: PilotedSample, k: int, side: int, cuts: list[float], most: float) -> Iterator[Candidate]:
     gauge = sample.gauges[k]
     offsets = sample.offsets[k]
-    counts = sample.rows.counts
+    counts, n = sample.rows.counts, sample.rows.n
     distances = np.maximum(side * offsets if side else np.abs(offsets), gauge.floor)
     within_scale = (distances * (distances <= gauge.scale)).max()  # nearer rows need no sorting
     if within_scale <= sample.problem.zero_tolerance:  # as below the zeros of a column: a gap opens at its scale
         distances = np.maximum(distances, gauge.scale)
     is_apart = distances >= max(within_scale, sample.problem.zero_tolerance)
-    negated, positions = np.unique(-distances[is_apart], return_inverse=True)
-    masses = np.bincount(positions, counts[is_apart])
-    steps = min(int(np.searchsorted(masses.cumsum(), most, "right")), len(masses) - 1)
+    distinct, masses = _masses(distances[is_apart], counts[is_apart])
+    beyond = masses.cumsum()
+    steps = min(int(beyond.searchsorted(most, "right")), len(masses) - 1)
     if steps < 1:
         return
     # For each step between two distances, from the farthest inward:
-    outer, inner = -negated[:steps], -negated[1 : steps + 1]
-    beyond = masses[:steps].cumsum()
+    outer, inner = distinct[:steps], distinct[1 : steps + 1]
+    beyond = beyond[:steps]
     gaps = np.log(outer / inner)
-    leapers = beyond / np.maximum(masses[1 : steps + 1] * inner / outer, counts.mean())
-    middles = outer[np.searchsorted(beyond, beyond / 2)]
-    is_far = middles >= gauge.scale * _least_distance(beyond / counts.sum())
+    leapers = beyond / np.maximum(masses[1 : steps + 1] * inner / outer, n / len(counts))
+    middles = outer[beyond.searchsorted(beyond / 2)]
+    is_far = middles >= gauge.scale * _least_distance(beyond / n)
     if not is_far.any():
         return
     chosen = {int((is_far * gaps * leapers**power).argmax()) for power in POWERS}
-    if gauge.column is None:
-        deviation = _bulk_deviation(offsets, counts, gauge.scale)
-        chosen |= {int(np.count_nonzero(-negated > max(cut * deviation, gauge.floor))) - 1 for cut in BULK_CUTS}
+    chosen |= {int(np.count_nonzero(distinct > cut)) - 1 for cut in cuts}
     for step in sorted(chosen):
         if 0 <= step < steps and is_far[step]:
             candidate = Candidate(k, side, distances, float(inner[step]), float(gaps[step]), float(leapers[step]))
@@ -110,10 +113,20 @@ def _on_one_side(sample: PilotedSample, k: int, side: int, most: float) -> Itera
                 yield candidate
 
 
-def _bulk_deviation(offsets: Array, counts: Array, scale: float) -> float:
-    """A MAD scale is too large when many rows are errors. This is the root mean square of the rows near the centre."""
+def _masses(distances: Array, counts: Array) -> tuple[Array, Array]:
+    """The distinct distances from the farthest inward, and the count at each."""
+    order = distances.argsort()[::-1]
+    distances = distances[order]
+    is_new = np.ones(len(order), bool)
+    is_new[1:] = distances[1:] != distances[:-1]
+    return distances[is_new], np.add.reduceat(counts[order], is_new.nonzero()[0])
+
+
+def _bulk_cuts(offsets: Array, counts: Array, gauge: Gauge) -> list[float]:
+    """A MAD scale is too large when many rows are errors. These go by the root mean square near the centre."""
+    scale = gauge.scale
     squares = np.square(offsets)
     for _ in range(BULK_STEPS):
         inside = counts * (squares <= (BULK * scale) ** 2)
         scale = float(np.sqrt(inside @ squares / (inside.sum() or 1)))
-    return scale
+    return [max(cut * scale, gauge.floor) for cut in BULK_CUTS]

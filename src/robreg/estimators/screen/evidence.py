@@ -3,6 +3,8 @@
 docs/screen.md describes them. A change here needs new weights: benchmarks/screen_weights.py --write.
 """
 
+from math import log
+
 import numpy as np
 
 from robreg.arrays import Array
@@ -54,7 +56,7 @@ def of_refit(sample: PilotedSample, refit: Refit, suspects: Array) -> Evidence:
         "miss": UNKNOWN_MISS if is_exact else _log(median(misses / prediction_errors)),
         "surprise": _log(median(misses / (np.abs(fitted) + refit.deviation))),
         "extrapolation": _log(median(possible_misses / (np.abs(response[suspects]) + response_deviation))),
-        "scatter": _log(response[suspects].std() / response_deviation) if len(misses) > 1 else 0.0,
+        "scatter": _log(_deviation(response[suspects]) / response_deviation) if len(misses) > 1 else 0.0,
         "heap": _largest_heap(sample, suspects) * min(refit.deviation / response_deviation, 1) ** 2,
         "sway": _log(refit.sway),
         "unclean": unclean,
@@ -76,7 +78,7 @@ def of_other_columns(sample: PilotedSample, candidate: Candidate, valley: float)
     unexplained = np.minimum(np.abs(leanings), np.abs(leanings - correlations * leanings[strongest]))
     witnesses = np.count_nonzero(suspects) / (1 - shares.mean())
     traits = max(len(leanings) - 1, 1)
-    graded = min(np.log(candidate.distances[suspects]).std(), 1)  # as along a bend
+    graded = min(_deviation(np.log(candidate.distances[suspects])), 1)  # as along a bend
     graded *= min(np.exp((valley - DEEP_VALLEY) / 2), 1)  # which leaves no valley
     return {
         "leaning": np.log((unexplained @ unexplained * witnesses + 1) / traits),
@@ -93,7 +95,13 @@ def with_tail(evidence: Evidence) -> Evidence:
 
 def _log(ratio: float) -> float:
     """Finite at zero."""
-    return float(np.log(ratio + 0.01))
+    return log(ratio + 0.01)
+
+
+def _deviation(values: Array) -> float:
+    """As np.std, without the checks that take most of its time on a few suspects."""
+    centred = values - values.sum() / len(values)
+    return float(centred @ centred / len(values)) ** 0.5
 
 
 def _heaviness(sample: PilotedSample, candidate: Candidate) -> float:
@@ -113,7 +121,7 @@ def _taper(sample: PilotedSample, candidate: Candidate, far: Array) -> float:
     offsets = sample.offsets[candidate.gauge]
     beyond = np.abs(offsets) > candidate.cut
     sides = np.sign(offsets[beyond])
-    variation = min(far.std() / (far.mean() - candidate.edge), 1)
+    variation = min(_deviation(far) / (far.mean() - candidate.edge), 1)
     one_sidedness = max(abs(sides.mean()), _foretold(sides, sample.traits[1:, beyond]) * variation**2)
     hill_index = np.log(far / candidate.edge).mean()
     return float(one_sidedness * variation / max(hill_index, 1))
@@ -127,8 +135,7 @@ def _foretold(sides: Array, traits: Array) -> float:
 
 def _largest_heap(sample: PilotedSample, suspects: Array) -> float:
     """The share of the table that is suspects with one and the same response, such as no hours worked."""
-    _, heaps = np.unique(sample.rows.y[suspects], return_inverse=True)
-    return float(np.bincount(heaps, sample.shares[suspects]).max() / len(suspects))
+    return float(np.bincount(sample.heaps[suspects], sample.shares[suspects]).max() / len(suspects))
 
 
 def _mass_in_valley(sample: PilotedSample, candidate: Candidate, far: Array) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.matrix import FeatureMatrix
-from robreg.estimators.screen.sample import PilotedSample, refitted_columns
+from robreg.estimators.screen.sample import PilotedSample
 from robreg.numerics.linalg import jittered, squared_row_norms
 
 
@@ -22,7 +22,7 @@ class Refit(NamedTuple):
     def of(cls, sample: PilotedSample, suspects: Array, column: int | None) -> Refit:
         """It corrects the pilot, which so stands wherever the others say nothing. `column` is surely refitted."""
         rows = sample.rows
-        x = _regressors(sample, column)
+        x = sample.regressors or _regressors(sample, column)
         w = sample.shares * ~suspects
         white = x.gram(w).whitener
         r = sample.residuals - x.times(white @ (x.total(w * sample.residuals) @ white))
@@ -45,8 +45,6 @@ class Refit(NamedTuple):
 def _regressors(sample: PilotedSample, column: int | None) -> FeatureMatrix:
     """With many columns, only the pilot's level and slope are fitted again."""
     rows = sample.rows
-    if len(refitted := refitted_columns(sample.problem)):
-        return (rows if len(refitted) == rows.x.width else rows.selected(refitted)).scaled_x
     columns = [rows.scaled_ones, rows.scaled_y - sample.residuals]
     if column is not None:
         columns.append(rows.moves(sample.problem.coordinates.unit_vector(column)))

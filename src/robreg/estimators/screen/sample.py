@@ -8,6 +8,7 @@ import numpy as np
 
 from robreg.arrays import Array
 from robreg.design.block import Block
+from robreg.design.matrix import FeatureMatrix
 from robreg.design.problem import Problem
 from robreg.estimators.estimate import ON_THE_FIT
 from robreg.estimators.outlier_rule import Spread, Window
@@ -81,6 +82,17 @@ class PilotedSample:
         """Each row's count, over the mean."""
         shares: Array = self.rows.counts / self.rows.counts.mean()
         return shares
+
+    @cached_property
+    def heaps(self) -> Array:
+        """A small number for each distinct response."""
+        return np.unique(self.rows.y, return_inverse=True)[1]
+
+    @cached_property
+    def regressors(self) -> FeatureMatrix | None:
+        """The columns that are fitted again for each candidate, if any are."""
+        rows, refitted = self.rows, refitted_columns(self.problem)
+        return (rows if len(refitted) == rows.x.width else rows.selected(refitted)).scaled_x if len(refitted) else None
 
     @cached_property
     def residuals(self) -> Array:

@@ -1,5 +1,6 @@
 """One probability for each candidate, from pieces of evidence that add up to its log odds."""
 
+from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,7 +50,7 @@ class Scored:
     def sway(self) -> float:
         return exp(self.evidence["sway"])
 
-    @property
+    @cached_property
     def log_odds(self) -> float:
         return sum(self.points.values())
 
@@ -71,7 +72,7 @@ def scored(sample: PilotedSample, most: float, least_log_odds: float = -inf) -> 
         if np.count_nonzero(~suspects) < min(sample.problem.p + 2, len(suspects) / 2 + 1):
             continue
         column = sample.gauges[candidate.gauge].column
-        if (key := (suspects.tobytes(), column)) not in refitted:
+        if (key := (suspects.tobytes(), None if sample.regressors else column)) not in refitted:
             refitted[key] = evidence.of_refit(sample, Refit.of(sample, suspects, column), suspects)
         pieces = evidence.with_tail(evidence.of_distances(sample, candidate) | refitted[key])
         if _greatest_log_odds(pieces) >= least_log_odds:
@@ -85,4 +86,9 @@ def _greatest_log_odds(pieces: Evidence) -> float:
 
 
 def _points(name: str, value: float) -> float:
-    return float(np.interp(value, *weights.CURVES[name]))
+    """As np.interp, which takes ten times as long for one value."""
+    values, points = weights.CURVES[name]
+    k = bisect(values, value)
+    if not 0 < k < len(values):
+        return points[-1] if k else points[0]
+    return float(points[k - 1] + (points[k] - points[k - 1]) * (value - values[k - 1]) / (values[k] - values[k - 1]))
