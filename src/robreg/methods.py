@@ -18,7 +18,7 @@ class Method:
     shared: tuple[str, ...] = ()  # options that apply, and that the steps around the estimator take
     penalty: Literal["l1", "l2"] | None = None  # one that is part of the method; its λ is `auto` by default
     withstands_wild_predictors: bool = False
-    preparation: str = "linear:prepare"  # module:function in `fitting`, which turns the rows into its design
+    preparation: str = "preparation:prepare"  # module:function in `fitting`, which turns the rows into its design
     in_compare: bool = True  # by default
 
     @property
@@ -49,14 +49,14 @@ METHODS = {
         "least_squares:least_squares", "the mean", shared=(*PENALISED, "constraint", "absorb"), penalty="l1"
     ),
     "huber": Method("huber:huber", "the typical row", shared=(*PENALISED, "penalty", "constraint", "absorb")),
-    "mm": Method("mm:mm", "the typical row", withstands_wild_predictors=True),
-    "lts": Method("lts:lts", "the typical row", withstands_wild_predictors=True),
+    "mm": Method("high_breakdown:mm", "the typical row", withstands_wild_predictors=True),
+    "lts": Method("high_breakdown:lts", "the typical row", withstands_wild_predictors=True),
     "quantile": Method("quantile:quantile", "a quantile", own=("tau",), shared=(*PENALISED, "penalty")),
     "projection": Method(
-        "projection:projection",
+        "least_squares:projection",
         "the mean",
         own=("input_law",),
-        preparation="projection:prepare",
+        preparation="preparation.projection:prepare",
         in_compare=False,
     ),
     "kernel-ridge": Method(
@@ -65,7 +65,7 @@ METHODS = {
         own=("kernel", "bandwidth", "degree"),
         shared=PENALISED,
         penalty="l2",
-        preparation="kernel_ridge:prepare",
+        preparation="preparation.kernel_ridge:prepare",
         in_compare=False,
     ),
 }

@@ -13,7 +13,7 @@ from scipy import stats
 from robreg.design.block import Block
 from robreg.design.columns import Columns
 from robreg.design.problem import in_memory
-from robreg.estimators.screen import verdict, weights
+from robreg.estimators.screen import weights
 from robreg.estimators.screen.candidates import candidates
 from robreg.estimators.screen.evidence import with_tail
 from robreg.estimators.screen.pilot import Pilot

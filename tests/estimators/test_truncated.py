@@ -9,9 +9,10 @@ from scipy.optimize import minimize
 import robreg
 from robreg.design.block import Block
 from robreg.design.problem import in_memory
-from robreg.estimators.truncated import shrinkage, tolerance
+from robreg.estimators.truncated import game as games
+from robreg.estimators.truncated import shrinkage
 from robreg.estimators.truncated.game import Game
-from robreg.estimators.truncated.shrinkage import anchored
+from robreg.estimators.truncated.shrinkage import winsorised_fit
 from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.scales import catoni_level
 
@@ -56,9 +57,9 @@ def test_a_vanishing_alpha_gives_least_squares():
 def test_the_default_nearly_solves_the_game_and_reports_its_value(n, noise):
     x, y = problem(n, 1, errors=0.1, noise=noise)
     result = fit(table_of(x, y))
-    played, kept = result["truncation"], np.delete(np.arange(n), np.array(result["truncation"]["set_aside"]) - 1)
-    value, unit = brute_value(column(result), x[kept], y[kept], played["alpha"]), 0.3 / played["alpha"] * 2 / n
-    assert value < 4 * unit and played["game_value"] == pytest.approx(value, abs=0.1 * unit, rel=0.15)
+    challenged, kept = result["truncation"], np.delete(np.arange(n), np.array(result["truncation"]["set_aside"]) - 1)
+    value, unit = brute_value(column(result), x[kept], y[kept], challenged["alpha"]), 0.3 / challenged["alpha"] * 2 / n
+    assert value < 4 * unit and challenged["game_value"] == pytest.approx(value, abs=0.1 * unit, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +101,7 @@ def distance_from_the_min_max(x, y):
 def test_the_game_is_played_where_the_shrunk_fit_is_too_far_from_the_min_max(monkeypatch):
     tables = [with_heavy_predictors(seed, 100) for seed in range(25)]
     assert max(distance_from_the_min_max(*table) for table in tables) < 4.3
-    monkeypatch.setattr(tolerance, "TOLERANCE", np.inf)
+    monkeypatch.setattr(games, "TOLERANCE", np.inf)
     assert any(distance_from_the_min_max(*table) > 6 for table in tables)
 
 
@@ -122,14 +123,14 @@ def test_the_answer_stops_at_the_edge_of_the_tolerance():
 def test_a_large_table_plays_its_rows_of_great_leverage_one_by_one(p):
     x, y = problem(20_000, p)
     x[0, 0], y[0] = x[0, 0] + 500, y[0] + 500
-    tail = anchored(in_memory(Block.of(with_ones(x), y))).tail
+    tail = winsorised_fit(in_memory(Block.of(with_ones(x), y))).tail
     assert 1 in tail.row and 1000 < len(tail.y) < 2000
 
 
 @pytest.mark.parametrize(("n", "clipped"), [(50, 3), (1000, 9)])
 def test_the_anchor_clips_at_catonis_level(n, clipped):
     x, y = problem(n, noise=skewed)
-    clip = anchored(in_memory(Block.of(with_ones(x), y))).clip
+    clip = winsorised_fit(in_memory(Block.of(with_ones(x), y))).clip
     squares = np.square(sm.OLS(y, with_ones(x)).fit().resid)
     assert np.minimum(squares, clip**2).sum() == pytest.approx(clipped * clip**2)
 

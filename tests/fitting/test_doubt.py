@@ -6,7 +6,7 @@ import pytest
 from helpers import cli, column, fit, problem, table_of
 
 import robreg
-from robreg.estimators.screen import peeling
+from robreg.estimators import screen
 
 
 def doubtful_table(n=300, **more):
@@ -19,7 +19,7 @@ def doubtful_table(n=300, **more):
 @pytest.fixture
 def never_sure(monkeypatch):
     """The screen doubts what it would set aside."""
-    monkeypatch.setattr(peeling, "LIKELY", 2)
+    monkeypatch.setattr(screen, "LIKELY", 2)
 
 
 def test_the_fit_keeps_them_and_shows_the_answer_without_them():

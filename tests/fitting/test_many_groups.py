@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import robreg
-from robreg.fitting import groups
+from robreg import fitting
 
 
 def test_each_group_gets_its_own_fit_in_whichever_process(monkeypatch):
@@ -17,7 +17,7 @@ def test_each_group_gets_its_own_fit_in_whichever_process(monkeypatch):
     n = 1200
     table = pl.DataFrame({"g": np.arange(n) % 40, "c": rng.choice(["a", "b"], n), "y": rng.standard_normal(n)})
     fitted_here = []
-    outcome_of = groups._outcome_of
+    outcome_of = fitting._outcome_of
 
     def after_the_others_have_started(group, *arguments):
         if not fitted_here:
@@ -25,9 +25,9 @@ def test_each_group_gets_its_own_fit_in_whichever_process(monkeypatch):
         fitted_here.append(group)
         return outcome_of(group, *arguments)
 
-    monkeypatch.setattr(groups, "_outcome_of", after_the_others_have_started)
-    monkeypatch.setattr(groups, "MANY_GROUPS", 1)
-    monkeypatch.setattr(groups, "processes", lambda: 2)
+    monkeypatch.setattr(fitting, "_outcome_of", after_the_others_have_started)
+    monkeypatch.setattr(fitting, "MANY_GROUPS", 1)
+    monkeypatch.setattr(fitting, "processes", lambda: 2)
     fits = robreg.fit(table, "y", "ols", by="g").to_dict()["groups"]
     assert [fit["group"]["g"] for fit in fits] == [str(k) for k in range(40)]
     for k, fit in enumerate(fits):
@@ -79,10 +79,10 @@ def test_a_stack_gives_the_models_that_its_groups_get_one_by_one(monkeypatch, tm
         robreg.fit(table, method="ols", by="g", **options).save(tmp_path / "model.json")
         return json.loads((tmp_path / "model.json").read_text())["model"]
 
-    monkeypatch.setattr(groups, "fit_rows", one_by_one := Mock(wraps=groups.fit_rows))
+    monkeypatch.setattr(fitting, "fit_rows", one_by_one := Mock(wraps=fitting.fit_rows))
     stacked = saved()
     assert one_by_one.call_count < 40
-    monkeypatch.setattr(groups, "plain_features", lambda *_: None)
+    monkeypatch.setattr(fitting, "plain_features", lambda *_: None)
     assert_alike(stacked, saved())
     if "flag" in options["formula"]:
         codes = {code for fit in stacked["fits"] for code in fit["summary"]["warning_codes"]}

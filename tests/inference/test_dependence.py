@@ -4,8 +4,8 @@ import pytest
 from scipy.linalg import sqrtm
 
 import robreg
+from robreg.inference import dependence as serial
 from robreg.inference import fit as diagnostics
-from robreg.inference import serial
 
 
 def errors(model):

@@ -39,15 +39,15 @@ def test_a_model_keeps_its_covariance_and_options(tmp_path, columns):
     x, y = problem(1000, columns)
     robreg.fit(table_of(x, y), method="ols", se="classical").save(tmp_path / "model.json")
     model = robreg.load(tmp_path / "model.json")
-    law, peer = model.fits[0].sampling_law(), sm.OLS(y, with_ones(x)).fit()
-    assert np.allclose(law.covariance.matrix[1:, 1:], peer.cov_params()[1:, 1:], rtol=1e-6, atol=0)
-    assert law.degrees == pytest.approx(peer.df_resid) and model.options == {"method": "ols", "se": "classical"}
+    law, peer = model.fits[0].known_covariance(), sm.OLS(y, with_ones(x)).fit()
+    assert np.allclose(law.matrix[1:, 1:], peer.cov_params()[1:, 1:], rtol=1e-6, atol=0)
+    assert law.df == pytest.approx(peer.df_resid) and model.options == {"method": "ols", "se": "classical"}
     assert (tmp_path / "model.json").stat().st_size < 9000 + 520 * columns + 3 * columns**2
 
 
 def test_what_version_1_lacks_asks_for_a_new_fit():
     with pytest.raises(robreg.DataError, match="Fit it again"):
-        robreg.load(SAVED / "version-1/ols.json").fits[0].sampling_law()
+        robreg.load(SAVED / "version-1/ols.json").fits[0].known_covariance()
 
 
 def test_an_unknown_or_absent_field_is_refused_at_any_depth(write):

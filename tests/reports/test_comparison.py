@@ -9,7 +9,7 @@ from helpers import cli, named, problem, table_of, with_ones
 from markdown_it import MarkdownIt
 
 import robreg
-from robreg.reports import markup
+from robreg.reports import comparison
 from robreg.reports.comparison import side_by_side, table
 from robreg.reports.content import facts, of_model
 from robreg.reports.terminal import show
@@ -53,14 +53,14 @@ def test_names_stay_text_in_markdown(models):
 
 
 def test_names_stay_text_in_latex():
-    lines = markup.latex(["a_b & 5%", r"\input{x}"], [["[1]\n", "-2.5"]]).splitlines()
+    lines = comparison.latex(["a_b & 5%", r"\input{x}"], [["[1]\n", "-2.5"]]).splitlines()
     assert lines[2] == r"a\_b \& 5\% & \textbackslash{}input\{x\} \\"
     assert lines[4] == r"{[}1{]}\textbackslash{}n & $-$2.5 \\"
 
 
 @pytest.mark.parametrize("name", ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1"])
 def test_names_are_never_formulas_and_numbers_stay_numbers(name):
-    assert markup.comma_separated([[name, -1.5]]) == f'"\'{name}",-1.5\n'
+    assert comparison.comma_separated([[name, -1.5]]) == f'"\'{name}",-1.5\n'
 
 
 def test_each_group_is_a_column_and_none_is_lost_in_a_terminal(capsys, monkeypatch):

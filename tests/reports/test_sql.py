@@ -11,7 +11,7 @@ from databases import in_duckdb, in_sqlite, postgres, postgres_programs
 import robreg
 from robreg.cli.show import show
 from robreg.features.featuremap import FeatureMap
-from robreg.reports.sql import query
+from robreg.reports import sql as query
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

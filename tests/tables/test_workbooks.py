@@ -3,10 +3,10 @@ from datetime import date
 import numpy as np
 import pytest
 import xlsxwriter
+from robreg.tables.formats import workbooks
 
 import robreg
 from robreg.errors import DataError
-from robreg.tables import workbooks
 from robreg.tables.chunk import Purpose, Reading
 from robreg.tables.sources import pieces_of
 

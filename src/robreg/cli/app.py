@@ -7,8 +7,9 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from robreg import __version__
-from robreg.cli import aggregate, compare, effects, fit, outliers, predict, score, show, test
+from robreg.cli import fit, predict
 from robreg.errors import UsageError
+from robreg.tables.evidence import examine
 
 
 class _Command(TyperCommand):
@@ -26,17 +27,8 @@ class _Command(TyperCommand):
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for command in (
-    fit.fit,
-    predict.predict,
-    score.score,
-    outliers.outliers,
-    show.show,
-    test.test,
-    effects.effects,
-    compare.compare,
-    aggregate.aggregate,
-):
+EXAMINING = (examine.score, examine.outliers, examine.show, examine.test, examine.effects)
+for command in (fit.fit, predict.predict, *EXAMINING, fit.compare, fit.aggregate):
     app.command(cls=_Command, no_args_is_help=True)(command)
 
 

@@ -16,7 +16,7 @@ class Absorbed:
 
     response: Array  # the effects that were taken off y
     dimension: int  # how many effects the rows tell apart, beside the intercept
-    degrees: int  # how many of them the standard errors count
+    df: int  # how many of them the standard errors count
     leverages: Callable[[FeatureMatrix], Array] | None = None  # what the effects add, if the errors need it
 
 

@@ -9,7 +9,13 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.problem import Problem
 from robreg.numerics.gram import Gram
-from robreg.numerics.linalg import SAFE_CONDITION, QRFactor, dependent_columns, independent_columns, tamed_weights
+from robreg.numerics.linalg import (
+    SAFE_CONDITION,
+    QRFactor,
+    dependent_columns,
+    independent_columns,
+    length_capping_weights,
+)
 from robreg.numerics.scales import median
 
 CONDITION_ROWS = 2000  # a sample of these is enough to show that a design is well conditioned
@@ -21,27 +27,27 @@ def conditioned(problem: Problem) -> Problem:
     Wild rows are shrunk first: that leaves the rank as it is, and they could drown the others.
     """
     sample = problem.sample(CONDITION_ROWS)
-    tamed = partial(_tamed, usual=median(sample.squared_lengths()))
+    capped = partial(_length_capped, usual=median(sample.squared_lengths()))
     safe = _safe_condition(problem)
-    if tamed(sample).gram().condition() < safe:
+    if capped(sample).gram().condition() < safe:
         return problem
     if problem.columns.has_many_levels:  # from the Gram matrix, which costs no levels² for each row
-        gram = problem.view(tamed).gram
+        gram = problem.view(capped).gram
         kept, collinear = dependent_columns(gram.null_space(), np.sqrt(gram.diagonal()))
         gram = gram.selected(np.array(kept, int))
     else:
-        r = _qr_factor(problem.view(tamed))
+        r = _qr_factor(problem.view(capped))
         kept, collinear = independent_columns(r)
         gram = Gram(r[:, kept].T @ r[:, kept])
     if collinear:
         problem = with_columns(problem, kept, collinear)
     if not kept or gram.condition() < safe:
         return problem
-    return rotated(problem, _preconditioner(_qr_factor(problem.view(tamed)), problem.rows, problem.intercept))
+    return rotated(problem, _preconditioner(_qr_factor(problem.view(capped)), problem.rows, problem.intercept))
 
 
-def _tamed(block: Block, usual: float) -> Block:
-    return block._replace(counts=(block.counts > 0) * tamed_weights(block.squared_lengths(), usual))
+def _length_capped(block: Block, usual: float) -> Block:
+    return block._replace(counts=(block.counts > 0) * length_capping_weights(block.squared_lengths(), usual))
 
 
 def conditioned_on_all_rows(problem: Problem) -> Problem:

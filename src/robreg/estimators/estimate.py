@@ -40,7 +40,7 @@ class Influence:
     allows_for_skew: bool = False  # whether robust intervals have fewer degrees of freedom under skewed scores
     relative_risk: float = 1.0  # the estimate's excess risk, over that of the fit which these scores describe
     inflation: float = 1.0  # of the covariance, for a doubt that the scores cannot show
-    degrees: float = np.inf  # of freedom, if fewer than the rows allow
+    df: float = np.inf  # of freedom, if fewer than the rows allow
     check: Callable[[Matrix], Withheld] | None = None  # from the matrix that takes θ to the reported coefficients
 
     @classmethod

@@ -24,7 +24,7 @@ from robreg.numerics.scales import gaussian_quantile
 KEPT_SHARE = 0.975  # of Gaussian rows, by the reweighting
 CUT = gaussian_quantile((1 + KEPT_SHARE) / 2)
 GAUSSIAN_STRIDE = 7.0  # rows that cross the edge cancel 86% of the curvature, when half of a Gaussian is trimmed
-BRIEF = Effort(random_starts=200, survivors=(20, 10, 4, 2))
+BRIEF_TRIMMING = Effort(random_starts=200, survivors=(20, 10, 4, 2))
 
 
 class _Trimmed(NamedTuple):
@@ -61,7 +61,7 @@ def lts(problem: Problem) -> Estimate:
 
 def _raw_fit(problem: Problem, share: float) -> _Trimmed:
     """The θ with the least sum of the smallest share·n squared residuals."""
-    effort = BRIEF
+    effort = BRIEF_TRIMMING
     if problem.is_small and (distinct := len(problem.sample().distinct().y)) <= SEARCH_ROWS:
         effort = Effort(random_starts=min(3000, 200_000 // distinct), survivors=(200, 60, 30, *[10] * 8))
     theta = search(problem, trimmed_criterion, share, effort).fits[0]

@@ -64,7 +64,7 @@ def described(problem: Problem, tau: float, regulariser: Regulariser, theta: Arr
     influence = Influence(
         hessian / n / 2,  # halved, as the scores and the Hessian of every other loss are
         scores,
-        degrees=share * n / KERNEL_ROWS_PER_DEGREE + 1,
+        df=share * n / KERNEL_ROWS_PER_DEGREE + 1,
         check=partial(thin_tailed_coefficients, problem, min(tau, 1 - tau)),
     )
     scale = mad_scale(r, sample.counts)

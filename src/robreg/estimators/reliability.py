@@ -13,7 +13,7 @@ from robreg.design.block import Block
 from robreg.design.problem import Problem
 from robreg.estimators.estimate import Withheld
 from robreg.numerics.gram import Gram
-from robreg.numerics.linalg import TINY, tamed_weights
+from robreg.numerics.linalg import TINY, length_capping_weights
 from robreg.numerics.losses import Bisquare
 from robreg.numerics.lowrank import Matrix, product_diagonal, submatrix
 from robreg.numerics.scales import quantile
@@ -29,10 +29,10 @@ def thin_tailed_coefficients(problem: Problem, tail_share: float, to_user: Matri
     """For a quantile. A coefficient is pinned down as by (Σa²)²/Σa⁴ rows of equal say, and few may be in the tail."""
     sample = problem.sample(SAMPLE_ROWS)
     lengths = sample.squared_lengths()
-    tamed = sample._replace(
-        sqrt_weight=sample.scaled(np.sqrt(tamed_weights(lengths, quantile(lengths, sample.counts))))
+    capped = sample._replace(
+        sqrt_weight=sample.scaled(np.sqrt(length_capping_weights(lengths, quantile(lengths, sample.counts))))
     )
-    fourth_powers = np.concatenate([np.square(a * a) @ sample.counts for a in says(tamed, tamed.gram(), to_user)])
+    fourth_powers = np.concatenate([np.square(a * a) @ sample.counts for a in says(capped, capped.gram(), to_user)])
     rows = problem.n / sample.n / (fourth_powers + TINY)
     reason = "too few of the rows that bear on them lie beyond this quantile"
     return Withheld(tail_share * rows < LEAST_TAIL_ROWS, reason)

@@ -11,7 +11,7 @@ from robreg.design.block import Block
 from robreg.design.problem import Problem, in_memory
 from robreg.estimators.irls import irls
 from robreg.numerics.gram import Gram
-from robreg.numerics.linalg import solve, squared_row_norms, tamed_weights, weighted_square
+from robreg.numerics.linalg import length_capping_weights, solve, squared_row_norms, weighted_square
 from robreg.numerics.losses import BREAKDOWN, Bisquare, Huber
 from robreg.numerics.scales import GAUSSIAN_MAD, m_scale, m_scale_sums, nonzero_mad_scale, order_statistic, quantile
 
@@ -69,14 +69,14 @@ def search(problem: Problem, criterion: Criterion, share: float, effort: Effort)
     """The best fits of a sample, from a few deterministic starts and many random ones."""
     sample = problem.sample(SEARCH_ROWS)
     lengths = sample.squared_lengths()
-    tame = tamed_weights(lengths, quantile(lengths, sample.counts))
+    capping = length_capping_weights(lengths, quantile(lengths, sample.counts))
     wildness = np.maximum(np.abs(sample.scaled_y) / (nonzero_mad_scale(sample.scaled_y, sample.counts) or 1.0), 1)
-    halves = _central_halves(sample, problem.intercept) + FAINT**2 * tame / wildness
+    halves = _central_halves(sample, problem.intercept) + FAINT**2 * capping / wildness
     fits = _refitted(sample, np.zeros((1, problem.p)), halves)
     protected = len(fits)  # rough as they are, these deserve one step
     if problem.p <= MOST_ELEMENTAL_COLUMNS:
         count = int(effort.random_starts * min(1, (FULL_EFFORT_COLUMNS / problem.p) ** 2))
-        fits = np.vstack([fits, _elemental_fits(sample, tame, fits[1], count, problem.seed)])
+        fits = np.vstack([fits, _elemental_fits(sample, capping, fits[1], count, problem.seed)])
     for count in effort.survivors:
         r = sample.residuals(fits)
         objectives, scales, weights = criterion(r, sample.counts, share, problem.zero_tolerance)
@@ -84,7 +84,7 @@ def search(problem: Problem, criterion: Criterion, share: float, effort: Effort)
         best = np.argsort(ranking, kind="stable")[: count + protected]
         corners = scales[best, None]
         median_weights = corners / np.abs(r[best]).clip(min=corners)
-        fits = _refitted(sample, fits[best], weights[best] + FAINT * tame * median_weights)
+        fits = _refitted(sample, fits[best], weights[best] + FAINT * capping * median_weights)
         protected = 0
     objectives, scales, _ = criterion(sample.residuals(fits), sample.counts, share, problem.zero_tolerance)
     order = np.argsort(objectives, kind="stable")
@@ -134,13 +134,13 @@ def _uniform_draws(seed: int, count: int, p: int) -> Array:
     return np.random.default_rng(seed).random((count, p))
 
 
-def _elemental_fits(sample: Block, tame: Array, base: Array, count: int, seed: int) -> Array:
+def _elemental_fits(sample: Block, capping: Array, base: Array, count: int, seed: int) -> Array:
     """Fits through p random rows. Directions that those rows leave open stay as in `base`, so none is singular."""
     chances = np.cumsum(sample.counts)
     rows = np.searchsorted(chances, sample.n * _uniform_draws(seed, count, len(base)))
     x = sample.scaled_x.dense()[rows]
     x_transposed = x.transpose(0, 2, 1)
-    ridge = 1e-9 * sample.gram(tame).matrix / sample.n
+    ridge = 1e-9 * sample.gram(capping).matrix / sample.n
     fits: Array = base + solve(x_transposed @ x + ridge, x_transposed @ sample.residuals(base)[rows, None])[:, :, 0]
     return fits
 

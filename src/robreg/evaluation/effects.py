@@ -155,7 +155,7 @@ class Averages:
 
     def notes(self) -> Iterator[str]:
         try:
-            self.fit.sampling_law()
+            self.fit.known_covariance()
         except DataError as error:
             yield str(error)
         features = self.fit.encoder.features
@@ -215,23 +215,21 @@ class Averages:
         fit = self.fit
         estimate = offset + weights @ fit.slopes[columns]
         found = {"estimate": finite(estimate), "std_error": None, "ci_low": None, "ci_high": None, "p_value": None}
-        if fit.law is None or not all(self._has_error.get(j, True) for j in own):
+        if fit.covariance is None or not all(self._has_error.get(j, True) for j in own):
             return found
-        law = fit.sampling_law()
-        variance = (
-            weights @ submatrix(law.covariance.matrix, np.asarray(columns, int), np.asarray(columns, int)) @ weights
-        )
+        covariance = fit.known_covariance()
+        variance = weights @ submatrix(covariance.matrix, np.asarray(columns, int), np.asarray(columns, int)) @ weights
         if not variance > 0:
             return found
         error = np.sqrt(variance)
-        centre = offset + weights @ law.slopes[columns]
-        degrees = law.degrees_of(columns)
-        half_width = error * stdtrit(degrees, (1 + fit.summary.bounds.confidence) / 2)
+        centre = offset + weights @ covariance.slopes[columns]
+        df = covariance.df_of(columns)
+        half_width = error * stdtrit(df, (1 + fit.summary.bounds.confidence) / 2)
         return found | {
             "std_error": finite(error),
             "ci_low": finite(centre - half_width),
             "ci_high": finite(centre + half_width),
-            "p_value": finite(2 * stdtr(degrees, -abs(centre) / error)),
+            "p_value": finite(2 * stdtr(df, -abs(centre) / error)),
         }
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from robreg.arrays import Array
-from robreg.design import draws
+from robreg.design.draws import draws
+from robreg.design.draws import folds as fold_numbers
 from robreg.errors import DataError
 from robreg.stores.store import Store
 from robreg.tables.rows import Rows
@@ -22,7 +23,7 @@ class RandomFolds:
     cluster: str | None
 
     def of(self, rows: Rows) -> Array:
-        return draws.folds(rows.keys[self.cluster] if self.cluster else rows.row, self.seed, self.count)
+        return fold_numbers(rows.keys[self.cluster] if self.cluster else rows.row, self.seed, self.count)
 
     def training(self, rows: Rows, fold: int) -> Rows:
         return rows.take(self.of(rows) != fold)
@@ -39,7 +40,7 @@ class ForwardFolds:
     def cut(cls, store: Store[Rows], height: int, time: str, most: int) -> ForwardFolds:
         """Periods of about equal rows. Rows of one time stay together, so few times give fewer than `most` folds."""
         rate = SAMPLED_TIMES / height
-        sample = store.reduce(lambda rows: [rows.numbers[time][draws.draws(rows.row, 0, 4) < rate]])
+        sample = store.reduce(lambda rows: [rows.numbers[time][draws(rows.row, 0, 4) < rate]])
         times, counts = np.unique(np.concatenate(sample), return_counts=True)
         if len(times) < 2:
             raise DataError("--time needs at least two different times, so that later rows can be held out.")

@@ -8,7 +8,7 @@ import numpy as np
 from robreg.arrays import Array
 from robreg.errors import DataError, UsageError
 from robreg.evaluation.restrictions import Restrictions, parse
-from robreg.model.fitted import Fitted, SamplingLaw
+from robreg.model.fitted import Covariance, Fitted
 from robreg.model.predictor import Predictor
 from robreg.numerics.lowrank import submatrix
 from robreg.wording import listing
@@ -59,52 +59,52 @@ def _notes(model: Predictor) -> list[str]:
 def _test(fit: Fitted, restrictions: Restrictions) -> dict[str, Any]:
     from scipy.special import fdtrc
 
-    law = fit.sampling_law()
+    covariance = fit.known_covariance()
     involved = [fit.summary.coefficients[j] for j in np.flatnonzero(restrictions.weights.any(0))]
     if doubtful := [coefficient.term for coefficient in involved if coefficient.std_error is None]:
         raise DataError(f"The fit gives no standard error for {listing(doubtful, 5)}.")
 
-    contrasts = restrictions.weights @ fit.reporting.coefficients(fit.encoder, np.eye(len(law.slopes)))
+    contrasts = restrictions.weights @ fit.reporting.coefficients(fit.encoder, np.eye(len(covariance.slopes)))
     values = restrictions.values
     if fit.encoder.features.intercept and 0 in fit.reporting.columns:
         values = values - restrictions.weights[:, 0] * fit.encoder.y_centre
     with np.errstate(all="ignore"):
-        statistic = wald_statistic(contrasts, values, law)
-    degrees = law.degrees_of(np.array(fit.reporting.columns)[restrictions.weights.any(0)])
+        statistic = wald_statistic(contrasts, values, covariance)
+    df = covariance.df_of(np.array(fit.reporting.columns)[restrictions.weights.any(0)])
     if not isfinite(statistic):
         raise UsageError("Its numbers are too large to test.")
     return {
         "statistic": statistic,
-        "p_value": float(fdtrc(len(values), degrees, statistic)),
+        "p_value": float(fdtrc(len(values), df, statistic)),
         "df": len(values),
-        "df_residual": degrees,
+        "df_residual": df,
         "coefficients": [coefficient.term for coefficient in involved],
-    } | _difference(contrasts, values, law)
+    } | _difference(contrasts, values, covariance)
 
 
-def _difference(contrasts: Array, values: Array, law: SamplingLaw) -> dict[str, float | None]:
+def _difference(contrasts: Array, values: Array, covariance: Covariance) -> dict[str, float | None]:
     """The left side of a single restriction less its right side."""
     if len(values) > 1:
         return {"estimate": None, "std_error": None}
     (contrast,) = contrasts
     return {
-        "estimate": float(contrast @ law.slopes - values[0]),
-        "std_error": float(np.sqrt(contrast @ law.covariance.matrix @ contrast)),
+        "estimate": float(contrast @ covariance.slopes - values[0]),
+        "std_error": float(np.sqrt(contrast @ covariance.matrix @ contrast)),
     }
 
 
-def wald_statistic(contrasts: Array, values: Array, law: SamplingLaw) -> float:
+def wald_statistic(contrasts: Array, values: Array, covariance: Covariance) -> float:
     """F = (Rθ − r)ᵀ(RVRᵀ)⁻¹(Rθ − r)/q, for q restrictions Rθ = r.
 
     R's rows are first made orthonormal, because those for the raw powers of a year, say, are all but parallel.
     """
     used = np.flatnonzero(contrasts.any(0))
-    covariance = submatrix(law.covariance.matrix, used, used)
-    deviations = np.sqrt(np.maximum(covariance.diagonal(), 0))
+    matrix = submatrix(covariance.matrix, used, used)
+    deviations = np.sqrt(np.maximum(matrix.diagonal(), 0))
     unit = np.where(deviations > 0, deviations, 1)
     basis, triangle = np.linalg.qr((contrasts[:, used] * unit).T)
-    gaps = basis.T @ (law.slopes[used] / unit) - np.linalg.solve(triangle.T, values)
-    variances, axes = np.linalg.eigh(basis.T @ (covariance / np.outer(unit, unit)) @ basis)
-    if variances[0] <= SINGULAR * max(variances[-1], 1) or len(values) > law.degrees:
+    gaps = basis.T @ (covariance.slopes[used] / unit) - np.linalg.solve(triangle.T, values)
+    variances, axes = np.linalg.eigh(basis.T @ (matrix / np.outer(unit, unit)) @ basis)
+    if variances[0] <= SINGULAR * max(variances[-1], 1) or len(values) > covariance.df:
         raise DataError("The fit has too few rows or clusters to test this much at once, or a constraint fixes it.")
     return float(np.mean(np.square(axes.T @ gaps) / variances))

@@ -41,8 +41,8 @@ def fit_table(table: Table, options: Options) -> Model:
     if selection.by:
         outcomes = fit_groups(store, selection, options, table.budget)
         by = selection.by
-        if homeless := store.reduce(lambda rows: rows.in_no_group(by)):
-            notes = [*notes, f"Left out {counted(homeless, 'row')} with no group."]
+        if ungrouped := store.reduce(lambda rows: rows.in_no_group(by)):
+            notes = [*notes, f"Left out {counted(ungrouped, 'row')} with no group."]
     else:
         with ExitStack() as stack:
             unlabelled = None

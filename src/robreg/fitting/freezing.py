@@ -11,7 +11,7 @@ from robreg.features.variable import matrices_of
 from robreg.inference.conformal import Calibration, are_inverse_variances
 from robreg.inference.smearing import INVERTIBLE, smearing
 from robreg.model.baseline import Baseline, Histogram, histograms_of
-from robreg.model.fitted import Fitted, SamplingLaw
+from robreg.model.fitted import Covariance, Fitted
 from robreg.model.summary import Summary
 from robreg.model.symmetric import SymmetricMatrix
 
@@ -35,7 +35,7 @@ def frozen(result: Result, summary: Summary) -> Fitted:
         slopes=result.slopes,
         null_slopes=result.function.null_slopes,
         reporting=prepared.reporting,
-        law=result.law if has_errors else None,
+        covariance=result.covariance if has_errors else None,
         rule=result.rule,
         calibration=result.calibration,
         weighted_calibration=calibration(result, weighted=True) if has_variances else None,
@@ -55,15 +55,15 @@ def calibration(result: Result, weighted: bool = False) -> Calibration:
     return structs.replace(learnt, log_spread=result.coordinates.slopes(learnt.log_spread))
 
 
-def sampling_law(result: Result) -> SamplingLaw:
+def slopes_covariance(result: Result) -> Covariance:
     prepared, fit = result.prepared, result.fit
     to_slopes = prepared.problem.coordinates.slopes
-    theta, covariance = fit.covariance.for_intervals()
+    theta, covariance = fit.sandwich.for_intervals()
     matrix = SymmetricMatrix(prepared.problem.coordinates.covariance(covariance))
-    degrees = float(fit.covariance.degrees)
-    by_column = np.full(len(prepared.encoder.centre), degrees)
-    by_column[prepared.reporting.columns] = fit.covariance.degrees_of_terms
-    return SamplingLaw(to_slopes(theta), matrix, degrees, by_column if by_column.min() < degrees else None)
+    df = float(fit.sandwich.df)
+    by_column = np.full(len(prepared.encoder.centre), df)
+    by_column[prepared.reporting.columns] = fit.sandwich.df_of_terms
+    return Covariance(to_slopes(theta), matrix, df, by_column if by_column.min() < df else None)
 
 
 def histograms(result: Result) -> dict[str, Histogram]:

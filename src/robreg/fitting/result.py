@@ -15,7 +15,7 @@ from robreg.errors import DataError, FitError
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.estimators.screen.verdict import Verdict
-from robreg.fitting import absorbing, freezing, summarising
+from robreg.fitting import freezing, summarising
 from robreg.fitting.constraints import Constraints
 from robreg.fitting.preparation import Prepared, Training
 from robreg.fitting.selection import Selection
@@ -84,7 +84,7 @@ class Result:
             lags=options.lags,
             may_be_serial=bool(self.training.clock) and options.chooses_errors,
         ).settled()
-        if options.cluster and fit.covariance.meat.clusters == 1:
+        if options.cluster and fit.sandwich.meat.clusters == 1:
             among = " among the rows not set aside. --keep-all keeps them" if fit.sums.set_aside.size else ""
             names = " or ".join(self.training.roles.clusters)
             raise DataError(f"--cluster needs at least two clusters, and {names} has one{among}.")
@@ -124,7 +124,7 @@ class Result:
 
     coefficients = cached_property(summarising.coefficients)
     shape_warnings = cached_property(summarising.shape_warnings)
-    law = cached_property(freezing.sampling_law)
+    covariance = cached_property(freezing.slopes_covariance)
     calibration = cached_property(freezing.calibration)
     ranges = cached_property(freezing.rough_ranges)
     histograms = cached_property(freezing.histograms)

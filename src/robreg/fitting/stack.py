@@ -34,7 +34,7 @@ from robreg.fitting.profiling import DataSummary, Ranges, gap_counts
 from robreg.fitting.result import Result
 from robreg.fitting.selection import Selection
 from robreg.fitting.summarising import listed
-from robreg.inference import curvature, warnings
+from robreg.inference import warnings
 from robreg.inference.bounds import excess_risk
 from robreg.inference.conformal import ROWS_PER_BAND, Calibration
 from robreg.inference.covariance import Errors, intervals, standard_errors
@@ -44,7 +44,7 @@ from robreg.inference.serial import Succession
 from robreg.model import baseline
 from robreg.model.baseline import Histogram
 from robreg.model.encoder import Encoder, Reporting
-from robreg.model.fitted import SamplingLaw
+from robreg.model.fitted import Covariance
 from robreg.model.symmetric import SymmetricMatrix
 from robreg.numerics.gram import Gram, StackedGram
 from robreg.numerics.linalg import SAFE_CONDITION
@@ -66,7 +66,7 @@ def plain_features(selection: Selection, options: Options) -> FeatureMap | None:
     formula = selection.formula
     calls = [term[0] for term in formula.terms if len(term) == 1 and not term[0].basis]
     is_numeric = all(column.kind != "text" for column in selection.inputs if column.name not in selection.by)
-    is_plain = 0 < len(calls) == len(formula.terms) < curvature.MOST_COLUMNS and formula.intercept and is_numeric
+    is_plain = 0 < len(calls) == len(formula.terms) < shape.MOST_COLUMNS and formula.intercept and is_numeric
     if not (is_plain and options.method == "ols" and options.given().keys() <= OPTIONS):
         return None
     features = FeatureMap(True, [[Factor(Plain(call.operands[0]), skip=0)] for call in calls])
@@ -205,10 +205,10 @@ class _Stack:
     def _known(self) -> Iterator[dict[str, Any]]:
         """What each `Result` is told."""
         fit, (_, spread, y_centre), block = self.fit, self.scaling, self.block
-        theta, covariance, degrees = fit.estimate.theta, fit.covariance.of_fit, float(fit.covariance.degrees)
+        theta, covariance, df = fit.estimate.theta, fit.sandwich.of_fit, float(fit.sandwich.df)
         values = np.matvec(fit.reporting, theta)
         values[:, 0] += y_centre
-        inferences = intervals(values, standard_errors(fit.reporting, covariance), degrees, self.options.confidence)
+        inferences = intervals(values, standard_errors(fit.reporting, covariance), df, self.options.confidence)
         slopes = theta / spread
         covariances = map(SymmetricMatrix, covariance / spread[:, None] / spread[..., None])
         learnt = Calibration.learn(fit.problem, block, theta, fit.stiffened, weighted=False)
@@ -216,13 +216,13 @@ class _Stack:
         predictors = self.values[:, 1:]
         names = [x.name for x in self.variables[1:]]
         ranges = rounded_outward(predictors.min(-1), predictors.max(-1)).tolist()
-        is_bent = curvature.Bends.of(block, theta, block.x.dense().mT[:, 1:]).are_large()
+        is_bent = shape.Bends.of(block, theta, block.x.dense().mT[:, 1:]).are_large()
         is_uneventful = ~is_bent & ~may_be_remote(predictors, block.counts).any(1)
         known = {
             "slopes": slopes,
             "coefficients": map(listed, repeat(self.features.names), values.tolist(), inferences.tolist()),
             "excess_risk": _unstacked(excess_risk(fit, self.options.confidence, sigma=None, kernel=False)),
-            "law": map(SamplingLaw, slopes, covariances, repeat(degrees), repeat(None)),
+            "covariance": map(Covariance, slopes, covariances, repeat(df), repeat(None)),
             "calibration": (
                 Calibration(gamma, ends, learnt.edges, learnt.tails, lower, upper)
                 for gamma, ends, lower, upper in calibrations

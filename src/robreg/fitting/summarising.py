@@ -68,7 +68,7 @@ def summarise(result: Result, without_doubtful: Result | None) -> Summary:
         penalty=("l1" if regulariser.l1 else "l2") if regulariser.lam else None,
         coefficients=coefficients,
         reference_levels=_reference_levels(prepared.encoder.features),
-        standard_errors=fit.covariance.meat.name,
+        standard_errors=fit.sandwich.meat.name,
         empirical_risk=float(sums.variation.unexplained / problem.n),
         kept_risk=float(sums.kept_squares / estimate.rows.n),
         r2=sums.variation.r2(problem.intercept),
@@ -128,7 +128,7 @@ def _snapped(result: Result) -> Array:
 
 def coefficients(result: Result) -> list[Coefficient]:
     """No standard error is given for one that a constraint holds still."""
-    prepared, estimate, sandwich = result.prepared, result.estimate, result.fit.covariance
+    prepared, estimate, sandwich = result.prepared, result.estimate, result.fit.sandwich
     values = _snapped(result)
     inferences = [[None] * 4] * len(values)
     if result.has_error.any():
@@ -140,7 +140,7 @@ def coefficients(result: Result) -> list[Coefficient]:
         if estimate.regulariser:
             least = 1e-7 * np.minimum(standard_errors(to_user, sandwich.of_unregularised), _sizes(result))
         errors = np.where(result.has_error & (errors > least), errors, np.nan)
-        inferences = intervals(centres, errors, sandwich.degrees_of_terms, result.options.confidence).tolist()
+        inferences = intervals(centres, errors, sandwich.df_of_terms, result.options.confidence).tolist()
     return listed(prepared.terms, values.tolist(), inferences)
 
 
@@ -210,7 +210,7 @@ def _notes(result: Result, has_errors: bool) -> Iterator[str]:
     if result.fit.errors == "hac" and not training.roles.time:
         yield SERIAL_ERRORS.format(listing(column.name for column in training.clock))
     if has_errors:
-        yield from result.fit.covariance.notes
+        yield from result.fit.sandwich.notes
 
 
 def _warnings(result: Result, suspects: list[Suspects]) -> Iterator[Caveat]:

@@ -33,7 +33,7 @@ def excess_risk(fit: Fit, confidence: float, sigma: float | None, kernel: bool) 
     n = estimate.rows.n
     if estimate.subspace:  # columns chosen on these rows would flatter least squares
         return _held_out_risk(cast(Array, fit.sums.held_out), n, confidence)
-    covariance = fit.covariance
+    sandwich = fit.sandwich
     rank = q.rank
 
     def eigenvalues(matrix: Matrix) -> Array:
@@ -43,13 +43,13 @@ def excess_risk(fit: Fit, confidence: float, sigma: float | None, kernel: bool) 
     def deviation(nu: Array, dimension: float) -> float:
         if sigma is not None:  # a known bound on the noise: the variance is at most that of least squares
             nu = np.maximum(nu, sigma**2 / max(n - dimension - 1, 1) * (np.arange(rank) >= rank - dimension))
-        uncertainty = (1 + fit.variance_error) * (1 + 4 / max(covariance.degrees, 1))  # ν is an estimate
+        uncertainty = (1 + fit.variance_error) * (1 + 4 / max(sandwich.df, 1))  # ν is an estimate
         return laurent_massart(nu, confidence) * uncertainty
 
     if len(q) >= LARGE and not estimate.regulariser.lam and sigma is None:
-        nu = _like_the_eigenvalues(q @ covariance.of_unregularised)
+        nu = _like_the_eigenvalues(q @ sandwich.of_unregularised)
     else:
-        nu = eigenvalues(covariance.of_unregularised)
+        nu = eigenvalues(sandwich.of_unregularised)
     nu = nu * estimate.influence.relative_risk
     if absorbed := estimate.rows.columns.absorbed:  # each effect adds the noise of a mean
         variance = fit.sums.kept_squares / max(n - fit.dimension, 1)
@@ -59,16 +59,16 @@ def excess_risk(fit: Fit, confidence: float, sigma: float | None, kernel: bool) 
         return ExcessRisk(deviation(nu, rank), nu.sum(-1))
     found = ExcessRisk(np.inf, np.inf)
     if kernel:
-        nu = eigenvalues(covariance.of_fit)
+        nu = eigenvalues(sandwich.of_fit)
         bias = float(estimate.regulariser.penalty(estimate.theta))
         found = ExcessRisk((np.sqrt(deviation(nu, fit.dimension)) + np.sqrt(bias)) ** 2, nu.sum() + bias)
     elif n > rank + 2:
         nu /= estimate.influence.relative_risk  # the distance below is from least squares
         unpenalised = estimate.regulariser.at(0).step(
-            estimate.influence.hessian, np.zeros(len(q)), covariance.unregularised
+            estimate.influence.hessian, np.zeros(len(q)), sandwich.unregularised
         )
         shift = float((estimate.theta - unpenalised) @ q @ (estimate.theta - unpenalised))
-        variance = eigenvalues(covariance.of_fit).sum()
+        variance = eigenvalues(sandwich.of_fit).sum()
         expected = variance + max(shift - nu.sum() + variance, 0)
         if estimate.influence.unregularised is None:  # the residuals are those of the penalised fit
             nu *= (n - fit.dimension) / (n - rank - 1)

@@ -65,7 +65,7 @@ class Reliance:
         white, directions = directions_of(gram, to_user)
         distinct, cluster = np.unique(keys, return_inverse=True)
         leverage = np.bincount(cluster, sample.counts * sample.leverages(gram))
-        has_crossing_effects = bool(problem.columns.absorbed and problem.columns.absorbed.degrees)
+        has_crossing_effects = bool(problem.columns.absorbed and problem.columns.absorbed.df)
         heavy = []
         for k in np.flatnonzero(leverage > SLIGHT_LEVERAGE):
             rows = sample.take(cluster == k)
@@ -103,18 +103,18 @@ class Reliance:
             totals[at] += (each.axes @ (totals[at] @ self.white) * (each.stretches - 1)) @ each.axes @ unwhite
         return totals
 
-    def degrees(self) -> Array:
+    def df(self) -> Array:
         """For each coefficient, (tr Ω)²/tr Ω², where Ω is the covariance of the clusters' stretched totals."""
         says = np.array([say.sum(1) for say in self._says]).reshape(-1, len(self.directions))
-        degrees = np.full(len(self.directions), np.inf)
+        df = np.full(len(self.directions), np.inf)
         for j in np.flatnonzero(~self.is_inestimable & (says > SLIGHT_SAY).any(0)).tolist():
             main = np.flatnonzero(says[:, j] > SLIGHT_SAY)
             fitted = np.array([self._fitted_part(self.heavy[k], j) for k in main.tolist()])
             omega = fitted @ fitted.T
             np.fill_diagonal(omega, says[main, j])
             rest = 1 - says[main, j].sum()  # is taken to be even among the other clusters
-            degrees[j] = 1 / (np.square(omega).sum() + rest**2 / max(self.clusters - len(main), 1))
-        return degrees.clip(min=1)
+            df[j] = 1 / (np.square(omega).sum() + rest**2 / max(self.clusters - len(main), 1))
+        return df.clip(min=1)
 
     def _fitted_part(self, cluster: _Heavy, j: int) -> Array:
         along = cluster.axes @ self.directions[j]

@@ -8,7 +8,7 @@ from robreg.numerics.linalg import squared_row_norms, weighted_square
 from robreg.numerics.region import Region
 
 
-def sigma(r: Array, w: Array) -> float:
+def root_mean_square(r: Array, w: Array) -> float:
     """σ = √E r². The weights w sum to one, here and below."""
     return float(np.sqrt(w @ np.square(r)))
 
@@ -47,7 +47,7 @@ def chi(x: Array, w: Array) -> float:
     return float(np.sqrt(best))
 
 
-def diameter(region: Region, q_lambda: Array, inside: Array) -> float | None:
+def region_diameter(region: Region, q_lambda: Array, inside: Array) -> float | None:
     """T = max of ‖θ − θ′‖ over Θ in the norm of Q_λ, or None if Θ is unbounded.
 
     From each axis and each of the longest principal ones, alternate between a direction and Θ's ends along it.

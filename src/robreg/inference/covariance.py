@@ -12,7 +12,7 @@ from robreg.design.block import Block
 from robreg.design.problem import Problem
 from robreg.estimators.estimate import Estimate, Withheld
 from robreg.inference.clusters import Reliance, cluster_pairs, repaired
-from robreg.inference.serial import BARTLETT_DEGREES, chosen_lags, missed_by_brief_terms, newey_west
+from robreg.inference.serial import BARTLETT_DF, chosen_lags, missed_by_brief_terms, newey_west
 from robreg.numerics.gram import Gram
 from robreg.numerics.lowrank import Matrix, outer, product_diagonal
 from robreg.numerics.scales import gaussian_quantile
@@ -22,7 +22,7 @@ from robreg.wording import counted
 Errors = Literal["robust", "classical", "hc1", "hc3", "cluster", "hac"]
 
 GREAT_LEVERAGE = 0.05
-GAUSSIAN_DEGREES = 2e5  # from here Student's t is Gaussian to five digits, which spares importing SciPy
+GAUSSIAN_DF = 2e5  # from here Student's t is Gaussian to five digits, which spares importing SciPy
 FEW_CLUSTERS = "each rests on too few clusters, as a term does that only one cluster has"
 BRIEF_TERMS = (
     "Some term rests on a short stretch of time, whose noise its residuals cannot show. Its standard error takes that "
@@ -73,11 +73,11 @@ class _Meat(NamedTuple):
     """The variance of the scores' sum, and what goes with it."""
 
     matrix: Matrix
-    degrees: float
+    df: float
     name: str
     clusters: int | None = None
     one_ways: tuple[Matrix, ...] = ()  # of a two-way matrix
-    term_degrees: Array | None = None  # where some reported coefficients have fewer
+    term_df: Array | None = None  # where some reported coefficients have fewer
     withheld: tuple[Withheld, ...] = ()
     notes: tuple[str, ...] = ()
 
@@ -90,7 +90,7 @@ class Sandwich:
     dimension: float
     lags: int | None
     to_user: Matrix  # takes θ to the coefficients as reported
-    most_degrees: float
+    most_df: float
 
     @cached_property
     def meat(self) -> _Meat:
@@ -107,13 +107,13 @@ class Sandwich:
         )
 
     @property
-    def degrees(self) -> float:
+    def df(self) -> float:
         """Of freedom, for Student's t."""
-        return min(self.meat.degrees, self.estimate.influence.degrees, self.most_degrees)
+        return min(self.meat.df, self.estimate.influence.df, self.most_df)
 
     @property
-    def degrees_of_terms(self) -> float | Array:
-        return self.degrees if self.meat.term_degrees is None else np.minimum(self.meat.term_degrees, self.degrees)
+    def df_of_terms(self) -> float | Array:
+        return self.df if self.meat.term_df is None else np.minimum(self.meat.term_df, self.df)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -174,15 +174,15 @@ class Sandwich:
 def _in_time(rows: Problem, by_period: tuple[Totals, ...], freedom: float, lags: int | None, to_user: Matrix) -> _Meat:
     periods, totals = by_period[0].labelled
     used_lags = chosen_lags(totals) if lags is None else min(lags, len(totals))
-    degrees = freedom
+    df = freedom
     if lags is None or len(totals) < rows.n / 2:
-        degrees = min(freedom, len(totals) - 1, BARTLETT_DEGREES * len(totals) / (used_lags + 1))
+        df = min(freedom, len(totals) - 1, BARTLETT_DF * len(totals) / (used_lags + 1))
     sample = rows.sample()
     meat = newey_west(totals, used_lags) * rows.n / freedom
     positions = np.searchsorted(periods, cast(Array, sample.time))
     missed = missed_by_brief_terms(meat, sample, positions, by_period[1].sums, used_lags, to_user)
     name = f"Newey–West ({counted(used_lags, 'lag')})"
-    return _Meat(meat, degrees, name) if missed is None else _Meat(meat + missed, degrees, name, notes=(BRIEF_TERMS,))
+    return _Meat(meat, df, name) if missed is None else _Meat(meat + missed, df, name, notes=(BRIEF_TERMS,))
 
 
 def _clustered(rows: Problem, by_cluster: tuple[Totals, ...], freedom: float, to_user: Matrix) -> _Meat:
@@ -201,11 +201,11 @@ def _clustered(rows: Problem, by_cluster: tuple[Totals, ...], freedom: float, to
     is_two_way = len(ways) == 2
     return _Meat(
         meats[0] + meats[1] + meats[2] * -1 if is_two_way else meats[0],
-        degrees=clusters - 1,
+        df=clusters - 1,
         name=f"clustered ({' and '.join(counted(size, 'cluster') for size in sizes)}{', CR2' * is_stretched})",
         clusters=clusters,
         one_ways=tuple(meats[:2]) if is_two_way else (),
-        term_degrees=np.min([each.degrees() for each in reliances], axis=0) if is_stretched else None,
+        term_df=np.min([each.df() for each in reliances], axis=0) if is_stretched else None,
         withheld=(Withheld(np.any([each.is_inestimable for each in reliances], axis=0), FEW_CLUSTERS),),
         notes=(STRETCHED,) * is_stretched,
     )
@@ -215,17 +215,17 @@ def standard_errors(to_user: Matrix, covariance: Matrix) -> Array:
     return np.asarray(np.sqrt(np.maximum(product_diagonal(to_user @ covariance, to_user), 0)))
 
 
-def intervals(centres: Array, errors: Array, degrees: float | Array, confidence: float) -> Array:
+def intervals(centres: Array, errors: Array, df: float | Array, confidence: float) -> Array:
     """Along the last axis: the standard error, the ends of the interval and the p-value; or None."""
-    half_width, p_values = student(degrees, confidence, np.abs(centres / errors))
+    half_width, p_values = student(df, confidence, np.abs(centres / errors))
     found = np.stack([errors, centres - half_width * errors, centres + half_width * errors, p_values], axis=-1)
     return np.where(np.isfinite(found), found, cast(Any, None))
 
 
-def student(degrees: float | Array, confidence: float, t: Array) -> tuple[Any, Array]:
+def student(df: float | Array, confidence: float, t: Array) -> tuple[Any, Array]:
     """The half-width of an interval in standard errors, and the two-sided p-value of each |t|."""
-    if np.min(degrees) > GAUSSIAN_DEGREES:
+    if np.min(df) > GAUSSIAN_DF:
         return gaussian_quantile((1 + confidence) / 2), np.array([erfc(value / 2**0.5) for value in t])
     from scipy.special import stdtr, stdtrit
 
-    return stdtrit(degrees, (1 + confidence) / 2), 2 * stdtr(degrees, -t)
+    return stdtrit(df, (1 + confidence) / 2), 2 * stdtr(df, -t)

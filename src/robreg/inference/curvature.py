@@ -9,11 +9,10 @@ from robreg.design.block import Block
 from robreg.design.problem import Problem
 from robreg.inference.covariance import student
 
-SAMPLE_ROWS = 1000
 MOST_COLUMNS = 30  # with more, the test would be a noticeable part of the fit's time
 LEAST_SHARE = 0.4  # of the squared residuals; in a large table, a bend too slight to matter is significant
 SIGNIFICANCE = 1e-4
-LEAST_DEGREES = 3
+LEAST_DF = 3
 NEGLIGIBLE = 1e-8
 
 
@@ -59,8 +58,8 @@ def sharpest_bend(problem: Problem, theta: Array) -> Bend | None:
     if not columns.measurements or not problem.intercept or columns.absorbed or problem.p > MOST_COLUMNS:
         return None
     sample = problem.sample(SAMPLE_ROWS)
-    degrees = sample.n - problem.p - 1
-    if degrees < LEAST_DEGREES:
+    df = sample.n - problem.p - 1
+    if df < LEAST_DF:
         return None
     bends = Bends.of(sample, theta, problem.coordinates.unrotated(sample).x.dense().T[list(columns.measurements)])
     if not bends.are_large():
@@ -71,7 +70,7 @@ def sharpest_bend(problem: Problem, theta: Array) -> Bend | None:
     leverage = (np.square(bends.basis).sum(0) + np.square(bend)) / sample.counts
     held_out = (r - slopes[best] * bend) / np.maximum(1 - leverage, NEGLIGIBLE)
     error = np.sqrt(np.square(bend * held_out) @ (1 / sample.counts))  # HC3
-    _, p_values = student(degrees, 1 - SIGNIFICANCE, np.array([abs(slopes[best]) / (error or NEGLIGIBLE)]))
+    _, p_values = student(df, 1 - SIGNIFICANCE, np.array([abs(slopes[best]) / (error or NEGLIGIBLE)]))
     if p_values[0] > SIGNIFICANCE:
         return None
     return Bend(columns.measurements[best], float(slopes[best] ** 2 / (r @ r)))

@@ -25,7 +25,7 @@ from robreg.numerics.scales import mad_scale
 SAMPLE_ROWS = 2000
 SKEW_UNDERSTATED = 4.0
 MOST_SKEWNESS = 3.0  # more means that one row holds the variance, which widens the interval by itself
-LEAST_DEGREES = 3.0
+LEAST_DF = 3.0
 BIASED = "the penalty biases them by an amount that these few rows cannot tell"
 EXACT = 10  # zero tolerances, of the root mean squared residual
 SLIGHT_LEVERAGE = 0.01  # in a large table, a row that surely has less is given the mean
@@ -145,14 +145,14 @@ class Fit:
         return lambda block: leverages(block) / n
 
     @cached_property
-    def covariance(self) -> Sandwich:
+    def sandwich(self) -> Sandwich:
         estimate = self.estimate
         absorbed = self.problem.columns.absorbed
-        dimension = self._score_dimension + (absorbed.degrees if absorbed else 0)
-        most_degrees = np.inf
+        dimension = self._score_dimension + (absorbed.df if absorbed else 0)
+        most_df = np.inf
         if self.errors == "robust" and estimate.influence.allows_for_skew:
-            most_degrees = _degrees_under_skew(self._sample.scores, self._sample.rows.counts, estimate.rows.n)
-        return Sandwich(estimate, self.gathered.scores, self.errors, dimension, self.lags, self.reporting, most_degrees)
+            most_df = _df_under_skew(self._sample.scores, self._sample.rows.counts, estimate.rows.n)
+        return Sandwich(estimate, self.gathered.scores, self.errors, dimension, self.lags, self.reporting, most_df)
 
     @cached_property
     def withheld(self) -> list[Withheld]:
@@ -164,7 +164,7 @@ class Fit:
         if estimate.regulariser.lam or not estimate.regulariser:
             cause = "they are collinear" if estimate.regulariser else "no row with any weight bears on them"
             found.append(Withheld(_unidentified(estimate.gram, to_user), f"{cause}, so their estimates are a guess"))
-        found += self.covariance.meat.withheld
+        found += self.sandwich.meat.withheld
         if estimate.influence.check:
             found.append(estimate.influence.check(to_user))
         return [each for each in found if each.which.any()]
@@ -175,7 +175,7 @@ class Fit:
         estimate = self.estimate
         if estimate.exact or estimate.regulariser.lam:
             return True
-        return not ((self.covariance.meat.clusters or estimate.influence.check) and self.withheld)
+        return not ((self.sandwich.meat.clusters or estimate.influence.check) and self.withheld)
 
     @cached_property
     def variance_error(self) -> float:
@@ -200,12 +200,12 @@ def _timing(problem: Problem) -> Callable[[Block], Block]:
     return lambda block: block._replace(time=in_runs(cast(Array, block.time), sampled))
 
 
-def _degrees_under_skew(scores: Array, counts: Array, n: float) -> float:
+def _df_under_skew(scores: Array, counts: Array, n: float) -> float:
     """By Edgeworth's expansion, skewness γ widens a two-sided interval as n/γ² degrees of freedom would. A sample that
     lacks its tail understates γ², and it is just those samples whose intervals miss."""
     standardised = scores / (np.sqrt(counts @ np.square(scores) / counts.sum()) or 1)
     skewness = min(abs(counts @ (standardised * standardised * standardised)) / counts.sum(), MOST_SKEWNESS)
-    return float(max(n / (SKEW_UNDERSTATED * skewness**2 + 1e-9), LEAST_DEGREES))
+    return float(max(n / (SKEW_UNDERSTATED * skewness**2 + 1e-9), LEAST_DF))
 
 
 def _unidentified(gram: Gram, to_user: Matrix) -> Array:

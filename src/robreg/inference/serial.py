@@ -12,7 +12,7 @@ from robreg.numerics.lowrank import Matrix
 from robreg.numerics.summaries import Totals
 
 ANDREWS_CONSTANT = 1.1447  # of Bartlett's kernel
-BARTLETT_DEGREES = 1.5  # of freedom, for each window's length of the series
+BARTLETT_DF = 1.5  # of freedom, for each window's length of the series
 MOST_PERSISTENCE = 0.97
 MOST_PERIODS = 50_000  # unless --time asks for them all, more are added up in runs, to keep memory flat
 MANY_PERIODS = 1000

@@ -9,7 +9,8 @@ from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.estimators.estimate import Estimate
 from robreg.estimators.paths import Profiled
-from robreg.inference import bounds, constants
+from robreg.inference import bounds
+from robreg.inference.constants import chi, kappa, kappa_prime, region_diameter, root_mean_square
 from robreg.inference.fit import Fit
 from robreg.numerics.gram import Gram
 from robreg.numerics.linalg import squared_row_norms
@@ -85,7 +86,7 @@ def with_theorems(found: Bounds, fit: Fit, sigma: float | None) -> Bounds:
     sample = rows.sample()
     rank = estimate.gram.rank
     if rows.n > 2 * rank:
-        best, dimension = fit.covariance.unregularised, float(rank)
+        best, dimension = fit.sandwich.unregularised, float(rank)
     else:
         best, dimension = estimate.theta, fit.dimension
     r = sample.residuals(best) * np.sqrt(rows.n / max(rows.n - dimension, 1))
@@ -144,14 +145,14 @@ def estimated_constants(estimate: Estimate, q_min: float, q_max: float) -> Const
     q = estimate.rows.gram.matrix
     regulariser = estimate.regulariser
     q_lambda = q + np.diag(regulariser.curvature)
-    diameter = constants.diameter(regulariser.region, q_lambda, estimate.theta)
+    diameter = region_diameter(regulariser.region, q_lambda, estimate.theta)
     if diameter is None and estimate.rows.intercept:  # a free intercept is left to follow the slopes
-        diameter = constants.diameter(regulariser.region, q_lambda - np.outer(q[0], q[0]) / q[0, 0], estimate.theta)
+        diameter = region_diameter(regulariser.region, q_lambda - np.outer(q[0], q[0]) / q[0, 0], estimate.theta)
     return Constants(
-        sigma=constants.sigma(r, shares),
-        chi=constants.chi(x, shares),
-        kappa=constants.kappa(x, shares, Gram(q_lambda)),
-        kappa_prime=constants.kappa_prime(r, shares),
+        sigma=root_mean_square(r, shares),
+        chi=chi(x, shares),
+        kappa=kappa(x, shares, Gram(q_lambda)),
+        kappa_prime=kappa_prime(r, shares),
         D=effective_dimension(Gram(q), Gram(q_lambda)),
         T=diameter,
         q_min=q_min,

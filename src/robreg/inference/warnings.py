@@ -18,8 +18,8 @@ from robreg.wording import counted, listing, number
 GREAT_LEVERAGE = 0.25
 SOLE_LEVERAGE = 0.9  # the fit all but passes through such a row
 MISSED_SHARE = 0.08  # of the response's total
-HANDFUL = 3
-HANDFUL_SHARE = 0.7  # of the squared loss
+FEW_ROWS = 3
+FEW_ROWS_SHARE = 0.7  # of the squared loss
 FAR_BEYOND = 10  # times the other rows' residuals, by root mean square
 FEW_CLUSTERS = 10
 
@@ -101,9 +101,9 @@ def dominated(fit: Fit) -> Iterator[Caveat]:
     if not few.size or fit.rule.loss is not None:
         return
     share = few.squares / fit.sums.squares
-    is_handful = few.size <= HANDFUL and share > HANDFUL_SHARE
+    are_few = few.size <= FEW_ROWS and share > FEW_ROWS_SHARE
     is_far = share * (fit.problem.n - few.size) > FAR_BEYOND**2 * (1 - share) * few.size
-    if is_handful or is_far:
+    if are_few or is_far:
         text = f"{share:.0%} of the squared loss comes from {counted(few.size, 'row')} ({listing(few.rows, 6)})"
         yield Caveat("dominated", f"{text}, which dominate the fit. -m truncated is not swayed by them.")
 
@@ -141,6 +141,6 @@ def curvature(bend: Bend, name: str) -> Caveat:
 
 
 def few_clusters(fit: Fit) -> Iterator[Caveat]:
-    clusters = fit.covariance.meat.clusters
+    clusters = fit.sandwich.meat.clusters
     if clusters and clusters < FEW_CLUSTERS:
         yield Caveat("few_clusters", f"With only {clusters} clusters, the standard errors are rough.")

@@ -104,9 +104,12 @@ def _check_fit(fit: Fitted, rows: Rows) -> None:
     _require(len(fit.encoder.centre) == width == len(features.names), "it has the wrong number of coefficients")
     _require(len(fit.reporting.names(fit.encoder)) == len(fit.summary.coefficients), "its coefficients differ")
     _require(len(fit.summary.warning_codes) == len(fit.summary.warnings), "a warning has no code")
-    _require(not fit.law or len(fit.law.slopes) == len(fit.law.covariance.matrix) == width, "its covariance differs")
-    degrees = fit.law.column_degrees if fit.law else None
-    _require(degrees is None or len(degrees) == width, "its degrees of freedom differ")
+    _require(
+        not fit.covariance or len(fit.covariance.slopes) == len(fit.covariance.matrix) == width,
+        "its covariance differs",
+    )
+    df = fit.covariance.column_df if fit.covariance else None
+    _require(df is None or len(df) == width, "its degrees of freedom differ")
     _require(fit.null_slopes is None or len(fit.null_slopes) == len(fit.slopes), "its null slopes differ")
     for calibration in filter(None, (fit.calibration, fit.weighted_calibration)):
         bands = (len(calibration.edges) + 1, len(calibration.tails))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec import field
 
 from robreg.arrays import Array
 from robreg.design.block import Block
@@ -14,29 +15,34 @@ from robreg.model.baseline import Baseline
 from robreg.model.encoder import Encoder, Reporting
 from robreg.model.summary import Summary
 from robreg.model.symmetric import SymmetricMatrix
+from robreg.numerics.lowrank import Matrix
 from robreg.record import Record
 from robreg.tables.rows import Rows
 
 TOO_LARGE = 1e200  # a row's squared length
 
 
-class SamplingLaw(Record, frozen=True):
-    """What intervals and tests rest on. Under a penalty, it is the law of the fit without the penalty."""
+class Covariance(Record, frozen=True):
+    """What intervals and tests rest on. Under a penalty, it is that of the fit without the penalty."""
 
     slopes: Array
-    covariance: SymmetricMatrix
-    degrees: float  # of freedom
-    column_degrees: Array | None  # where some slopes have fewer
+    packed: SymmetricMatrix = field(name="covariance")
+    df: float = field(name="degrees")
+    column_df: Array | None = field(name="column_degrees")  # where some slopes have fewer
 
-    def degrees_of(self, columns: Array) -> float:
+    @property
+    def matrix(self) -> Matrix:
+        return self.packed.matrix
+
+    def df_of(self, columns: Array) -> float:
         """For any combination of these slopes."""
-        if self.column_degrees is None:
-            return self.degrees
-        return float(self.column_degrees[columns].min(initial=self.degrees))
+        if self.column_df is None:
+            return self.df
+        return float(self.column_df[columns].min(initial=self.df))
 
     def half_width(self, variance: Array, coverage: float) -> Array:
         """Of Student's t interval."""
-        standard_errors, _ = student(self.degrees_of(np.arange(len(self.slopes))), coverage, np.zeros(0))
+        standard_errors, _ = student(self.df_of(np.arange(len(self.slopes))), coverage, np.zeros(0))
         return np.asarray(standard_errors * np.sqrt(variance))
 
 
@@ -64,7 +70,7 @@ class Fitted(Function, frozen=True):
     """With all that is known of it. Its other vectors apply to φ − `encoder.centre` too."""
 
     reporting: Reporting
-    law: SamplingLaw | None
+    covariance: Covariance | None = field(name="law")
     rule: OutlierRule
     calibration: Calibration
     weighted_calibration: Calibration | None  # for rows that have their weight, if that is an inverse variance
@@ -81,13 +87,13 @@ class Fitted(Function, frozen=True):
     @property
     def has_intervals_of_least_squares(self) -> bool:
         """The default had, in a model file of format version 2."""
-        if self.law is None or self.summary.lam or not self.summary.truncation:
+        if self.covariance is None or self.summary.lam or not self.summary.truncation:
             return False
-        return not np.allclose(self.law.slopes, self.slopes[: len(self.law.slopes)], atol=0)
+        return not np.allclose(self.covariance.slopes, self.slopes[: len(self.covariance.slopes)], atol=0)
 
-    def sampling_law(self) -> SamplingLaw:
-        if self.law is not None:
-            return self.law
+    def known_covariance(self) -> Covariance:
+        if self.covariance is not None:
+            return self.covariance
         if any(coefficient.std_error for coefficient in self.summary.coefficients):
             raise DataError("This model was saved by robreg 0.1, which kept no covariance. Fit it again.")
         raise DataError("This fit has no standard errors. `robreg show` says why.")
@@ -124,28 +130,29 @@ class Fitted(Function, frozen=True):
 
     def mean_interval(self, rows: Rows, coverage: float) -> Array:
         """(2, n) ends of the confidence interval of the function at each row; NaN if the fit has no standard errors."""
-        if self.law is None:
+        if self.covariance is None:
             return np.full((2, len(rows)), np.nan)
-        centre, variance = self._moments(rows, self.law)
-        half_width = self.law.half_width(variance, coverage)
+        centre, variance = self._moments(rows, self.covariance)
+        half_width = self.covariance.half_width(variance, coverage)
         return np.array([centre - half_width, centre + half_width])
 
     def _t_half_width(self, rows: Rows, relative_noise: Array, coverage: float) -> Array:
         """t·√(s² + xᵀVx), which holds a new row if the noise is Gaussian; NaN if V is not known."""
         features = self.encoder.features
-        degrees = self.summary.n - self.summary.effective_dimension
-        if self.law is None or features.absorbed or features.kernel or degrees <= 0:
+        df = self.summary.n - self.summary.effective_dimension
+        if self.covariance is None or features.absorbed or features.kernel or df <= 0:
             return np.full(len(rows), np.nan)
-        noise_variance = self.summary.kept_risk * self.summary.n / degrees * relative_noise**2
-        _, variance = self._moments(rows, self.law)
-        return self.law.half_width(noise_variance + variance, coverage)
+        noise_variance = self.summary.kept_risk * self.summary.n / df * relative_noise**2
+        _, variance = self._moments(rows, self.covariance)
+        return self.covariance.half_width(noise_variance + variance, coverage)
 
-    def _moments(self, rows: Rows, law: SamplingLaw) -> tuple[Array, Array]:
+    def _moments(self, rows: Rows, covariance: Covariance) -> tuple[Array, Array]:
         """The function at each row, and its variance xᵀVx."""
-        covariance = law.covariance.matrix
         with np.errstate(all="ignore"):
             matrices = map(self.encoder.matrix, rows.slices(self.encoder.block_rows))
-            centre, variance = np.hstack([[x.times(law.slopes), x.quadratic_forms(covariance)] for x in matrices])
+            centre, variance = np.hstack(
+                [[x.times(covariance.slopes), x.quadratic_forms(covariance.matrix)] for x in matrices]
+            )
         return centre + self.encoder.y_centre, variance.clip(min=0)
 
     def blocks(self, rows: Rows) -> Iterator[tuple[Array, Block]]:

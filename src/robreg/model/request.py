@@ -9,8 +9,8 @@ from msgspec import UNSET
 from robreg.arrays import Array
 from robreg.errors import DataError, UsageError
 from robreg.inference.smearing import INVERTIBLE
-from robreg.model import unknowns
 from robreg.model.fitted import Fitted
+from robreg.model.unknowns import predict_with_unknowns
 from robreg.tables.rows import Rows
 
 SCALES = ("fitted", "original")
@@ -59,8 +59,8 @@ class Request:
                     "--mean-interval would not hold under --absorb: a level's effect rests on its own few rows, so its "
                     "error is neither Gaussian nor measurable. Fit that column as a category, or use --interval."
                 )
-            if not any(fit.law for fit in fits):
-                first.sampling_law()  # raises the reason
+            if not any(fit.covariance for fit in fits):
+                first.known_covariance()  # raises the reason
         target = first.encoder.roles.target
         if self.scale == "original" and target.name != target.column:
             if target.transforms not in INVERTIBLE:
@@ -70,7 +70,7 @@ class Request:
 
     def answer(self, fit: Fitted, rows: Rows) -> Array:
         """The predictions and then the `ends`, each as a row."""
-        found = unknowns.predict(fit, rows, self.interval, average_unseen=self.unseen == "average")
+        found = predict_with_unknowns(fit, rows, self.interval, average_unseen=self.unseen == "average")
         if self.mean_interval:
             found = np.vstack([found, fit.mean_interval(rows, self.mean_interval)])
         found[:, ~fit.determines(rows)] = np.nan

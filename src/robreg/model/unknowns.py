@@ -47,7 +47,7 @@ class _Unknown:
         return int(self.shares.argmax())
 
 
-def predict(fit: Fitted, rows: Rows, coverage: float | None, average_unseen: bool) -> Array:
+def predict_with_unknowns(fit: Fitted, rows: Rows, coverage: float | None, average_unseen: bool) -> Array:
     """As `Fitted.predict`."""
     gaps = list(_gaps(fit, rows)) if coverage else []
     rows = fit.encoder.recoding.apply(rows)

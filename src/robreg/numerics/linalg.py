@@ -119,7 +119,7 @@ def dependent_columns(null_space: Array, lengths: Array) -> tuple[list[int], dic
     return kept, {j: combinations[pivots[j]] * lengths[j] for j in sorted(pivots)}
 
 
-def tamed_weights(squared_lengths: Array, typical: float) -> Array:
+def length_capping_weights(squared_lengths: Array, typical: float) -> Array:
     """Weights that shrink each row to at most HIGH_LEVERAGE·√typical in length."""
     weights: Array = 1 / np.maximum(squared_lengths / (HIGH_LEVERAGE**2 * typical or 1), 1)
     return weights

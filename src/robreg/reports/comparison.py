@@ -7,9 +7,9 @@ from robreg.errors import UsageError
 from robreg.model.model import Model
 from robreg.model.request import Request
 from robreg.model.summary import Coefficient, Summary
-from robreg.reports import markup
 from robreg.reports.content import estimate_and_error
 from robreg.reports.groups import label
+from robreg.reports.markup import comma_separated, latex, markdown
 from robreg.reports.parts import Grid, Part
 from robreg.reports.sql.query import query
 from robreg.wording import number, suggestion
@@ -72,11 +72,11 @@ def side_by_side(models: Mapping[str, Model]) -> Iterator[Part]:
 
 
 def _markdown(columns: Sequence[Column]) -> str:
-    return markup.markdown(Grid(_header(columns), [*_estimate_rows(columns), *_fact_rows(columns)]))
+    return markdown(Grid(_header(columns), [*_estimate_rows(columns), *_fact_rows(columns)]))
 
 
 def _latex(columns: Sequence[Column]) -> str:
-    return markup.latex(_header(columns), [*_estimate_rows(columns)], [*_fact_rows(columns)])
+    return latex(_header(columns), [*_estimate_rows(columns)], [*_fact_rows(columns)])
 
 
 def _csv(columns: Sequence[Column]) -> str:
@@ -84,7 +84,7 @@ def _csv(columns: Sequence[Column]) -> str:
     for term, found in _by_term(columns):
         rows += [[term, name, *(getattr(each, name) if each else None for each in found)] for name in STATISTICS]
     rows += [[None, name, *values] for name, values in _by_fact(columns)]
-    return markup.comma_separated(rows)
+    return comma_separated(rows)
 
 
 def _columns(models: Mapping[str, Model]) -> list[Column]:

@@ -25,7 +25,7 @@ GAUSSIAN_IQR = 1.349  # in standard deviations
 CROWDED = 300  # from so many points on, they are fainter
 BEHIND_POINTS = 0.5  # matplotlib draws points at 1, and lines at 2
 EDGE = " Rows beyond the frame are drawn on its edge."
-STYLE = {
+FIGURE_STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "font.size": 9,
@@ -44,7 +44,7 @@ def fit_figure(found: Residuals, target: str) -> Drawing:
     alone = found.predictor if np.ptp(points["fit"]) == 0 else None
     x = points["x"] if alone else points["prediction"]
     caption = "The data and the fit." if alone else "Actual against fitted values. On the line, they are equal."
-    with context(["default", STYLE]):
+    with context(["default", FIGURE_STYLE]):
         axes = _scatter(points, x, points["actual"], alone or "fitted value", target)
         order = np.argsort(x)
         axes.plot(x[order], points["prediction"][order], color=INK, linewidth=0.9, zorder=BEHIND_POINTS)
@@ -53,7 +53,7 @@ def fit_figure(found: Residuals, target: str) -> Drawing:
 
 def curve_figure(curve: Entry, target: str) -> Drawing:
     points = curve_points(curve)
-    with context(["default", STYLE]):
+    with context(["default", FIGURE_STYLE]):
         axes = _axes(curve["variable"], target)
         axes.fill_between(points["value"], points["ci_low"], points["ci_high"], color=BLUE, alpha=0.25, linewidth=0)
         axes.plot(points["value"], points["estimate"], color=BLUE)
@@ -63,7 +63,7 @@ def curve_figure(curve: Entry, target: str) -> Drawing:
 
 def residual_figures(found: Residuals, summary: Summary) -> Iterator[Drawing]:
     points = shown_points(found)
-    with context(["default", STYLE]):
+    with context(["default", FIGURE_STYLE]):
         axes = _scatter(points, points["prediction"], points["residual"], "fitted value", "residual")
         axes.axhline(0, color=INK, linewidth=0.8, zorder=BEHIND_POINTS)
         yield "Residuals against fitted values. A bend means a missing term; a fan, unequal noise." + EDGE, _svg(axes)

@@ -27,7 +27,7 @@ def of_groups(model: Model, most: int = MANY_GROUPS) -> Iterator[Part]:
         "noise",
         "set aside" if model.fits[0].summary.truncation else "outliers",
     ]
-    yield Grid(header, [_line(outcome, terms) for outcome in outcomes[:most]])
+    yield Grid(header, [_group_line(outcome, terms) for outcome in outcomes[:most]])
     yield _only_in_json(groups=len(outcomes) - most, terms=len(all_terms) - len(terms))
     yield from _set_aside(model)
 
@@ -43,7 +43,7 @@ def _title(model: Model) -> str:
     return f"{first.method} fit of {first.target} by {listing(model.by)}: {groups}{failed}"
 
 
-def _line(outcome: Summary | Failure, terms: list[str]) -> list[str]:
+def _group_line(outcome: Summary | Failure, terms: list[str]) -> list[str]:
     start = [label(outcome), f"{outcome.n:,}"]
     if isinstance(outcome, Failure):
         return [*start, "failed"]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from msgspec import field
+import msgspec
 
 from robreg.record import Record
 from robreg.tables.chunk import Reading
@@ -27,10 +27,10 @@ class Notation(Record, frozen=True):
 class Conventions(Record, frozen=True):
     """The options that say what a cell means, and each column's notation."""
 
-    na: list[str] = field(default_factory=list)
+    na: list[str] = msgspec.field(default_factory=list)
     dash_zero: bool = False
     strip_flags: bool = False
-    columns: dict[str, Notation] = field(default_factory=dict)
+    columns: dict[str, Notation] = msgspec.field(default_factory=dict)
 
     @classmethod
     def shared(cls, several: Sequence[Conventions]) -> Conventions:

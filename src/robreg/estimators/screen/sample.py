@@ -108,7 +108,7 @@ class PilotedSample:
 
     @cached_property
     def traits(self) -> Array:
-        """(traits, rows): the response, the predictors and the indicators, each tamed and then standardised."""
+        """(traits, rows): the response, the predictors and the indicators, each bounded and then standardised."""
         count = 1 + len(self.problem.columns.measurements)
         traits = np.vstack([self.offsets[:count], self._indicators])
         sizes = np.abs(traits[:count])

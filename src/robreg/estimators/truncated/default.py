@@ -15,7 +15,7 @@ from robreg.estimators.screen.peeling import kept_by, screen
 from robreg.estimators.screen.pilot import mm_pilot
 from robreg.estimators.screen.verdict import Verdict
 from robreg.estimators.truncated.game import Game
-from robreg.estimators.truncated.shrinkage import Anchor, Shrunk, anchored, shrunk
+from robreg.estimators.truncated.shrinkage import Shrunk, WinsorisedFit, shrunk, winsorised_fit
 from robreg.estimators.truncated.tolerance import Noise, within_tolerance
 from robreg.numerics.losses import Huber
 from robreg.numerics.lowrank import outer
@@ -29,28 +29,32 @@ LEAST_SAY = 1e-9  # keeps a direction that only remote rows have where it is
 def default(problem: Problem, verdict: Verdict | None) -> Estimate:
     verdict = verdict or screen(problem, mm_pilot)
     rows, of_all_rows = _kept_rows(problem, verdict.windows) if verdict.errors else (problem, None)
-    anchor = anchored(rows)
+    winsorised = winsorised_fit(rows)
     zero = ON_THE_FIT * problem.zero_tolerance
-    exact = anchor.variance <= zero**2
-    rounding = Noise(anchor.variance, anchor.variance)
-    fit = Shrunk(anchor.least_squares, Influence.of_squares(rows.gram), 1, rounding) if exact else shrunk(rows, anchor)
+    exact = winsorised.variance <= zero**2
+    rounding = Noise(winsorised.variance, winsorised.variance)
+    fit = (
+        Shrunk(winsorised.least_squares, Influence.of_squares(rows.gram), 1, rounding)
+        if exact
+        else shrunk(rows, winsorised)
+    )
 
     # The risk is a constant plus ‖· − θ‖² in the norm of Q, so penalties and constraints come down to one step.
-    tamed = rows.view(partial(_tamed, theta=fit.theta, clip=anchor.clip, risk=fit.relative_risk))
-    _, regulariser, path = cross_validated(tamed if problem.penalty.lam is None else rows)
-    fits = np.array([fit.theta, anchor.theta, anchor.least_squares])
+    clipped = rows.view(partial(_with_clipped_noise, theta=fit.theta, clip=winsorised.clip, risk=fit.relative_risk))
+    _, regulariser, path = cross_validated(clipped if problem.penalty.lam is None else rows)
+    fits = np.array([fit.theta, winsorised.theta, winsorised.least_squares])
     if regulariser:
         fits = regulariser.step(rows.gram, np.zeros_like(fits), fits)
-    shift = fits[1] - anchor.theta
-    noise = Noise(*(float(max(each, anchor.variance) + shift @ (rows.gram @ shift)) for each in fit.noise))
-    game = _game(rows, anchor, regulariser, noise.alpha)
-    rivals = np.vstack([fits[1:], *_without_remote_rows(rows, anchor, regulariser)])
+    shift = fits[1] - winsorised.theta
+    noise = Noise(*(float(max(each, winsorised.variance) + shift @ (rows.gram @ shift)) for each in fit.noise))
+    game = _game(rows, winsorised, regulariser, noise.alpha)
+    rivals = np.vstack([fits[1:], *_without_remote_rows(rows, winsorised, regulariser)])
     theta, value = within_tolerance(game, fits[0], rivals, noise.mean * problem.p / rows.n)
     exact = exact and np.allclose(theta, fit.theta)
 
     influence = replace(_influence(fit, theta - fits[0], regulariser), inflation=verdict.inflation)
-    rule = OutlierRule(max(anchor.clip, zero), Huber(1.0), verdict.windows, verdict.doubtful_windows)
-    scale = _scale(rows, theta, anchor, exact)
+    rule = OutlierRule(max(winsorised.clip, zero), Huber(1.0), verdict.windows, verdict.doubtful_windows)
+    scale = _scale(rows, theta, winsorised, exact)
     estimate = Estimate(theta, rows, rows.gram, influence, regulariser, rule, scale, exact, verdict)
     is_comparable = not regulariser and not problem.columns.absorbed
     return estimate.with_details(
@@ -79,36 +83,36 @@ def _kept_rows(problem: Problem, windows: tuple[Window, ...]) -> tuple[Problem, 
     return kept_by(problem, windows).with_cross_products(kept), every
 
 
-def _tamed(block: Block, theta: Array, clip: float, risk: float) -> Block:
+def _with_clipped_noise(block: Block, theta: Array, clip: float, risk: float) -> Block:
     """Rows whose least-squares fit is about as noisy as θ, so that cross-validation shrinks it rightly."""
     r = block.residuals(theta)
     return block._replace(y=block.x.times(theta)).shifted(np.clip(r, -clip, clip) * np.sqrt(min(risk, 1)))
 
 
-def _scale(rows: Problem, theta: Array, anchor: Anchor, exact: bool) -> float:
+def _scale(rows: Problem, theta: Array, winsorised: WinsorisedFit, exact: bool) -> float:
     """A robust size of the residuals, but no more than their root mean square."""
     sample = rows.sample()
-    return 0.0 if exact else min(mad_scale(sample.residuals(theta), sample.counts) or np.inf, anchor.variance**0.5)
+    return 0.0 if exact else min(mad_scale(sample.residuals(theta), sample.counts) or np.inf, winsorised.variance**0.5)
 
 
-def _without_remote_rows(rows: Problem, anchor: Anchor, regulariser: Regulariser) -> list[Array]:
+def _without_remote_rows(rows: Problem, winsorised: WinsorisedFit, regulariser: Regulariser) -> list[Array]:
     """Least squares without any rows of great leverage. In the norm of Q, this challenger is too far to be found."""
     q, xy = rows.moments
-    leverages = anchor.tail.leverages(q) / rows.n
+    leverages = winsorised.tail.leverages(q) / rows.n
     is_remote = leverages > max(GREAT_LEVERAGE, 3 * rows.p / rows.n)
     if not is_remote.any():
         return []
-    remote = anchor.tail.take(is_remote).cross_products()
+    remote = winsorised.tail.take(is_remote).cross_products()
     others = q - remote.xx / rows.n
-    score = xy - remote.xy / rows.n - others @ anchor.theta
-    return [regulariser.step(others + q * LEAST_SAY, score, anchor.theta)]
+    score = xy - remote.xy / rows.n - others @ winsorised.theta
+    return [regulariser.step(others + q * LEAST_SAY, score, winsorised.theta)]
 
 
-def _game(rows: Problem, anchor: Anchor, regulariser: Regulariser, alpha: float) -> Game:
+def _game(rows: Problem, winsorised: WinsorisedFit, regulariser: Regulariser, alpha: float) -> Game:
     """ψ is linear on the bulk of a large table, so only the tail is played row by row."""
     q, xy = rows.moments
-    if rows.is_small or not len(anchor.tail.y):
+    if rows.is_small or not len(winsorised.tail.y):
         return Game(rows, rows.n, q, alpha, regulariser)
-    tail = anchor.tail.cross_products()
+    tail = winsorised.tail.cross_products()
     bulk = q * rows.n - tail.xx, rows.n * xy - tail.xy
-    return Game(rows.with_block(anchor.tail), rows.n, q, alpha, regulariser, bulk)
+    return Game(rows.with_block(winsorised.tail), rows.n, q, alpha, regulariser, bulk)

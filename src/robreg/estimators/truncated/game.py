@@ -34,59 +34,59 @@ class Game:
     regulariser: Regulariser
     bulk: tuple[Gram, Array] | None = None
 
-    def scores(self, theta: Array, challengers: Array) -> tuple[Array, Array, Array]:
-        """D/(nα) for each challenger (k, p). Also the pulls, half the gradients of the data's part of it: with
+    def payoffs(self, theta: Array, challengers: Array) -> tuple[Array, Array, Array]:
+        """D/(nα) for each challenger (k, p). Also the scores, half the gradients of the data's part of it: with
         respect to the challenger, and to −θ."""
         alpha, steps = self.alpha, challengers - theta
 
         def summarise(block: Block) -> tuple[Array, Array, Array]:
             r, u = block.residuals(theta), block.moves(steps)
             gain = alpha * u * (2 * r - u)
-            slope = truncation_prime(gain)
+            psi_prime = truncation_prime(gain)
             total = truncation(gain) @ block.counts / alpha
-            return total, block.total(slope * (r - u)), block.total(slope * r)
+            return total, block.total(psi_prime * (r - u)), block.total(psi_prime * r)
 
         total, theirs, ours = self.rows.reduce(summarise)
         if self.bulk:
-            pull, bend = self.bulk[1] - self.bulk[0] @ theta, steps @ self.bulk[0]
-            total, theirs, ours = total + ((2 * pull - bend) * steps).sum(1), theirs + pull - bend, ours + pull
+            score, bend = self.bulk[1] - self.bulk[0] @ theta, steps @ self.bulk[0]
+            total, theirs, ours = total + ((2 * score - bend) * steps).sum(1), theirs + score - bend, ours + score
         total = total / self.n
         if self.regulariser.lam:
             total += self.regulariser.penalty(theta) - self.regulariser.penalty(challengers)
         return total, theirs / self.n, ours / self.n
 
     def challenge(self, theta: Array, rivals: Array, effort: int = 1) -> tuple[Array, Array, Array]:
-        """The local maxima of D(θ, ·)/(nα), best first: scores, challengers, and pulls on θ.
+        """The local maxima of D(θ, ·)/(nα), best first: payoffs, challengers, and scores at θ.
 
         D is not concave: far rows saturate ψ a tiny step away, and distant fits may win many rows at once. So the
         ascents start from steps of many lengths: toward `rivals`, and toward and away from the most influential rows.
         """
         best = self._seeds(theta, rivals, effort)
-        score, pull, ours = self.scores(theta, best)
+        payoff, score, ours = self.payoffs(theta, best)
         stride, rising = np.ones((len(best), 1)), np.arange(len(best))
         for left in reversed(range(4 * effort)):
-            tried = self._ascended(best[rising], pull[rising], stride[rising])
-            new_score, new_pull, new_ours = self.scores(theta, tried)
-            gain = new_score - score[rising]
+            tried = self._ascended(best[rising], score[rising], stride[rising])
+            new_payoff, new_score, new_ours = self.payoffs(theta, tried)
+            gain = new_payoff - payoff[rising]
             better, moved = gain > 0, rising[gain > 0]
-            best[moved], score[moved], pull[moved], ours[moved] = (
-                v[better] for v in (tried, new_score, new_pull, new_ours)
+            best[moved], payoff[moved], score[moved], ours[moved] = (
+                v[better] for v in (tried, new_payoff, new_score, new_ours)
             )
             stride[rising] *= np.where(better, 1.4, 0.3)[:, None]
             # Go on with those that still move, and could yet matter.
-            size = score.max() + 0.1 / (self.alpha * self.n)
-            hopeful = score[rising] + 2 * left * np.abs(gain) > score.max() - size / 2
+            size = payoff.max() + 0.1 / (self.alpha * self.n)
+            hopeful = payoff[rising] + 2 * left * np.abs(gain) > payoff.max() - size / 2
             rising = rising[(np.abs(gain) > 0.005 / effort**2 * size) & (hopeful | (self.rows.rows <= 500))]
             if not len(rising):
                 break
-        order = np.argsort(-score, kind="stable")
-        return score[order], best[order], ours[order]
+        order = np.argsort(-payoff, kind="stable")
+        return payoff[order], best[order], ours[order]
 
-    def _ascended(self, challengers: Array, pulls: Array, strides: Array) -> Array:
+    def _ascended(self, challengers: Array, scores: Array, strides: Array) -> Array:
         if not self.regulariser:
-            return self.regulariser.step(self.gram, strides * pulls, challengers)
-        moves = zip(strides, pulls, challengers, strict=True)
-        return np.array([self.regulariser.step(self.gram / stride, pull, start) for stride, pull, start in moves])
+            return self.regulariser.step(self.gram, strides * scores, challengers)
+        moves = zip(strides, scores, challengers, strict=True)
+        return np.array([self.regulariser.step(self.gram / stride, score, start) for stride, score, start in moves])
 
     def value(self, theta: Array, rivals: Array, effort: int = 1) -> float:
         """V(θ)."""
@@ -95,43 +95,43 @@ class Game:
     def minimise(self, candidates: Array, tolerance: float, starts: int = 1) -> tuple[Array, float]:
         """argmin V and its value. V has local minima, so the search may set out from the few best `candidates`."""
         ranked = sorted(candidates, key=lambda candidate: self.value(candidate, candidates, 2))
-        ends = [self._descend(theta, candidates, tolerance) for theta in ranked[:starts]]
+        ends = [self._minimised_from(theta, candidates, tolerance) for theta in ranked[:starts]]
         for _ in range(3 * (starts > 1)):  # a search drifts to where a challenger was missed, so look harder there
             theta, value = ends.pop(int(np.argmin([value for _, value in ends])))
-            scores, challengers, _ = self.challenge(theta, candidates, 10)
-            if scores[0] <= value + tolerance:
-                return theta, max(value, float(scores[0]))
+            payoffs, challengers, _ = self.challenge(theta, candidates, 10)
+            if payoffs[0] <= value + tolerance:
+                return theta, max(value, float(payoffs[0]))
             candidates = np.vstack([candidates, challengers[:3]])
-            ends.append(self._descend(theta, candidates, tolerance))
+            ends.append(self._minimised_from(theta, candidates, tolerance))
         return min(ends, key=lambda end: end[1])
 
-    def _descend(self, theta: Array, candidates: Array, tolerance: float) -> tuple[Array, float]:
-        """Each step lowers the linearised scores of all the leading challengers at once, within a trust region."""
-        score, challengers, pulls = self.challenge(theta, candidates, 4)
+    def _minimised_from(self, theta: Array, candidates: Array, tolerance: float) -> tuple[Array, float]:
+        """Each step lowers the linearised payoffs of all the leading challengers at once, within a trust region."""
+        payoff, challengers, scores = self.challenge(theta, candidates, 4)
         stiffness, history = 1.0, [np.inf] * 12
         for _ in range(500):
-            tried, promised = self._balanced_step(theta, score, pulls, stiffness)
-            history.append(score[0])
-            flat = (score[0] - promised) * stiffness < tolerance / 30  # V can slope gently for a long way
-            if flat or score[0] < tolerance or abs(history[-12] - score[0]) < tolerance or stiffness > 1e4:
-                return theta, max(0.0, float(score[0]))
-            played = self.challenge(tried, np.vstack([challengers, candidates]), 4)
-            if played[0][0] < score[0]:
-                theta, (score, challengers, pulls), stiffness = tried, played, max(stiffness / 2, 0.02)
+            tried, promised = self._balanced_step(theta, payoff, scores, stiffness)
+            history.append(payoff[0])
+            flat = (payoff[0] - promised) * stiffness < tolerance / 30  # V can slope gently for a long way
+            if flat or payoff[0] < tolerance or abs(history[-12] - payoff[0]) < tolerance or stiffness > 1e4:
+                return theta, max(0.0, float(payoff[0]))
+            challenged = self.challenge(tried, np.vstack([challengers, candidates]), 4)
+            if challenged[0][0] < payoff[0]:
+                theta, (payoff, challengers, scores), stiffness = tried, challenged, max(stiffness / 2, 0.02)
             else:  # the challengers that beat the step become known at θ too
-                score, challengers, pulls = self.challenge(theta, np.vstack([challengers, played[1]]), 4)
+                payoff, challengers, scores = self.challenge(theta, np.vstack([challengers, challenged[1]]), 4)
                 stiffness *= 3
         raise FitError("The game did not converge. Try a smaller --alpha, or leave it to the default.")
 
-    def _balanced_step(self, theta: Array, score: Array, pulls: Array, stiffness: float) -> tuple[Array, float]:
-        """argmin over δ of max(score − 2·pull·δ) + stiffness·‖δ‖², by pairwise moves of the challengers' shares."""
-        h, shares = self.gram * stiffness, np.eye(len(score))[0]
-        kernel, penalty = h.solve(pulls) @ pulls.T, self.regulariser.penalty
+    def _balanced_step(self, theta: Array, payoff: Array, scores: Array, stiffness: float) -> tuple[Array, float]:
+        """argmin over δ of max(payoff − 2·score·δ) + stiffness·‖δ‖², by pairwise moves of the challengers' shares."""
+        h, shares = self.gram * stiffness, np.eye(len(payoff))[0]
+        kernel, penalty = h.solve(scores) @ scores.T, self.regulariser.penalty
         for _ in range(40):
-            tried = self.regulariser.step(h, shares @ pulls, theta)
-            linear = score - 2 * pulls @ (tried - theta)
+            tried = self.regulariser.step(h, shares @ scores, theta)
+            linear = payoff - 2 * scores @ (tried - theta)
             up, down = linear.argmax(), np.where(shares > 0, linear, np.inf).argmin()
-            if linear[up] - linear[down] < 1e-3 * score[0]:
+            if linear[up] - linear[down] < 1e-3 * payoff[0]:
                 break
             curvature = kernel[up, up] + kernel[down, down] - 2 * kernel[up, down]
             move = min(shares[down], (linear[up] - linear[down]) / (2 * max(curvature, 1e-300)))
@@ -170,13 +170,13 @@ class Game:
             judge = Game(rows, self.n, self.gram, self.alpha, self.regulariser, self.bulk)
         tried = theta + steps.reshape(-1, len(theta))
         batches = np.array_split(tried, len(tried) * len(sample.y) // 2**15 + 1)  # each within the cache
-        scores = np.concatenate([judge.scores(theta, batch)[0] for batch in batches]).reshape(len(steps), -1)
+        payoffs = np.concatenate([judge.payoffs(theta, batch)[0] for batch in batches]).reshape(len(steps), -1)
         # Every peak along a ray is a seed, since the best of them may not have the best ascent.
-        is_peak = ~np.isnan(scores)
-        is_peak[:, 1:] &= scores[:, 1:] >= scores[:, :-1]
-        is_peak[:, :-1] &= scores[:, :-1] >= scores[:, 1:]
+        is_peak = ~np.isnan(payoffs)
+        is_peak[:, 1:] &= payoffs[:, 1:] >= payoffs[:, :-1]
+        is_peak[:, :-1] &= payoffs[:, :-1] >= payoffs[:, 1:]
         peaks = np.flatnonzero(is_peak)
-        seeds: Array = tried[peaks[np.argsort(-scores.ravel()[peaks], kind="stable")]]
+        seeds: Array = tried[peaks[np.argsort(-payoffs.ravel()[peaks], kind="stable")]]
         if judge is self:
             seeds = self._distinct(seeds[: 30 * effort], theta)[: effort * (effort + 2)]
         else:  # passes are dear

@@ -35,7 +35,7 @@ HEAVY = (0.15, 0.35)  # the share of the variance that the tight fit saves: symm
 HIDDEN_BIAS = 0.5  # under skew, this share of a gap that is lost in its noise is taken for bias by the bound
 
 
-class Anchor(NamedTuple):
+class WinsorisedFit(NamedTuple):
     """Least squares, with its very largest residuals clipped."""
 
     theta: Array
@@ -52,7 +52,7 @@ class Shrunk(NamedTuple):
     noise: Noise
 
 
-def anchored(problem: Problem) -> Anchor:
+def winsorised_fit(problem: Problem) -> WinsorisedFit:
     """The clip is Catoni's level, at which at most about CLIPPED_ROWS rows are clipped."""
     clipped_rows = min(CLIPPED_ROWS, 1 + problem.n / ROWS_PER_CLIPPED_ROW)
     q, xy = problem.moments
@@ -81,16 +81,16 @@ def anchored(problem: Problem) -> Anchor:
     clipped = np.clip(r, -clip, clip)
     theta = least_squares - q.solve(tail.total(r - clipped) / problem.n)
     variance = (bulk_squares + tail.counts @ np.square(clipped)) / problem.n
-    return Anchor(theta, least_squares, clip, max(float(variance), problem.zero_tolerance**2), tail)
+    return WinsorisedFit(theta, least_squares, clip, max(float(variance), problem.zero_tolerance**2), tail)
 
 
 class _Gap(NamedTuple):
-    """From the anchor to the tight fit, in the level or in the slopes. All are sums of squares in the norm of Q."""
+    """From the winsorised fit to the tight fit, in the level or in the slopes. All are sums of squares in the norm of Q."""
 
     square: float
     variance: float
-    covariance: float  # with the anchor's error, negated
-    anchor_variance: float
+    covariance: float  # with the winsorised fit's error, negated
+    winsorised_variance: float
 
     @property
     def statistic(self) -> float:
@@ -101,25 +101,25 @@ class _Gap(NamedTuple):
         return min(max(self.covariance / self.variance, 0), 1)
 
     def risk(self, share: float, hidden: float) -> float:
-        """Of the anchor moved by this share of the gap."""
-        variance = self.anchor_variance - 2 * share * self.covariance + share**2 * self.variance
+        """Of the winsorised fit moved by this share of the gap."""
+        variance = self.winsorised_variance - 2 * share * self.covariance + share**2 * self.variance
         bias = max(self.square - self.variance, 0) + hidden * min(self.square, self.variance)
         return variance + share**2 * bias
 
 
-def shrunk(problem: Problem, anchor: Anchor) -> Shrunk:
-    """The slopes move by the share that leaves the least risk: Cov(anchor, gap) over the larger of the squared gap and
+def shrunk(problem: Problem, winsorised: WinsorisedFit) -> Shrunk:
+    """The slopes move by the share that leaves the least risk: Cov(fit, gap) over the larger of the squared gap and
     its variance. Only under heavy, symmetric noise is the gap taken for chance, and then the level moves too."""
-    tight = _tight_fit(problem, anchor)
-    rows = _standing_for(problem, anchor.tail)
+    tight = _tight_fit(problem, winsorised)
+    rows = _tail_and_weighted_sample(problem, winsorised.tail)
     level = _level_direction(problem)
-    gap = tight.theta - anchor.theta
+    gap = tight.theta - winsorised.theta
     level_gap = level * (level @ (problem.gram @ gap))
     u = rows.residuals(tight.theta) / tight.scale
     curvature = 0.9 * TIGHT.psi_prime(u) + 0.1 * TIGHT.weight(u)  # never zero, not even in a level of two rows
     tight_hessian = rows.gram(curvature) / problem.n
     of_level, of_slopes, risk_of = _gaps(
-        problem, rows, anchor, tight, tight_hessian, level, (level_gap, gap - level_gap)
+        problem, rows, winsorised, tight, tight_hessian, level, (level_gap, gap - level_gap)
     )
 
     slopes = max(problem.p - 1, 1)
@@ -129,7 +129,7 @@ def shrunk(problem: Problem, anchor: Anchor) -> Shrunk:
         SYMMETRIC[1] * of_level.square / tight.scale**2,  # rows that move the mean by a whole scale are part of it
         1 + (of_slopes.statistic - 1) * np.sqrt(slopes) * SLOPE_SKEW,
     )
-    saved = of_slopes.least_variance_share * of_slopes.covariance / of_slopes.anchor_variance
+    saved = of_slopes.least_variance_share * of_slopes.covariance / of_slopes.winsorised_variance
     symmetry = np.interp(skew, SYMMETRIC, (1, 0)) * np.interp(saved, HEAVY, (0, 1))
     symmetry *= np.interp(problem.n, TELLING_ROWS, (0, 1))
     level_share = symmetry * of_level.least_variance_share
@@ -137,15 +137,15 @@ def shrunk(problem: Problem, anchor: Anchor) -> Shrunk:
         symmetry + (1 - symmetry) * min(CAUTION / max(of_slopes.statistic, 1e-9), 1)
     )
 
-    lost = anchor.least_squares - anchor.theta
-    theta = anchor.theta + level_share * level_gap + slope_share * (gap - level_gap)
-    theta += (1 - symmetry) * _restoring_totals(problem, level, anchor.least_squares - theta)
+    lost = winsorised.least_squares - winsorised.theta
+    theta = winsorised.theta + level_share * level_gap + slope_share * (gap - level_gap)
+    theta += (1 - symmetry) * _restoring_totals(problem, level, winsorised.least_squares - theta)
     hidden = HIDDEN_BIAS * (1 - symmetry)
     risk = of_level.risk(level_share, hidden) + of_slopes.risk(slope_share, hidden)
     risk += (1 - symmetry) * lost @ (problem.gram @ lost)
 
     scores = _Scores(
-        symmetry, of_slopes.least_variance_share, anchor.clip, tight.scale, rows.counts @ curvature / rows.n
+        symmetry, of_slopes.least_variance_share, winsorised.clip, tight.scale, rows.counts @ curvature / rows.n
     )
     hessian = scores.hessian(problem.gram, tight_hessian)
     r = rows.residuals(theta)
@@ -198,23 +198,23 @@ def _restoring_totals(problem: Problem, level: Array, to_least_squares: Array) -
     return np.asarray(directions @ solve(weighted @ directions, weighted @ to_least_squares))
 
 
-def _tight_fit(problem: Problem, anchor: Anchor) -> IrlsFit:
+def _tight_fit(problem: Problem, winsorised: WinsorisedFit) -> IrlsFit:
     sample = problem.sample()
-    deviation = np.sqrt(anchor.variance)
+    deviation = np.sqrt(winsorised.variance)
 
     def scale_at(theta: Array) -> float:
         r = sample.residuals(theta)
         return float(max(mad_scale(r - quantile(r, sample.counts), sample.counts), LEAST_SCALE * deviation))
 
-    scale = scale_at(anchor.theta)
-    rough = irls(problem.with_block(sample), TIGHT, anchor.theta, scale, tolerance=max(deviation / scale, 1))
+    scale = scale_at(winsorised.theta)
+    rough = irls(problem.with_block(sample), TIGHT, winsorised.theta, scale, tolerance=max(deviation / scale, 1))
     scale = scale_at(rough.theta)
     tolerance = (0.02 if problem.is_small else 0.3) * max(deviation / scale, 1)
     hessian = None if problem.is_small else rough.hessian
     return irls(problem, TIGHT, rough.theta, scale, tolerance=tolerance, hessian=hessian)
 
 
-def _standing_for(problem: Problem, tail: Block) -> Block:
+def _tail_and_weighted_sample(problem: Problem, tail: Block) -> Block:
     """The tail, and a sample of the rest weighted up: enough to tell a variance without a pass."""
     if problem.is_small:
         return tail
@@ -236,7 +236,7 @@ def _level_direction(problem: Problem) -> Array:
 def _gaps(
     problem: Problem,
     rows: Block,
-    anchor: Anchor,
+    winsorised: WinsorisedFit,
     tight: IrlsFit,
     hessian: Gram,
     level: Array,
@@ -245,26 +245,26 @@ def _gaps(
     """That of the level and that of the slopes, from the fits' influence functions. And the risk of a fit with any
     scores and Hessian.
 
-    A row moves the anchor by Q⁻¹x times its score, and the tight fit by H⁻¹x times its own.
+    A row moves the winsorised fit by Q⁻¹x times its score, and the tight fit by H⁻¹x times its own.
     """
     q, n = problem.gram, problem.n
     u = rows.residuals(tight.theta) / tight.scale
     lengths = rows.leverages(q)
     whole = np.array([lengths, rows.leverages(hessian), rows.quadratic_forms(hessian.sandwich(q.operator))])
-    anchor_level, tight_level = rows.moves(np.array([level, hessian.inverse @ (q @ level)]))
-    in_level = np.array([anchor_level**2, anchor_level * tight_level, tight_level**2])
+    winsorised_level, tight_level = rows.moves(np.array([level, hessian.inverse @ (q @ level)]))
+    in_level = np.array([winsorised_level**2, winsorised_level * tight_level, tight_level**2])
 
-    r = rows.residuals(anchor.least_squares)
-    anchor_score = np.clip(r, -anchor.clip, anchor.clip)
+    r = rows.residuals(winsorised.least_squares)
+    winsorised_score = np.clip(r, -winsorised.clip, winsorised.clip)
     tight_score = tight.scale * TIGHT.psi(u)
     weights = rows.counts / np.maximum(1 - lengths / n, 0.1) / n**2  # a residual understates its noise by its leverage
-    scores = np.array([anchor_score**2, anchor_score * tight_score, tight_score**2]) * weights
+    scores = np.array([winsorised_score**2, winsorised_score * tight_score, tight_score**2]) * weights
     gaps = []
     for products, part in zip((in_level, whole - in_level), parts, strict=True):
-        of_anchor, between, of_tight = (products * scores).sum(1)
-        least = 1e-9 * anchor.variance / n
-        variance = max(of_anchor - 2 * between + of_tight, least)
-        gaps.append(_Gap(part @ (q @ part), variance, of_anchor - between, max(of_anchor, least)))
+        of_winsorised, between, of_tight = (products * scores).sum(1)
+        least = 1e-9 * winsorised.variance / n
+        variance = max(of_winsorised - 2 * between + of_tight, least)
+        gaps.append(_Gap(part @ (q @ part), variance, of_winsorised - between, max(of_winsorised, least)))
 
     def risk_of(scores: Array, hessian: Gram) -> float:
         moves = lengths if hessian is q else rows.quadratic_forms(hessian.sandwich(q.operator))

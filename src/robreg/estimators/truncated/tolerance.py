@@ -27,20 +27,20 @@ class Noise(NamedTuple):
         return ALPHA / max(self)
 
 
-class Played(NamedTuple):
+class GamePoint(NamedTuple):
     theta: Array
     value: float  # V(θ)
 
 
-def within_tolerance(game: Game, theta: Array, rivals: Array, unit: float) -> Played:
+def within_tolerance(game: Game, theta: Array, rivals: Array, unit: float) -> GamePoint:
     """θ itself if it is within the tolerance. Otherwise the game is played from θ, and the answer is the first point
     on the way to the min-max that is within it. V is never negative, so most fits need no minimum. `unit` is σ²D/n."""
-    start = Played(theta, game.value(theta, rivals))
+    start = GamePoint(theta, game.value(theta, rivals))
     if start.value <= TOLERANCE * unit:
         return start
     best = start
     with suppress(FitError):  # the search has then found no minimum that θ could be measured against
-        best = Played(*game.minimise(np.vstack([theta, rivals]), PRECISION * unit))
+        best = GamePoint(*game.minimise(np.vstack([theta, rivals]), PRECISION * unit))
     most = best.value + (TOLERANCE - PRECISION) * unit
     if start.value <= most:
         return start
@@ -49,7 +49,7 @@ def within_tolerance(game: Game, theta: Array, rivals: Array, unit: float) -> Pl
     for _ in range(HALVINGS):
         middle = (outside + best.theta) / 2
         if (value := game.value(middle, rivals)) <= most:
-            best = Played(middle, value)
+            best = GamePoint(middle, value)
         else:
             outside = middle
     return best

@@ -1,4 +1,4 @@
-"""The default under a penalty, with too few rows for least squares to anchor it."""
+"""The default under a penalty, with too few rows for least squares to start from."""
 
 from dataclasses import replace
 from functools import partial
@@ -38,10 +38,10 @@ def wide(problem: Problem, verdict: Verdict | None) -> Estimate:
     r = sample.residuals(pilot.theta)
     clip = max(catoni_level(r, sample.counts, sample.counts @ (r * r), CLIPPED_ROWS), LEAST_CLIP * pilot.scale)
 
-    tamed = rows.view(partial(_clipped, theta=pilot.theta, clip=clip))
+    clipped = rows.view(partial(_clipped, theta=pilot.theta, clip=clip))
     rule = OutlierRule(clip, Huber(1.0), verdict.windows, verdict.doubtful_windows)
     carried = [pilot.theta, *(window.theta for window in rule.windows + rule.doubts)]
-    fit = least_squares(tamed, carried)
+    fit = least_squares(clipped, carried)
     start = pilot.theta
     if fit.subspace:
         rows = fit.subspace.problem(rows)

@@ -39,7 +39,7 @@ def _forms(written: str, order: str | None) -> Iterator[_Form]:
         shape = f"REPLACE({shape}, '{digit}', '0')"
 
     def starts_like(*parts: str) -> str:
-        return f"SUBSTR({shape} || ' ', 1, {len('-'.join(parts)) + 1}) IN ({_spellings(parts)})"
+        return f"SUBSTR({shape} || ' ', 1, {len('-'.join(parts)) + 1}) IN ({_date_spellings(parts)})"
 
     year = _field(written, 1, 4)
     yield _Form(starts_like("0000", "00", "00"), year, _field(written, 6), _field(written, 9), f"SUBSTR({written}, 11)")
@@ -56,7 +56,7 @@ def _forms(written: str, order: str | None) -> Iterator[_Form]:
         yield _Form(condition, _field(written, start, 4), month, day, f"SUBSTR({written}, {start + 4})")
 
 
-def _spellings(parts: tuple[str, ...]) -> str:
+def _date_spellings(parts: tuple[str, ...]) -> str:
     return ", ".join(f"'{mark.join(parts)}{end}'" for mark in "-/." for end in " T")
 
 
