@@ -18,7 +18,7 @@ from workloads import ROBREG, measured, workload
 
 import robreg
 from robreg.numerics.summaries import merge
-from robreg.stores.local import LocalStore
+from robreg.stores import LocalStore
 
 
 def estimates(output):

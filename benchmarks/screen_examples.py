@@ -11,12 +11,10 @@ from accidents import spoilt
 from problems import least_squares, log_uniform, with_intercept
 
 from robreg.design.block import Block
-from robreg.design.columns import Columns
-from robreg.design.coordinates import centre_and_spread
-from robreg.design.problem import in_memory
-from robreg.estimators.screen.peeling import MOST_SHARE
-from robreg.estimators.screen.pilot import mm_pilot
-from robreg.estimators.screen.sample import PilotedSample
+from robreg.design.conditioning import centre_and_spread
+from robreg.design.problem import Columns, in_memory
+from robreg.estimators.screen import MOST_SHARE
+from robreg.estimators.screen.sample import PilotedSample, mm_pilot
 from robreg.estimators.screen.score import scored
 
 SIMULATIONS = 2100

@@ -5,16 +5,13 @@ from dataclasses import dataclass, fields
 from inspect import get_annotations
 from math import inf
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from robreg.errors import UsageError
-from robreg.keywords import keywords
 from robreg.methods import METHODS
-from robreg.wording import joined, listing, suggestion
-
-if TYPE_CHECKING:
-    from robreg.stores.loading import Resources
-    from robreg.tables.chunk import Reading
+from robreg.wording import joined, keywords, listing, suggestion
+lazy from robreg.stores.loading import Resources
+lazy from robreg.tables import Reading, folded
 
 Names = str | Sequence[str] | None
 
@@ -311,9 +308,6 @@ def _plain(value: Any) -> Any:
 
 def sorted_out(given: Mapping[str, Any], allowed: Sequence[str] | None = None) -> tuple[Options, Reading, Resources]:
     """Keywords as users give them, by whom they are for. `allowed` narrows those of the fit."""
-    from robreg.stores.loading import Resources
-    from robreg.tables.chunk import Reading
-
     of_fit = list(DECLARED if allowed is None else allowed)
     of_reading = [field.name for field in fields(Reading)]
     of_resources = [field.name for field in fields(Resources)]
@@ -327,8 +321,6 @@ def sorted_out(given: Mapping[str, Any], allowed: Sequence[str] | None = None) -
 
 def split_names(names: Names, header: Sequence[str] = ()) -> list[str]:
     """From a list, or from text with commas, unless the whole of it names a column."""
-    from robreg.tables.chunk import folded
-
     if names is None:
         return []
     listed = [names] if isinstance(names, str) else [str(name) for name in names]

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from robreg.arrays import Array
-from robreg.fitting.fit import fit
+from robreg.fitting import fit
 from robreg.methods import METHODS, Method
 from robreg.options import DEFAULT_METHOD, sorted_out
+from robreg.types import Array
 
 try:
     from sklearn.base import BaseEstimator, RegressorMixin

@@ -1,7 +1,11 @@
 """Numbers, lists and users' text, as messages and reports write them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+lazy from difflib import get_close_matches
+
+from robreg.errors import UsageError
 
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -43,8 +47,6 @@ def counted(count: float, noun: str) -> str:
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown `word`: its near miss among `choices`, or else the choices."""
-    from difflib import get_close_matches
-
     known = {choice.casefold(): choice for choice in choices}
     near = get_close_matches(word.casefold()[:200], known, n=1)
     return f"Did you mean '{known[near[0]]}'?" if near else f"Choose from: {listing(known.values(), 12)}."
@@ -52,3 +54,17 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 def p_value(p: float | None) -> str:
     return f"<{SMALLEST_P_VALUE}" if p is not None and p < SMALLEST_P_VALUE else number(p, 2)
+
+
+# Keywords as users of the Python API give them.
+
+
+def keywords(given: Mapping[str, Any], known: Sequence[str]) -> dict[str, Any]:
+    """Those that have a value, with no_header=True read as header=False. An unknown one is an error."""
+    found = {}
+    for name, value in given.items():
+        if name.removeprefix("no_") not in known:
+            raise UsageError(f"There is no option '{name}'. {suggestion(name, known)}")
+        if value is not None:
+            found[name.removeprefix("no_")] = not value if name.startswith("no_") else value
+    return found

@@ -10,9 +10,9 @@ from helpers import cli
 import robreg
 from robreg.cli.predict import _share
 from robreg.errors import DataError, UsageError
-from robreg.model.batch import Batch
-from robreg.model.request import Request
-from robreg.tables.chunk import Reading
+from robreg.model.predictor import Request
+from robreg.model.scoring import Batch
+from robreg.tables import Reading
 from robreg.tables.writing import write_table
 
 

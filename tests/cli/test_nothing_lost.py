@@ -11,7 +11,7 @@ import pytest
 from helpers import fit, named
 
 import robreg
-from robreg.cli.destinations import has_predictions, is_model, is_page, is_summary, spare_others
+from robreg.cli.output import has_predictions, is_model, is_page, is_summary, spare_others
 from robreg.cli.predict import predict
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

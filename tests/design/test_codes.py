@@ -5,8 +5,7 @@ import pytest
 from helpers import LINEAR_METHODS, column, fit, heavy, problem, table_of
 
 import robreg
-from robreg.design.codes import Codes
-from robreg.design.matrix import CodedMatrix, FeatureMatrix
+from robreg.design.matrix import CodedMatrix, Codes, FeatureMatrix
 
 
 def test_every_product_is_that_of_the_dense_matrix():

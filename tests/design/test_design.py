@@ -11,12 +11,9 @@ from helpers import LINEAR_METHODS, column, fit, heavy, problem, table_of
 import robreg
 from robreg import progress
 from robreg.design.block import Block
-from robreg.design.coordinates import Coordinates
-from robreg.design.problem import Problem
-from robreg.design.ranks import order_statistics
-from robreg.stores import loading, machine
+from robreg.design.problem import Coordinates, Problem, order_statistics
+from robreg.stores import LocalStore, loading, machine
 from robreg.stores.loading import Resources
-from robreg.stores.local import LocalStore
 
 METHODS = [*LINEAR_METHODS, "projection", "kernel-ridge"]
 

@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from robreg.design.codes import Codes
-from robreg.design.matrix import CodedMatrix, FeatureMatrix
+from robreg.design.matrix import CodedMatrix, Codes, FeatureMatrix
 from robreg.numerics.gram import DualGram, EliminatedGram
-from robreg.numerics.linalg import QRFactor, dependent_columns, independent_columns
-from robreg.numerics.lowrank import LowRank, product_diagonal
+from robreg.numerics.linalg import LowRank, QRFactor, dependent_columns, independent_columns, product_diagonal
 
 LEVELS, SHOPS, ROWS = 240, 30, 3000
 

@@ -11,15 +11,14 @@ from helpers import fit, problem, table_of, with_ones
 from scipy import stats
 
 from robreg.design.block import Block
-from robreg.design.columns import Columns
-from robreg.design.problem import in_memory
+from robreg.design.problem import Columns, in_memory
+from robreg.estimators.noise import fitted_spread
+from robreg.estimators.outlier_rule import Finding, Verdict
 from robreg.estimators.screen import weights
 from robreg.estimators.screen.candidates import candidates
 from robreg.estimators.screen.evidence import with_tail
-from robreg.estimators.screen.pilot import Pilot
-from robreg.estimators.screen.sample import PilotedSample
+from robreg.estimators.screen.sample import Pilot, PilotedSample
 from robreg.estimators.screen.score import REASONS, scored
-from robreg.estimators.screen.spread import fitted_spread
 
 # For each piece: the law of a table, the accident that befell it if any, its rows, and a seed.
 DECIDED = {
@@ -235,7 +234,7 @@ def test_the_verdict_follows_the_probability(log_odds, status, monkeypatch):
 
 def test_an_unsure_verdict_widens_the_errors():
     def inflation(log_odds, sway):
-        return verdict.Verdict((verdict.Finding(None, stats.logistic.cdf(log_odds), {"": log_odds}, sway),)).inflation
+        return Verdict((Finding(None, stats.logistic.cdf(log_odds), {"": log_odds}, sway),)).inflation
 
     assert [inflation(0, 1), inflation(0, 99), inflation(40, 99), inflation(-1, 4)] == pytest.approx([1.5, 1.75, 1, 1])
 

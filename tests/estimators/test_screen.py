@@ -11,7 +11,7 @@ from scipy.special import expit
 import robreg
 from robreg.design.block import Block
 from robreg.design.problem import in_memory
-from robreg.estimators.screen.pilot import mm_pilot
+from robreg.estimators.screen.sample import mm_pilot
 from robreg.estimators.screen.score import REASONS
 
 

@@ -114,7 +114,7 @@ def test_the_answer_stops_at_the_edge_of_the_tolerance():
 
     def units_after(units):
         start = best + np.array([(units * unit) ** 0.5, 0])
-        return brute_value(tolerance.within_tolerance(game, start, best[None], unit).theta, x, y, 0.3) / unit
+        return brute_value(games.within_tolerance(game, start, best[None], unit).theta, x, y, 0.3) / unit
 
     assert units_after(3) == pytest.approx(3, abs=0.3) and 2.8 < units_after(8) < 4
 

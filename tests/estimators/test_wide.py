@@ -9,7 +9,7 @@ from sklearn.linear_model import Lasso, QuantileRegressor, Ridge
 
 import robreg
 from robreg import limits
-from robreg.design.draws import folds
+from robreg.design.sampling import folds
 from robreg.fitting import preparation
 
 

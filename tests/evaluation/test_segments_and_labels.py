@@ -5,7 +5,7 @@ from sklearn import metrics
 
 import robreg
 from robreg.errors import UsageError
-from robreg.reports.scores import of_outliers, of_score
+from robreg.reports.analyses import of_outliers, of_score
 
 
 def policies(n=300):

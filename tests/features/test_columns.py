@@ -3,10 +3,9 @@ import pytest
 from helpers import fit, named
 from msgspec.structs import replace
 
-from robreg.features.featuremap import FeatureMap
+from robreg.features import Profile
+from robreg.features.featuremap import FeatureMap, Kernel
 from robreg.features.formula import parse
-from robreg.features.kernels import Kernel
-from robreg.features.variable import Profile
 from robreg.tables.rows import Rows
 
 X = np.linspace(1, 9, 50)

@@ -4,8 +4,8 @@ import pytest
 from helpers import column, fit, named, with_ones
 
 import robreg
+from robreg.features import Variable
 from robreg.features.expression import OPERATORS, Binary, Name, Negated, Number
-from robreg.features.variable import Variable
 
 RNG = np.random.default_rng(0)
 X, Z = RNG.uniform(1, 8, (2, 300))

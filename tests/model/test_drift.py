@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 import robreg
-from robreg.model.batch import Batch
-from robreg.tables.chunk import Reading
+from robreg.model.scoring import Batch
+from robreg.tables import Reading
 
 
 def trips(rows, seed):

@@ -7,9 +7,9 @@ import statsmodels.api as sm
 
 import robreg
 from robreg.errors import DataError, UsageError
-from robreg.model.batch import Batch
-from robreg.model.request import Request
-from robreg.tables.chunk import Reading
+from robreg.model.predictor import Request
+from robreg.model.scoring import Batch
+from robreg.tables import Reading
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

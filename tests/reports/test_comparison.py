@@ -9,10 +9,9 @@ from helpers import cli, named, problem, table_of, with_ones
 from markdown_it import MarkdownIt
 
 import robreg
-from robreg.reports import comparison
+from robreg.reports import comparison, show
 from robreg.reports.comparison import side_by_side, table
 from robreg.reports.content import facts, of_model
-from robreg.reports.terminal import show
 from robreg.wording import number
 
 X, Y = problem(errors=0.05)

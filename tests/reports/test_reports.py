@@ -6,9 +6,8 @@ import pytest
 from helpers import ROOT, cli, problem, table_of
 
 import robreg
-from robreg.reports import content
-from robreg.reports.remarks import remarks
-from robreg.reports.terminal import show
+from robreg.reports import content, show
+from robreg.reports.content import remarks
 
 HOSTILE = "<img src=x onerror=document.title='run'>$\\x$"
 

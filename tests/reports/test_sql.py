@@ -9,7 +9,7 @@ import pytest
 from databases import in_duckdb, in_sqlite, postgres, postgres_programs
 
 import robreg
-from robreg.cli.show import show
+from robreg.cli.examine import show
 from robreg.features.featuremap import FeatureMap
 from robreg.reports import sql as query
 

@@ -7,9 +7,9 @@ from helpers import named
 
 import robreg
 from robreg.errors import DataError
-from robreg.tables.chunk import Chunk, Reading
+from robreg.tables import Chunk, Reading
 from robreg.tables.evidence import examine, missing_labels
-from robreg.tables.labels import Labels
+from robreg.tables.rows import Labels
 
 N = 40
 RNG = np.random.default_rng(0)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from robreg.tables.labels import Labels, Lookup, Tally
+from robreg.tables.rows import Labels, Lookup, Tally
 
 
 def read(values, missing=()):

@@ -15,10 +15,10 @@ import pytest
 
 import robreg
 from robreg.errors import DataError
-from robreg.model.batch import Batch
-from robreg.tables.chunk import Purpose, Reading
-from robreg.tables.json_text import parse_values
-from robreg.tables.sources import pieces_of
+from robreg.model.scoring import Batch
+from robreg.tables import Purpose, Reading
+from robreg.tables.formats import pieces_of
+from robreg.tables.formats.typed import parse_values
 from robreg.tables.writing import write_table
 
 TABLE = pl.DataFrame({"x": range(20), "y": [2 * k + k % 3 for k in range(20)]})

@@ -5,8 +5,8 @@ import pytest
 from helpers import column, fit, named
 
 import robreg
-from robreg.tables.chunk import Purpose, Reading
-from robreg.tables.sources import pieces_of
+from robreg.tables import Purpose, Reading
+from robreg.tables.formats import pieces_of
 
 VALUES = np.random.default_rng(0).uniform(1, 200, (40, 3)).round(2)
 BODY = "".join(f"{a},{b},{y}\n" for a, b, y in VALUES)

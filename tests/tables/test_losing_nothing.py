@@ -10,10 +10,10 @@ import polars as pl
 import pytest
 
 import robreg
-from robreg.model.batch import Batch
-from robreg.tables.chunk import Purpose, Reading
-from robreg.tables.quoting import is_well_quoted, records
-from robreg.tables.sources import pieces_of
+from robreg.model.scoring import Batch
+from robreg.tables import Purpose, Reading
+from robreg.tables.formats import pieces_of
+from robreg.tables.formats.layout import is_well_quoted, records
 from robreg.tables.writing import write_table
 
 TABLE = "x,y\n" + "".join(f"{k},{2 * k + k % 3}\n" for k in range(30))

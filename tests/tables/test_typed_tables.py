@@ -13,8 +13,8 @@ import pytest
 from pyarrow import feather
 
 import robreg
-from robreg.tables.chunk import Purpose, Reading
-from robreg.tables.sources import pieces_of
+from robreg.tables import Purpose, Reading
+from robreg.tables.formats import pieces_of
 from robreg.tables.writing import write_table
 
 N = 60

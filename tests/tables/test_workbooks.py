@@ -3,12 +3,11 @@ from datetime import date
 import numpy as np
 import pytest
 import xlsxwriter
-from robreg.tables.formats import workbooks
 
 import robreg
 from robreg.errors import DataError
-from robreg.tables.chunk import Purpose, Reading
-from robreg.tables.sources import pieces_of
+from robreg.tables import Purpose, Reading
+from robreg.tables.formats import pieces_of, workbooks
 
 
 @pytest.fixture

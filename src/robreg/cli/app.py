@@ -7,9 +7,8 @@ import typer
 from typer.core import TyperCommand, TyperOption
 
 from robreg import __version__
-from robreg.cli import fit, predict
+from robreg.cli import examine, fit, predict
 from robreg.errors import UsageError
-from robreg.tables.evidence import examine
 
 
 class _Command(TyperCommand):

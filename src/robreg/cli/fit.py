@@ -1,17 +1,37 @@
+"""The commands that fit: fit, compare and aggregate."""
+
 import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
+import typer
+
+import robreg
 from robreg.cli.options import Data, Json, Quiet, SaveModel, fit_options, option, reading_options, resource_options
-from robreg.cli.output import emit_model, progress_bar
+from robreg.cli.output import (
+    check_outputs,
+    emit,
+    emit_model,
+    is_model,
+    is_page,
+    is_stdout,
+    progress_bar,
+    spare_models,
+    spare_others,
+)
 from robreg.errors import RobregError
-from robreg.options import COLUMN_OPTIONS, Options, split_names
-
-if TYPE_CHECKING:
-    from robreg.model.model import Model
-    from robreg.stores.loading import Table
+from robreg.methods import METHODS
+from robreg.options import AGGREGATING_METHODS, COLUMN_OPTIONS, COMPARE_OPTIONS, DEFAULT_METHOD, Options, split_names
+from robreg.wording import joined
+lazy from robreg.fitting import fit_table, fitting
+lazy from robreg.model.model import Model
+lazy from robreg.reports.analyses import of_comparison
+lazy from robreg.reports.page import page
+lazy from robreg.reports.sketch import sketch
+lazy from robreg.stores.loading import Table
+lazy from robreg.tables.writing import replacing
 
 
 @fit_options()
@@ -37,9 +57,6 @@ def fit(
     robreg fit costs.csv -f 'cost ~ poly(age, 2) + region' --report fit.html
     robreg fit readings.parquet --by sensor --json
     """
-    from robreg.cli.destinations import check_outputs, is_model, is_page, is_stdout, spare_others
-    from robreg.fitting.fit import fitting
-
     check_outputs([output, report], [*data, given["input_law"]], as_json)
     spare_others(output, is_model)
     spare_others(report, is_page)
@@ -47,16 +64,10 @@ def fit(
     with progress_bar(quiet), fitting(data, **given) as (model, table, options):
         picture = html = None
         if plot:
-            from robreg.reports.sketch import sketch
-
             picture = sketch(model, table, shutil.get_terminal_size().columns)
         if report:
-            from robreg.reports.page import page
-
             html = page(model, table, _least_squares(table, options), _with_bounds(model, table, options))
     if report and html:
-        from robreg.tables.writing import replacing
-
         with replacing(report) as file:
             file.write(html.encode())
     if output:
@@ -68,8 +79,6 @@ def fit(
 
 def _with_bounds(model: Model, table: Table, options: Options) -> Model | None:
     """For the page's last section. A fit of its own, so that --report changes nothing printed or saved."""
-    from robreg.fitting.fit import fit_table
-
     if model.by:
         return None
     try:
@@ -80,8 +89,6 @@ def _with_bounds(model: Model, table: Table, options: Options) -> Model | None:
 
 def _least_squares(table: Table, options: Options) -> Model | None:
     """For the page to compare with: the same formula under ols, if that is another single fit and can be made."""
-    from robreg.fitting.fit import fit_table
-
     if options.method == "ols" or split_names(options.by):
         return None
     same = {name: getattr(options, name) for name in (*COLUMN_OPTIONS, "confidence")}
@@ -89,3 +96,74 @@ def _least_squares(table: Table, options: Options) -> Model | None:
         return fit_table(table, Options("ols", **same))
     except RobregError:
         return None
+
+
+ONLY_ON_REQUEST = [name for name, method in METHODS.items() if not method.in_compare]
+
+
+@fit_options(*COMPARE_OPTIONS)
+@reading_options
+@resource_options
+def compare(
+    data: Data,
+    methods: Annotated[
+        list[str] | None,
+        option(
+            "-m",
+            "--methods",
+            "--method",
+            help=f"Comma-separated. Default: all but {joined(ONLY_ON_REQUEST)}.",
+            metavar="NAMES",
+        ),
+    ] = None,
+    folds: Annotated[int, option("--folds", help="Default: 5.", metavar="N")] = 5,
+    *,
+    as_json: Json = False,
+    quiet: Quiet = False,
+    **shared: Any,
+) -> None:
+    """Cross-validate several methods on the same folds, and recommend one. With --time, later rows are held out.
+
+    \b
+    robreg compare costs.csv -y cost
+    robreg compare costs.csv -m truncated,ols,kernel-ridge --folds 10
+    robreg compare sales.csv -y sales --time month
+    """
+    with progress_bar(quiet):
+        found = robreg.compare(data, methods, folds, **shared)
+    failures = [f"{row['method']} failed. {row['reason']}" for row in found["methods"] if row["status"] == "failed"]
+    emit(lambda: found, lambda: of_comparison(found), as_json, quiet, found["notes"], failures)
+
+
+METHOD_HELP = f"{joined(AGGREGATING_METHODS, 'or')}. Default: {DEFAULT_METHOD}."
+
+
+@fit_options("keep_all", "seed")
+@reading_options
+@resource_options
+def aggregate(
+    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="Saved models of one target.")],
+    data: Annotated[
+        list[str], option("--data", help="Labelled rows that no model was fitted on. Repeatable.", metavar="HOLDOUT")
+    ],
+    kind: Annotated[str, option("--kind", help="select, convex (default) or linear.", metavar="KIND")] = "convex",
+    method: Annotated[str, option("-m", "--method", help=METHOD_HELP, metavar="NAME")] = DEFAULT_METHOD,
+    *,
+    output: SaveModel = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+    **shared: Any,
+) -> None:
+    """Pick the best of several models, or their best combination, on held-out rows.
+
+    \b
+    robreg aggregate line.json spline.json --data holdout.csv -o both.json
+    """
+    check_outputs([output], [*models, *data], as_json)
+    spare_others(output, is_model)
+    spare_models(output, models)
+    with progress_bar(quiet):
+        model = robreg.aggregate([robreg.load(path) for path in models], data, kind, method, **shared)
+    if output:
+        model.save(output)
+    emit_model(model, as_json, quiet, is_stdout(output))

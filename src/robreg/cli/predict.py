@@ -1,12 +1,23 @@
+"""The command predict, and the summary that it leaves for a scheduler."""
+
+import json
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from robreg.cli.options import Data, ModelFile, NewColumn, Quiet, Scale, Unseen, option, reading_options
-from robreg.cli.output import progress_bar, remark
+from robreg.cli.output import check_outputs, has_predictions, is_stdout, is_summary, progress_bar, remark, spare_others
 from robreg.errors import UsageError
+lazy from robreg.model.model import load
+lazy from robreg.model.predictor import Request
+lazy from robreg.model.scoring import BLOCK_BYTES, Batch
+lazy from robreg.stores.loading import Resources
+lazy from robreg.tables import Reading
+lazy from robreg.tables.writing import output_format, replacing, write_table
 
 
 @reading_options
@@ -49,15 +60,6 @@ def predict(
     robreg predict model.json new.csv > scored.csv
     robreg predict model.json batches/ --interval 0.9 -o scored.parquet
     """
-    from robreg.cli.batch_summary import summarising
-    from robreg.cli.destinations import check_outputs, has_predictions, is_stdout, is_summary, spare_others
-    from robreg.model.batch import BLOCK_BYTES, Batch
-    from robreg.model.model import load
-    from robreg.model.request import Request
-    from robreg.stores.loading import Resources
-    from robreg.tables.chunk import Reading
-    from robreg.tables.writing import output_format, replacing, write_table
-
     output = output or Path("-")
     check_outputs([output, summary], [model, *data])
     spare_others(summary, is_summary)
@@ -84,3 +86,41 @@ def _share(text: str) -> float:
         if share < 1 or (percent and share == 1):
             return share
     raise UsageError(f"--max-unscored takes a share from 0% to 100%, such as 5%, not {text!r}.")
+
+
+# What `predict --summary` leaves for a scheduler, however the batch ends.
+
+SCHEMA_VERSION = 1
+NOTHING_READ: dict[str, Any] = {
+    "rows": 0,
+    "scored": 0,
+    "unscored": 0,
+    "causes": [],
+    "cautions": [],
+    "drift": [],
+    "warnings": [],
+}
+
+
+class BatchSummary:
+    batch: Batch | None = None  # until the model is loaded
+
+    def write(self, path: Path, error: str | None) -> None:
+        outcome = {"schema_version": SCHEMA_VERSION, "status": "failed" if error else "ok", "error": error}
+        counts = self.batch.summary() if self.batch else NOTHING_READ
+        with replacing(path) as file:
+            file.write(json.dumps(outcome | counts, indent=2, allow_nan=False).encode() + b"\n")
+
+
+@contextmanager
+def summarising(path: Path | None) -> Iterator[BatchSummary]:
+    summary = BatchSummary()
+    error = None
+    try:
+        yield summary
+    except BaseException as failure:
+        error = str(failure) or type(failure).__name__
+        raise
+    finally:
+        if path:
+            summary.write(path, error)

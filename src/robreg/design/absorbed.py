@@ -11,15 +11,18 @@ from itertools import accumulate, combinations, permutations
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy import linalg, sparse
+lazy from scipy.sparse import coo_array
+lazy from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from robreg import limits
-from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.matrix import STACKED_CELLS, FeatureMatrix
 from robreg.design.problem import Problem
 from robreg.errors import FitError
 from robreg.numerics.gram import RANK_TOLERANCE, whitener_of
 from robreg.numerics.linalg import reciprocal, squared_row_norms
+from robreg.types import Array
 
 TOLERANCE = 1e-8  # of the gradient, relative. The slopes' error is about its square
 EXPLAINED = 1e-9  # a column that keeps this share of its sum of squares is one that the effects explain
@@ -102,7 +105,6 @@ class AbsorbedGram:
     @cached_property
     def _entries(self) -> Tables:
         """Sparse tables with an entry for each row: of the largest category with the others, and among those."""
-        from scipy.sparse import coo_array
 
         def table(pairs: list[tuple[Array, Array]], height: int) -> Any:
             shape = height, len(self.others)
@@ -170,7 +172,7 @@ class AbsorbedGram:
             codes = np.array([category.codes for category in x.absorbed])
             found = []
             for some in np.array_split(codes, 1 + codes.shape[1] * root.shape[1] // STACKED_CELLS, axis=1):
-                departures = sum(root[each] for each in self._places(some)) - means[some[largest]] @ root
+                departures = root[self._places([*some])].sum(0) - means[some[largest]] @ root
                 found.append(reciprocals[some[largest]] + squared_row_norms(departures))
             return np.concatenate(found)
 
@@ -179,9 +181,6 @@ class AbsorbedGram:
 
 def _components(first: Array, second: Array, first_levels: int, second_levels: int) -> tuple[Array, Array]:
     """For the levels of two categories, the sets that rows connect. A few of the rows make most of the links."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     partner = np.zeros(first_levels, second.dtype)
     partner[first] = second
     links = np.array([partner.take(first), second])
@@ -198,9 +197,6 @@ def _components(first: Array, second: Array, first_levels: int, second_levels: i
 
 def _band_solver(counts: Array, among: Any, cross: Any, inverse: Array) -> Operator | None:
     """For the Schur complement, unless that is too full, or too wide in the order of Cuthill and McKee."""
-    from scipy import linalg, sparse
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
     if np.square(np.diff(cross.indptr), dtype=float).sum() > MOST_BAND_CELLS:
         return None
     diagonal = sparse.diags_array(np.where(counts > 0, counts * (1 + BAND_RIDGE), 1))

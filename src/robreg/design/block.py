@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.design.matrix import FeatureMatrix, StackedMatrix
 from robreg.numerics.gram import DualGram, Gram
-from robreg.numerics.lowrank import LARGE, Matrix
+from robreg.numerics.linalg import LARGE, Matrix
 from robreg.numerics.summaries import Totals
+from robreg.types import Array
 
 SORTED_COLUMNS = 4  # these break ties in y, and then a mixture of all the columns does
 LEVELS_AS_FOLDS = 50
@@ -180,3 +180,18 @@ class Block(NamedTuple):
 
     def cross_products(self) -> CrossProducts:
         return CrossProducts(self.gram(), self.total(self.scaled_y), self.n)
+
+
+# The link and the variance function of a problem.
+
+
+class Family:
+    """The identity link, with a variance that does not follow the mean.
+
+    Another family gives, at each θ, the working response and weights of Fisher's scoring. The reweighting loop and all
+    inference take their residuals from those, and are otherwise the same.
+    """
+
+    def linearised(self, block: Block, theta: Array) -> Block:
+        """Rows whose linear fit at θ has this family's Pearson residuals, scores and curvature."""
+        return block

@@ -1,14 +1,16 @@
-"""Makes a problem safe to solve by its Gram matrix: free of collinear columns, and well conditioned."""
+"""Coordinates that are safe to compute in: scaled, free of collinear columns, well conditioned, and not too many."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from robreg.arrays import Array
+from robreg import limits
 from robreg.design.block import Block
-from robreg.design.problem import Problem
-from robreg.numerics.gram import Gram
+from robreg.design.matrix import FeatureMatrix
+from robreg.design.problem import Columns, Problem
+from robreg.numerics.gram import Gram, orthonormal_basis
 from robreg.numerics.linalg import (
     SAFE_CONDITION,
     QRFactor,
@@ -17,6 +19,25 @@ from robreg.numerics.linalg import (
     length_capping_weights,
 )
 from robreg.numerics.scales import median
+from robreg.types import Array
+
+
+def centre_and_spread(phi: Array, intercept: bool) -> tuple[Array, Array]:
+    """Of a sample's columns, by medians: a gross error must not cost the other rows their digits."""
+    columns = phi.mT
+    middle = columns.shape[-1] // 2
+    centre = np.partition(columns, middle)[..., middle] * intercept
+    centre[..., :intercept] = 0
+    deviation = abs(columns - centre[..., None])
+    spread = np.partition(deviation, middle)[..., middle]
+    for j in zip(*((spread == 0) & deviation.any(-1)).nonzero(), strict=True):  # mostly one value
+        departures = np.sort(deviation[j][deviation[j] > 0])
+        spread[j] = departures[(len(departures) - 1) // 2]
+    spread = np.where(spread > 1 / limits.MAGNITUDE, spread, 1)
+    return centre, 2 ** np.round(np.log2(spread))  # dividing by these is exact
+
+
+# Makes a problem safe to solve by its Gram matrix: free of collinear columns, and well conditioned.
 
 CONDITION_ROWS = 2000  # a sample of these is enough to show that a design is well conditioned
 
@@ -84,3 +105,56 @@ def _preconditioner(r: Array, n: float, intercept: bool) -> Array:
     if intercept:
         rotation[:, 0] = np.eye(len(r))[0]
     return rotation
+
+
+# The few directions of a wide design in which a penalised fit lies.
+
+
+@dataclass(frozen=True)
+class Subspace:
+    """Its columns are x[kept]·rotation, and the penalty is the same on `sizes` times their coefficients."""
+
+    kept: list[int]
+    sizes: Array
+    rotation: Array | None = None
+    wide_sizes: Array | None = None  # those before the rotation
+
+    @classmethod
+    def of_columns(cls, chosen: Array, sizes: Array) -> Subspace:
+        return cls(np.flatnonzero(chosen).tolist(), sizes[chosen])
+
+    @classmethod
+    def of_rows(cls, rows: Block, sizes: Array, carried: Sequence[Array] = ()) -> Subspace:
+        """Under an l2 penalty the fit is a combination of the standardised rows, whatever the loss. The subspace
+        holds each θ of `carried` too."""
+        free = int(sizes[0] == 0)  # the intercept
+        spanning = (rows.scaled_x.dense()[:, free:] / sizes[free:]).T
+        if carried:
+            spanning = np.c_[spanning, (np.array(carried) * sizes)[:, free:].T]
+        basis = orthonormal_basis(spanning)
+        rotation = np.zeros((len(sizes), free + basis.shape[1]))
+        rotation[:free, :free] = 1
+        np.divide(basis, sizes[free:, None], out=rotation[free:, free:])
+        return cls([*range(len(sizes))], np.r_[np.zeros(free), np.ones(basis.shape[1])], rotation, sizes)
+
+    def block(self, wide: Block) -> Block:
+        x = wide.x.selected(self.kept) if self.rotation is None else wide.x.transformed(self.rotation)
+        return wide._replace(x=FeatureMatrix(x.dense()))
+
+    def problem(self, wide: Problem) -> Problem:
+        """In memory, with the rows that count."""
+        kept = np.array(wide.coordinates.kept)[self.kept].tolist()
+        coordinates = replace(wide.coordinates, kept=kept, rotation=self.rotation)
+        return wide.with_block(self.block(wide.sample()), coordinates=coordinates, columns=Columns())
+
+    def narrowed(self, theta: Array) -> Array:
+        """The coordinates of a wide θ that lies in the subspace."""
+        if self.rotation is None or self.wide_sizes is None:
+            return theta[self.kept]
+        coordinates: Array = theta * np.where(self.wide_sizes > 0, np.square(self.wide_sizes), 1) @ self.rotation
+        return coordinates
+
+    def widened(self, theta: Array, p: int) -> Array:
+        wide = np.zeros(p)
+        wide[self.kept] = theta if self.rotation is None else self.rotation @ theta
+        return wide

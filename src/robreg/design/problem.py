@@ -1,23 +1,123 @@
-"""The three operations through which every estimator sees its data: reduce, collect and sample."""
+"""What is to be fitted, and the three operations through which an estimator sees its rows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from robreg.arrays import Array
-from robreg.design.block import Block, CrossProducts
-from robreg.design.columns import Columns
-from robreg.design.coordinates import Coordinates
-from robreg.design.family import Family
-from robreg.design.penalty import Penalty
+from robreg.design.block import Block, CrossProducts, Family
+from robreg.design.matrix import FeatureMatrix
 from robreg.design.sampling import NEARLY_ALL, SAMPLE_ROWS, large_sample, sample_size, subsample
 from robreg.numerics.gram import Gram
+from robreg.numerics.linalg import LowRank, Matrix
+from robreg.numerics.region import Region
 from robreg.numerics.regulariser import Regulariser
-from robreg.stores.local import LocalStore
-from robreg.stores.store import Store
+from robreg.numerics.scales import order_statistic, quantiles
+from robreg.stores import LocalStore, Store
+from robreg.types import Array
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """x = ((φ − centre)/spread)[kept] · rotation."""
+
+    spread: Array
+    kept: list[int]
+    rotation: Array | None = None
+    collinear: dict[int, Array] = field(default_factory=dict)  # each column left out, as a combination of those kept
+
+    @classmethod
+    def scaling(cls, spread: Array) -> Coordinates:
+        return cls(spread, [*range(len(spread))])
+
+    @property
+    def p(self) -> int:
+        return len(self.kept) if self.rotation is None else self.rotation.shape[1]
+
+    @cached_property
+    def unrotation(self) -> Array:
+        return np.eye(self.p) if self.rotation is None else np.linalg.inv(self.rotation)
+
+    def unrotated(self, block: Block) -> Block:
+        """With each column one feature again."""
+        return block if self.rotation is None else block.transformed(self.unrotation)
+
+    def unit_vector(self, column: int) -> Array:
+        """The θ for which x·θ is that one of the kept features."""
+        return np.eye(1, self.p, column)[0] if self.rotation is None else self.unrotation[:, column]
+
+    def slopes(self, theta: Array) -> Array:
+        """The coefficients of φ − centre that match θ, which is (p,) or (p, k)."""
+        slopes = np.zeros((len(self.spread), *theta.shape[1:]))
+        slopes[self.kept] = theta if self.rotation is None else self.rotation @ theta
+        slopes.T[...] /= self.spread
+        return slopes
+
+    def covariance(self, of_theta: Matrix) -> Matrix:
+        """That of the slopes."""
+        if isinstance(of_theta, LowRank) and self.rotation is None:
+            return LowRank(self.slopes(of_theta.d) / self.spread, *map(self.slopes, (of_theta.left, of_theta.right)))
+        return self.slopes(self.slopes(np.asarray(of_theta)).T)
+
+    def null_space(self) -> Array:
+        """For each column left out, a column of slopes that give every row a prediction of zero."""
+        null = np.zeros((len(self.spread), len(self.collinear)))
+        for k, (column, combination) in enumerate(self.collinear.items()):
+            null[column, k] = 1
+            null[self.kept, k] = -combination
+        slopes: Array = null / self.spread[:, None]
+        return slopes
+
+
+# What an estimator is told about the columns of its design.
+
+
+@dataclass(frozen=True)
+class Absorbed:
+    """What absorbing some categories has taken out of the rows."""
+
+    response: Array  # the effects that were taken off y
+    dimension: int  # how many effects the rows tell apart, beside the intercept
+    df: int  # how many of them the standard errors count
+    leverages: Callable[[FeatureMatrix], Array] | None = None  # what the effects add, if the errors need it
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Positions are those before any rotation, when each column was still one feature."""
+
+    indicators: tuple[int, ...] = ()  # those that mark a level, or otherwise take just two values
+    measurements: tuple[int, ...] = ()  # those that are a numeric variable itself
+    has_many_levels: bool = False  # so that rows × columns² is too much work
+    absorbed: Absorbed | None = None
+
+    def selected(self, kept: list[int] | Array) -> Columns:
+        def positions(columns: tuple[int, ...]) -> tuple[int, ...]:
+            return tuple(np.flatnonzero(np.isin(kept, columns)).tolist())
+
+        return replace(self, indicators=positions(self.indicators), measurements=positions(self.measurements))
+
+    def response(self, block: Block) -> Array:
+        """As it was before any effects were absorbed."""
+        return block.y if self.absorbed is None else block.y + block.x.effects(self.absorbed.response)
+
+
+# The penalty and the constraints that a user asks for, before they have met any rows.
+
+
+@dataclass(frozen=True)
+class Penalty:
+    lam: float | None = 0.0  # None: choose it
+    l1: bool = False
+    units: Array | None = None  # the penalty is on units·θ; None: on the standardised coefficients
+    region: Region = field(default_factory=Region)
+    shape: Literal["tall", "wide", "narrowed"] = "tall"  # of the design; estimators/narrowing.py narrows a wide one
+    spanning: bool = False  # a narrowed design must keep the rank of the wide one, which the papers' bounds need
+
+
+# The three operations through which every estimator sees its data: reduce, collect and sample.
 
 CONSTANT = 1e-7  # a column whose standard deviation is this share of its size does not vary
 NO_PENALTY = Penalty()
@@ -139,7 +239,7 @@ class Problem:
             means = self.reduce(lambda block: block.total(block.scaled_ones)) / self.n
             mean_weight = self.reduce(lambda block: block.at_weight(block.counts).sum()) / self.n
         deviations = np.sqrt((squares / mean_weight - np.square(means / mean_weight)).clip(min=0))
-        return np.where(deviations > CONSTANT * np.sqrt(squares), deviations, 1)
+        return np.asarray(np.where(deviations > CONSTANT * np.sqrt(squares), deviations, 1))
 
     @property
     def has_unpenalised_fit(self) -> bool:
@@ -176,3 +276,47 @@ def in_memory(block: Block, zero_tolerance: float = 1e-12) -> Problem:
     """A design of just these rows, whose first column is the intercept."""
     coordinates = Coordinates.scaling(np.ones(block.x.width))
     return Problem(LocalStore([block]), len(block.y), coordinates, zero_tolerance=zero_tolerance)
+
+
+# Exact order statistics of all the rows: a bracket from the sample, then one pass that collects what lies in it.
+
+
+class _Bracketed(NamedTuple):
+    """Counts of rows. Ties may pile up on the two ends, so those are not listed."""
+
+    below: float
+    at_low: float
+    at_high: float
+    inside: list[Array]  # each (2, rows): values and counts
+
+
+def order_statistics(problem: Problem, values: Callable[[Block], Array], *ranks: float) -> list[float]:
+    """For each rank, the least of the rows' `values` at or below which so many rows lie."""
+    sample = problem.sample()
+    sampled = values(sample)
+    if problem.is_small:
+        return [float(order_statistic(sampled, sample.counts, rank)) for rank in ranks]
+    margin = 2 * float(np.linalg.norm(sample.counts)) / sample.n  # four standard errors of a share of the sample
+    while True:
+        shares = np.array([min(ranks) / problem.n - margin, max(ranks) / problem.n + margin])
+        possible = (shares > 0) & (shares < 1)
+        low, high = np.where(possible, quantiles(sampled, sample.counts, shares), [-np.inf, np.inf])
+        found = problem.reduce(partial(_bracketed, values=values, low=low, high=high))
+        near, counts = np.hstack([[[low, high], [found.at_low, found.at_high]], *found.inside])
+        if found.below < min(ranks) and max(ranks) <= found.below + counts.sum() + 1e-9 * problem.n:
+            return list(quantiles(near, counts, (np.array(ranks) - found.below) / counts.sum()))
+        margin *= 4
+
+
+def _bracketed(block: Block, values: Callable[[Block], Array], low: float, high: float) -> _Bracketed:
+    every = values(block)
+    below = every < low
+    near = np.flatnonzero(~below & (every <= high))
+    value, counts = every[near], block.counts[near]
+    inside = (value > low) & (value < high)
+    return _Bracketed(
+        below=float(block.counts @ below),
+        at_low=counts[value == low].sum(),
+        at_high=counts[(value == high) & (value > low)].sum(),
+        inside=[np.array([value[inside], counts[inside]])],
+    )

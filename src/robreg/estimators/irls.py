@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robreg.arrays import Array
-from robreg.design.block import Block
-from robreg.design.family import Family
+from robreg.design.block import Block, Family
 from robreg.design.problem import Problem
 from robreg.errors import FitError
 from robreg.numerics.gram import Gram
 from robreg.numerics.losses import Loss
 from robreg.numerics.regulariser import Regulariser
+from robreg.types import Array
 
 MAX_PASSES = 1000
 FIRST_DAMPING = 0.02

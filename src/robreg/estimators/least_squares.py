@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.design.problem import Problem
+from robreg.errors import DataError
+from robreg.estimators import Estimate, Influence
 from robreg.estimators.cross_validation import cross_validated, cross_validated_wide_lasso
-from robreg.estimators.estimate import Estimate, Influence
 from robreg.estimators.narrowing import narrowly
+from robreg.numerics.linalg import outer
+from robreg.types import Array
 
 REFINED_CONDITION = 10  # beyond it, or in a small table, a pass to win back the last digits is worth its time
 
@@ -35,3 +37,17 @@ def _wide(problem: Problem, carried: Sequence[Array]) -> Estimate:
     if problem.penalty.lam is None and problem.penalty.l1:
         _, regulariser, path = cross_validated_wide_lasso(problem, regulariser)
     return narrowly(least_squares, problem, regulariser, carried).with_details(lambda_path=path)
+
+
+# The projection estimator: the mean of y·φ, in a basis that is orthonormal under a known law of the inputs.
+
+
+def projection(problem: Problem, input_law: Problem) -> Estimate:
+    """With W orthonormalising φ, θ = W·mean(y·Wᵀφ), which is Q⁻¹·mean(y·φ) for the law's Gram matrix Q."""
+    q = input_law.gram
+    if q.rank < problem.p:
+        raise DataError("The features are collinear under --input-law. It needs more rows, and every level.")
+    theta = q.inverse @ problem.moments[1]
+    # The scores are y itself. Their mean y·x is Qθ and not zero, so that part of their second moment comes off.
+    influence = Influence(q, lambda block, _: block.y, squared_bias=outer(theta) * (-1 / problem.n))
+    return Estimate(theta, problem, q, influence, problem.regulariser)

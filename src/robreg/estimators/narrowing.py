@@ -5,15 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+lazy from scipy.linalg import qr
 
-from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.penalty import Penalty
-from robreg.design.problem import Problem
-from robreg.design.subspace import Subspace
-from robreg.estimators.estimate import Estimate
-from robreg.numerics.lasso import KKT_TOLERANCE
-from robreg.numerics.regulariser import Regulariser
+from robreg.design.conditioning import Subspace
+from robreg.design.problem import Penalty, Problem
+from robreg.estimators import Estimate
+from robreg.numerics.regulariser import KKT_TOLERANCE, Regulariser
+from robreg.types import Array
 
 CANDIDATES = 16  # columns join a working set at once, and half as many as are in use besides
 
@@ -93,7 +92,5 @@ def narrowly(
 
 def _spanning_columns(rows: Block) -> Array:
     """A mask of as many columns as rows, of which all the others are combinations."""
-    from scipy.linalg import qr
-
     _, order = qr(rows.scaled_x.dense(), mode="r", pivoting=True)
     return np.isin(np.arange(rows.x.width), order[: len(rows.y)])

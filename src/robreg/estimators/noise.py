@@ -1,11 +1,14 @@
 """How the noise's scale changes with the features."""
 
+from typing import Any
+
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.design.block import Block
+from robreg.estimators.outlier_rule import Spread
 from robreg.numerics.linalg import TINY
-from robreg.numerics.scales import mad_scale
+from robreg.numerics.scales import GAUSSIAN_MAD, mad_scale, order_statistic, quantiles
+from robreg.types import Array
 
 RESIDUAL_CLIP = (0.1, 100)  # in MAD scales: keeps zeros and outliers from ruling a regression of log |r|
 JAMES_STEIN_MARGIN = 1.5  # shrinks harder than their factor, so that constant noise more often gives γ = 0
@@ -17,8 +20,8 @@ def log_spread_slopes(rows: Block, r: Array, zero_tolerance: float) -> Array:
     """γ such that the noise's scale is about proportional to exp(x·γ): log |r| regressed on x and a constant, and
     shrunk by James and Stein's factor."""
     n = rows.n
-    scale = np.maximum(mad_scale(r, rows.counts), zero_tolerance)[..., None]
-    logs = np.log((np.abs(r) / scale).clip(*RESIDUAL_CLIP))
+    scale: Any = np.maximum(mad_scale(r, rows.counts), zero_tolerance)
+    logs = np.log((np.abs(r) / scale[..., None]).clip(*RESIDUAL_CLIP))
     logs -= (logs @ rows.counts / n)[..., None]
     gram = rows.gram()
     score, mean = sums = rows.total(np.array([logs, np.ones(logs.shape)])) / n
@@ -31,3 +34,33 @@ def log_spread_slopes(rows: Block, r: Array, zero_tolerance: float) -> Array:
     explained_by_chance = unexplained * (p + 2) / max(n - p, 1)
     shrinkage = np.maximum(1 - JAMES_STEIN_MARGIN * explained_by_chance / (np.abs(explained) + TINY), 0)
     return np.asarray(slopes * shrinkage[..., None] * (n > LEAST_ROWS_PER_SLOPE * p))
+
+
+# Whether the noise grows or shrinks with the fitted level, found in a way that errors cannot sway.
+
+GROWTHS = np.array([0.4, 1, 2.5, 6, 15, 40, 100])  # of the noise, from one end of the levels to their median
+ENDS = np.array([0.02, 0.5, 0.98])
+CLEAR_GAIN = 3.0  # in log likelihood, over even noise
+ERROR_DENSITY = 0.02  # for each factor of e in distance: an error is as likely at any size
+
+
+def fitted_spread(rows: Block, theta: Array, zero: float) -> Spread | None:
+    """The likeliest of a few straight rises from either end, under Student's t₅ mixed with errors. None: it is even."""
+    levels = rows.x.times(theta)
+    low, middle, high = quantiles(levels, rows.counts, ENDS)
+    if min(middle - low, high - middle) <= zero:
+        return None
+    slopes = np.r_[0, GROWTHS / (middle - low), GROWTHS / (middle - high)]
+    starts = slopes * np.where(slopes > 0, low, high)
+    factors = 1 + np.maximum(slopes[:, None] * levels - starts[:, None], 0)
+
+    sizes = np.maximum(np.abs(rows.residuals(theta)), zero)
+    least_scales = order_statistic(sizes / factors, rows.counts, rows.n / 2) / GAUSSIAN_MAD
+    scales = factors * least_scales[:, None]
+    base = 1 + np.square(sizes / scales) / 5
+    densities = 1 / (base * base * base * scales) + ERROR_DENSITY / (sizes + least_scales[0])
+    likelihoods = np.log(densities) @ rows.counts / rows.counts.mean()
+    best = int(likelihoods.argmax())
+    if likelihoods[best] < likelihoods[0] + CLEAR_GAIN:
+        return None
+    return Spread(slopes[best] * theta, float(starts[best]))

@@ -4,23 +4,25 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.optimize import linprog
 
-from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.draws import draws
-from robreg.design.penalty import Penalty
-from robreg.design.problem import Problem
+from robreg.design.matrix import FeatureMatrix
+from robreg.design.problem import Penalty, Problem
+from robreg.design.sampling import draws
 from robreg.errors import FitError
+from robreg.estimators import ON_THE_FIT, Estimate, Influence, thin_tailed_coefficients
 from robreg.estimators.cross_validation import robustly_cross_validated
-from robreg.estimators.estimate import ON_THE_FIT, Estimate
-from robreg.estimators.interior import Programme, minimise_check_loss
 from robreg.estimators.irls import irls
 from robreg.estimators.narrowing import narrowly
-from robreg.estimators.quantile_density import described
+from robreg.estimators.noise import log_spread_slopes
+from robreg.estimators.outlier_rule import OutlierRule
+from robreg.numerics.gram import Gram
 from robreg.numerics.linalg import COLLINEAR
-from robreg.numerics.losses import Huber
+from robreg.numerics.losses import Huber, check_loss
 from robreg.numerics.regulariser import Regulariser
-from robreg.numerics.scales import nonzero_mad_scale, quantiles
+from robreg.numerics.scales import gaussian_quantile, mad_scale, nonzero_mad_scale, quantiles
+from robreg.types import Array
 
 DIRECT_ROWS = 2000  # so many are solved at once
 LEAST_BAND_ROWS = 1000
@@ -63,8 +65,6 @@ def quantile(problem: Problem, tau: float = 0.5) -> Estimate:
 def _dual_scores(estimate: Estimate, rows: Block, tau: float) -> Array:
     """Half the slope of the check loss at each row. For the rows on the fit, only the dual programme can tell it:
     max Σ a·y over τ − 1 ≤ a ≤ τ, with |mean(a·x)| at most each column's cost."""
-    from scipy.optimize import linprog
-
     scale = nonzero_mad_scale(rows.scaled_y, rows.counts) or 1.0
     r = rows.residuals(estimate.theta)
     y = rows.moves(estimate.theta) + np.clip(r, -scale, scale)
@@ -175,3 +175,191 @@ def _crossed(block: Block, fits: Array, width: float, known: Array, zero: float)
     rows = block.row[(np.abs(before) > width) & (after * np.sign(before) < -zero) & (block.counts > 0)]
     rows = rows[~np.isin(rows, known)]
     return len(rows), [rows[: len(block.y) // 10 + 100]]
+
+
+# The influence function of a quantile fit, whose Hessian is the density of the residuals at zero.
+# That is Powell's kernel estimate, with Hall and Sheather's bandwidth. The kernel is wider where the noise is, and
+# leans on an even density as far as its rows are few.
+
+LEAST_KERNEL_ROWS = 5  # in all, and for each coefficient before an uneven density is half believed
+KERNEL_ROWS_PER_DEGREE = 2.5  # of freedom: the density is only as well known as those rows allow
+
+
+def kernel_share(tau: float, n: float) -> float:
+    """The share of the rows that lie within Hall and Sheather's bandwidth."""
+    z = gaussian_quantile(tau)
+    bandwidth = (1.96**2 * 1.5 * np.exp(-z * z) / (2 * np.pi) / (2 * z * z + 1) / n) ** (1 / 3)
+    return float(min(max(2 * min(bandwidth, tau, 1 - tau), LEAST_KERNEL_ROWS / n), 1))
+
+
+def described(problem: Problem, tau: float, regulariser: Regulariser, theta: Array) -> Estimate:
+    n = problem.n
+    zero = ON_THE_FIT * problem.zero_tolerance
+    sample = problem.sample()
+    r = sample.residuals(theta)
+    off_fit = np.abs(r) > zero  # the fit passes through at least p rows, which say nothing of the density
+    rest = sample.take(off_fit) if off_fit.sum() >= (len(r) - problem.p) / 2 and off_fit.any() else sample
+    gamma = log_spread_slopes(rest, rest.residuals(theta), zero)
+    low, high = np.quantile(rest.moves(gamma), [0, 1])
+
+    def spread(block: Block) -> Array:
+        factor: Array = np.exp(np.clip(block.moves(gamma), low, high) - low)
+        return factor
+
+    share = kernel_share(tau, n)
+    width = max(quantiles(np.abs(rest.residuals(theta)) / spread(rest), rest.counts, np.array([share]))[0], zero)
+    evenness = LEAST_KERNEL_ROWS * problem.p / (LEAST_KERNEL_ROWS * problem.p + share * n)
+
+    def summarise(block: Block) -> tuple[Gram, Array, Array]:
+        r = block.residuals(theta)
+        widths = width * spread(block)
+        on_fit = np.abs(r) <= zero
+        within = np.where(on_fit, share, np.abs(r) <= widths * (1 + 1e-9))
+        density = (evenness * share + (1 - evenness) * within) / (2 * widths)
+        return block.gram(density), block.counts @ check_loss(r, tau), block.counts @ on_fit
+
+    def scores(_: Block, r: Array) -> Array:
+        return np.where(np.abs(r) <= zero, np.sqrt(tau * (1 - tau)), tau - (r < 0)) / 2
+
+    hessian, objective, rows_on_fit = problem.reduce(summarise)
+    influence = Influence(
+        hessian / n / 2,  # halved, as the scores and the Hessian of every other loss are
+        scores,
+        df=share * n / KERNEL_ROWS_PER_DEGREE + 1,
+        check=partial(thin_tailed_coefficients, problem, min(tau, 1 - tau)),
+    )
+    scale = mad_scale(r, sample.counts)
+    rule = OutlierRule(max(scale, problem.zero_tolerance), Huber())
+    estimate = Estimate(theta, problem, problem.gram, influence, regulariser, rule, scale)
+    estimate = estimate.with_details(objective=float(objective))
+    return estimate.as_exact() if rows_on_fit > (n + problem.p) / 2 else estimate
+
+
+# Quantile regression of rows in memory, by a primal-dual interior-point method.
+
+MAX_ITERATIONS = 300
+GAP_TOLERANCE = 1e-11  # of the duality gap per row, in typical residuals
+FEASIBILITY_TOLERANCE = 1e-9  # the share of the start's dual infeasibility that may remain
+VERTEX_STEPS = 3  # the later ones win back the digits that the Gram matrix lost
+FRACTION_TO_BOUNDARY = 0.9995  # a step stops this far along the way to the nearest bound
+
+
+class _Direction(NamedTuple):
+    """A change of a `_Point`. That of b is −a."""
+
+    theta: Array
+    a: Array
+    over: Array
+    under: Array
+
+
+class _Point(NamedTuple):
+    """The residuals are split as y − xθ = over − under, both positive. Each row has a dual variable a ∈ (0, 1)."""
+
+    theta: Array
+    a: Array
+    b: Array  # 1 − a, kept apart for its digits
+    over: Array
+    under: Array
+
+    def duality_gap(self) -> float:
+        return float(self.a @ self.under + self.b @ self.over)
+
+    def step_length(self, direction: _Direction) -> float:
+        """The longest, up to 1, that keeps a, b, over and under positive."""
+        fastest_decrease = max(
+            (direction.a / self.b).max(),
+            -(direction.a / self.a).min(),
+            -(direction.under / self.under).min(),
+            -(direction.over / self.over).min(),
+        )
+        return float(FRACTION_TO_BOUNDARY / max(fastest_decrease, FRACTION_TO_BOUNDARY))
+
+    def moved(self, direction: _Direction, length: float) -> _Point:
+        return _Point(
+            theta=self.theta + length * direction.theta,
+            a=self.a + length * direction.a,
+            b=self.b - length * direction.a,
+            over=self.over + length * direction.over,
+            under=self.under + length * direction.under,
+        )
+
+
+class Programme(NamedTuple):
+    """The rows of a table, and then a few more of any pattern."""
+
+    rows: FeatureMatrix
+    more: Array
+
+    def times(self, theta: Array) -> Array:
+        return np.concatenate([self.rows.times(theta), self.more @ theta])
+
+    def total(self, w: Array) -> Array:
+        own = len(w) - len(self.more)
+        return np.asarray(self.rows.total(w[:own]) + w[own:] @ self.more)
+
+    def gram(self, w: Array, ridge: Array) -> Gram:
+        own = len(w) - len(self.more)
+        return self.rows.gram(w[:own]).plus_diagonal(ridge).plus_rows(self.more * np.sqrt(w[own:, None]))
+
+
+def minimise_check_loss(x: Programme, y: Array, tau: float, ridge: Array, start: Array) -> Array:
+    """argmin Σ check(y − xθ) + Σ ridge·θ².
+
+    At the solution, xᵀ(a − 1 + τ) = 2·ridge·θ (dual feasibility) and a·under = (1 − a)·over = 0 (complementarity).
+    """
+    residuals = y - x.times(start)
+    mean_residual = float(np.abs(residuals).mean())
+    if mean_residual == 0 and not ridge.any():
+        return start.copy()
+    typical_residual = float(np.median(np.abs(residuals))) or mean_residual or 1.0
+    point = _Point(
+        theta=start,
+        a=np.full(len(y), 1 - tau),
+        b=np.full(len(y), tau),
+        over=np.maximum(residuals, 0) + typical_residual,
+        under=np.maximum(-residuals, 0) + typical_residual,
+    )
+    infeasibility = 1.0
+    for _ in range(MAX_ITERATIONS):
+        gap = point.duality_gap()
+        if gap < GAP_TOLERANCE * typical_residual * len(y) and infeasibility < FEASIBILITY_TOLERANCE:
+            return point.theta if ridge.any() else _nearest_vertex(x, y, tau, point.theta)
+        direction = _mehrotra_direction(x, tau, ridge, point, gap)
+        length = point.step_length(direction)
+        point = point.moved(direction, length)
+        infeasibility *= 1 - length
+    raise FitError("The quantile fit did not converge.")
+
+
+def _mehrotra_direction(x: Programme, tau: float, ridge: Array, point: _Point, gap: float) -> _Direction:
+    """A predictor aims at a gap of zero. How far it gets sets the barrier parameter μ, at which the corrector aims."""
+    weights = 1 / (point.under / point.a + point.over / point.b)
+    gram = x.gram(weights, 2 * ridge)
+    dual_residual = x.total(tau - point.b) - 2 * ridge * point.theta
+
+    def newton(under_target: Array | float, over_target: Array | float) -> _Direction:
+        """Toward a·under = under_target and b·over = over_target, by weighted least squares."""
+        response = point.over - point.under + under_target / point.a - over_target / point.b
+        d_theta = gram.solve(dual_residual + x.total(weights * response))
+        d_a = weights * (response - x.times(d_theta))
+        d_over = (over_target + point.over * d_a) / point.b - point.over
+        d_under = (under_target - point.under * d_a) / point.a - point.under
+        return _Direction(theta=d_theta, a=d_a, over=d_over, under=d_under)
+
+    predictor = newton(0.0, 0.0)
+    predicted_gap = point.moved(predictor, point.step_length(predictor)).duality_gap()
+    mu = (predicted_gap / gap) ** 3 * gap / (2 * len(weights))
+    return newton(mu - predictor.a * predictor.under, mu + predictor.a * predictor.over)
+
+
+def _nearest_vertex(x: Programme, y: Array, tau: float, theta: Array) -> Array:
+    """The fit through the p rows nearest to θ, if it is no worse: a unique solution is such a fit."""
+    r = y - x.times(theta)
+    is_near = np.zeros(len(y))
+    is_near[np.argsort(np.abs(r))[: len(theta)]] = 1
+    gram = x.gram(is_near, np.zeros(len(theta)))
+    vertex = theta
+    for _ in range(VERTEX_STEPS):
+        vertex = vertex + gram.solve(x.total(is_near * (y - x.times(vertex))))
+    return vertex if (check_loss(y - x.times(vertex), tau) - check_loss(r, tau)).sum() <= 0 else theta

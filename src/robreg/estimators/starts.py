@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.problem import Problem, in_memory
 from robreg.estimators.irls import irls
@@ -14,6 +13,7 @@ from robreg.numerics.gram import Gram
 from robreg.numerics.linalg import length_capping_weights, solve, squared_row_norms, weighted_square
 from robreg.numerics.losses import BREAKDOWN, Bisquare, Huber
 from robreg.numerics.scales import GAUSSIAN_MAD, m_scale, m_scale_sums, nonzero_mad_scale, order_statistic, quantile
+from robreg.types import Array
 
 SEARCH_ROWS = 1000
 FAINT = 1e-6  # the weight of a rejected row: enough to place a rare level that has no other

@@ -6,21 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.errors import DataError, UsageError
-from robreg.evaluation.labelled import inputs_of, labelled_rows, opened_for, roles_in
-from robreg.features.catalogue import Call
-from robreg.features.formula import Formula
-from robreg.features.variable import Variable
+from robreg.evaluation import inputs_of, labelled_rows, opened_for, roles_in
+from robreg.features import Variable
+from robreg.features.formula import Call, Formula
 from robreg.fitting.result import fit_rows
 from robreg.fitting.selection import Selection
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model
 from robreg.model.predictor import add_predictions, member_name
 from robreg.options import AGGREGATING_METHODS, DEFAULT_METHOD, Options
-from robreg.stores.store import Store
-from robreg.tables.notation import Conventions
+from robreg.stores import Store
+from robreg.tables import Conventions
 from robreg.tables.rows import Rows
+from robreg.types import Array
 from robreg.wording import listing
 
 KINDS = ("select", "convex", "linear")

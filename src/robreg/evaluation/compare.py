@@ -4,27 +4,30 @@ Gross errors cannot decide the ranking: the rows that the default method sets as
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from robreg.arrays import Array
+from robreg.design.sampling import draws
+from robreg.design.sampling import folds as fold_numbers
 from robreg.errors import DataError, FitError, UsageError
-from robreg.evaluation.folds import Folds, ForwardFolds, RandomFolds
-from robreg.evaluation.ranking import HeldOut, ranked
 from robreg.fitting.preparation import Training
 from robreg.fitting.profiling import counted_rows
 from robreg.fitting.result import Result, breakdowns_reported, fit_rows
 from robreg.fitting.selection import purpose_of, select
 from robreg.methods import METHODS
 from robreg.model.fitted import Fitted, Function
-from robreg.model.summary import SCHEMA_VERSION
+from robreg.model.summary import SCHEMA_VERSION, finite
+from robreg.numerics.losses import truncation
+from robreg.numerics.scales import catoni_level
+from robreg.numerics.summaries import Top
 from robreg.options import COMPARE_OPTIONS, DEFAULT_METHOD, Names, Options, sorted_out, split_names
 from robreg.progress import watch
+from robreg.stores import Store
 from robreg.stores.loading import opened
-from robreg.stores.store import Store
 from robreg.tables.rows import Rows
+from robreg.types import Array
 from robreg.wording import counted
 
 MAX_FOLDS = 100
@@ -168,3 +171,151 @@ def _recommendation(ranking: list[dict[str, Any]], set_aside: int) -> tuple[str,
         rows = counted(set_aside, "row")
         advice += f" {rows} that look like gross errors are not scored; if genuine, pass --keep-all."
     return choice, advice
+
+
+# Which rows each fold of `compare` holds out, and which it trains on.
+
+SAMPLED_TIMES = 10**6  # of which the periods' boundaries are quantiles
+
+
+@dataclass(frozen=True)
+class RandomFolds:
+    """A cluster stays in one fold."""
+
+    count: int
+    seed: int
+    cluster: str | None
+
+    def of(self, rows: Rows) -> Array:
+        return fold_numbers(rows.keys[self.cluster] if self.cluster else rows.row, self.seed, self.count)
+
+    def training(self, rows: Rows, fold: int) -> Rows:
+        return rows.take(self.of(rows) != fold)
+
+
+@dataclass(frozen=True)
+class ForwardFolds:
+    """Each fold is a period, predicted from the rows before it. The earliest period is fold −1, and never held out."""
+
+    time: str
+    starts: Array
+
+    @classmethod
+    def cut(cls, store: Store[Rows], height: int, time: str, most: int) -> ForwardFolds:
+        """Periods of about equal rows. Rows of one time stay together, so few times give fewer than `most` folds."""
+        rate = SAMPLED_TIMES / height
+        sample = store.reduce(lambda rows: [rows.numbers[time][draws(rows.row, 0, 4) < rate]])
+        times, counts = np.unique(np.concatenate(sample), return_counts=True)
+        if len(times) < 2:
+            raise DataError("--time needs at least two different times, so that later rows can be held out.")
+        share_before = np.cumsum(counts)[:-1] / counts.sum()
+        nearest = [np.abs(share_before - k / (most + 1)).argmin() for k in range(1, most + 1)]
+        return cls(time, times[1:][np.unique(nearest)])
+
+    @property
+    def count(self) -> int:
+        return len(self.starts)
+
+    def of(self, rows: Rows) -> Array:
+        return np.searchsorted(self.starts, rows.numbers[self.time], side="right") - 1
+
+    def training(self, rows: Rows, fold: int) -> Rows:
+        return rows.take(self.of(rows) < fold)
+
+
+Folds = RandomFolds | ForwardFolds
+
+
+# Methods ranked by their held-out risk.
+# Rows are scored by squared error, so that missing the mean is never rewarded. A few rows cannot decide the ranking:
+# each difference of two losses goes through the paper's ψ, with α so small that it cuts only the largest few.
+
+CUT_ROWS = 3  # about how many differences ψ cuts
+MIN_ROWS = 3
+MIN_THRESHOLD = 1e-300  # for a method whose losses are those of the first
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Rows that every method predicted without having seen them."""
+
+    counts: Array
+    sqrt_weight: Array
+    y: Array
+    residuals: Array  # methods × rows
+
+    @property
+    def nbytes(self) -> int:
+        return self.counts.nbytes + self.sqrt_weight.nbytes + self.y.nbytes + self.residuals.nbytes
+
+    def losses(self) -> Array:
+        losses: Array = np.square(self.residuals * self.sqrt_weight)
+        return losses
+
+
+class _Sums(NamedTuple):
+    """Over the rows. A difference is a method's loss minus the first method's."""
+
+    n: float
+    y: float
+    first_loss: float
+    # For each method:
+    residuals: Array
+    absolute_residuals: Array
+    squared_differences: Array
+    largest_differences: tuple[Top, ...]
+
+
+def ranked(held_out: Store[HeldOut], names: list[str]) -> tuple[list[dict[str, Any]], float]:
+    """Each method's scores, the best first, and the number of rows scored."""
+    sums = held_out.reduce(_sums)
+    if sums.n < MIN_ROWS:
+        raise DataError("Too few held-out rows have a prediction to compare the methods.")
+    mean, covariance = _mean_differences(held_out, sums)
+    best = int(mean.argmin())
+    variances = covariance.diagonal() - 2 * covariance[best] + covariance[best, best]  # of the gaps to the best
+    std_errors = np.sqrt(np.maximum(variances, 0))
+    ranking = [
+        {
+            "method": names[k],
+            "status": "converged",
+            "risk": finite(max(sums.first_loss / sums.n + mean[k], 0)),
+            "difference": finite(mean[k] - mean[best]),
+            "std_error": finite(std_errors[k]),
+            "mae": finite(sums.absolute_residuals[k] / sums.n),
+            "total_ratio": finite(1 - sums.residuals[k] / sums.y) if sums.y else None,
+        }
+        for k in np.argsort(mean, kind="stable")
+    ]
+    return ranking, sums.n
+
+
+def _sums(part: HeldOut) -> _Sums:
+    losses = part.losses()
+    differences = losses - losses[0]
+    return _Sums(
+        n=part.counts.sum(),
+        y=float(part.y @ part.counts),
+        first_loss=losses[0] @ part.counts,
+        residuals=part.residuals @ part.counts,
+        absolute_residuals=np.abs(part.residuals) @ part.counts,
+        squared_differences=np.square(differences) @ part.counts,
+        largest_differences=tuple(Top.of(2 * CUT_ROWS, np.abs(row), part.counts) for row in differences),
+    )
+
+
+def _mean_differences(held_out: Store[HeldOut], sums: _Sums) -> tuple[Array, Array]:
+    """For each method the mean of ψ(α·difference)/α, and the covariance of those means."""
+    thresholds = [
+        catoni_level(largest.keys, largest.records[0], squares, CUT_ROWS)
+        for largest, squares in zip(sums.largest_differences, sums.squared_differences, strict=True)
+    ]
+    inverse_alpha = np.maximum(2 * np.array(thresholds)[:, None], MIN_THRESHOLD)
+
+    def moments(part: HeldOut) -> tuple[Array, Array]:
+        losses = part.losses()
+        truncated = truncation((losses - losses[0]) / inverse_alpha) * inverse_alpha
+        return truncated @ part.counts, (truncated * part.counts) @ truncated.T
+
+    mean, second_moment = (total / sums.n for total in held_out.reduce(moments))
+    return mean, (second_moment - np.outer(mean, mean)) / (sums.n - 1)

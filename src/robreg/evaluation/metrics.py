@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.errors import DataError
-from robreg.evaluation.labelled import NO_LABEL, labelled_rows, opened_for, roles_in
+from robreg.evaluation import NO_LABEL, labelled_rows, opened_for, roles_in
 from robreg.model.model import Model
 from robreg.model.predictor import natural_order
 from robreg.model.summary import SCHEMA_VERSION, finite
 from robreg.numerics.summaries import Moments, Top, merge
 from robreg.options import Names, split_names
-from robreg.tables.labels import Labels
-from robreg.tables.rows import Rows
+from robreg.tables.rows import Labels, Rows
+from robreg.types import Array
 from robreg.wording import counted
 
 # A warning says when so few rows, among more than so many, make more than this share of the risk.

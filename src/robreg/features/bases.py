@@ -8,13 +8,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.errors import DataError
-from robreg.features.recoding import gaps_in
-from robreg.features.variable import Profile, Variable
-from robreg.record import Record
-from robreg.tables.labels import Lookup
-from robreg.tables.rows import Rows
+from robreg.features import Profile, Variable, gaps_in
+from robreg.tables.rows import Lookup, Rows
+from robreg.types import Array, Record
 
 CENTRE_STEPS = 8  # the centre of a polynomial is a multiple of its unit over this
 ONE_SIGMA = [0.16, 0.5, 0.84]  # the probabilities of a Gaussian's μ − σ, μ and μ + σ

@@ -8,16 +8,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.problem import Problem
 from robreg.errors import FitError, UsageError
-from robreg.estimators.estimate import Estimate
+from robreg.estimators import Estimate
 from robreg.fitting.preparation import Prepared
 from robreg.numerics.region import Constraint, Region
 from robreg.numerics.summaries import Top
-from robreg.tables.chunk import match_name
+from robreg.tables import match_name
 from robreg.tables.numbers import plain_number
+from robreg.types import Array
 from robreg.wording import suggestion
 
 COMPARISON = re.compile(r"(.+?)\s*(<=|>=)\s*([^<>=]+)", re.DOTALL)

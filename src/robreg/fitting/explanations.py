@@ -1,21 +1,21 @@
 """Why rows were set aside or are in doubt, and what the rows that are kept but fit badly have in common."""
 
+import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from robreg.arrays import Array
-from robreg.estimators.estimate import Estimate
+from robreg.estimators import Estimate
 from robreg.estimators.outlier_rule import Window
 from robreg.estimators.screen.score import strongest_reason
+from robreg.features import Profile
 from robreg.fitting.preparation import Prepared, Training
 from robreg.inference.sums import Cause
+from robreg.inference.warnings import Caveat
 from robreg.model.summary import Suspects
-from robreg.wording import counted, number
-
-if TYPE_CHECKING:
-    from robreg.fitting.result import Result
+from robreg.types import Array
+from robreg.wording import counted, listing, number
+lazy from robreg.fitting.result import Result
 
 LEAST_SHARING = 3  # rows; a value that fewer have may be one person's own, and is not told
 BADLY = 4  # scales
@@ -115,3 +115,37 @@ def _levels(training: Training, known: Array, far: Array) -> Iterator[tuple[int,
                 f"{name} = {levels[int(counts.argmax())]}",
                 f"--by {name}",
             )
+
+
+# Numbers that probably stand for a missing value, as −200 or 9999 may.
+
+LEAST_SIZE = 9  # of a code; smaller numbers are too often real
+LARGE_CODE = re.compile(r"9+\d|(\d)\1{2,}")  # as 99, 9998 or 777
+LEAST_REPEATS = 3
+LEAST_SHARE = 0.005
+LEAST_OTHER_VALUES = 10
+
+
+def missing_codes(profile: Profile) -> Iterator[Caveat]:
+    columns: dict[float, list[str]] = {}
+    for name, values in profile.sample.numbers.items():
+        for end in profile.ranges.get(name, ()):
+            if end % 1 == 0 and abs(end) >= LEAST_SIZE and _is_code(end, values):
+                columns.setdefault(end, []).append(name)
+    for code, names in columns.items():
+        text = f"Many rows of {listing(names)} hold {code:.0f}, apart from all other values."
+        yield Caveat("missing_code", f"{text} If it means missing, pass --na {code:.0f}.")
+
+
+def _is_code(end: float, values: Array) -> bool:
+    """An end of the range that repeats, and is the only negative value, or farther from the rest than they spread."""
+    repeats = values == end
+    if repeats.sum() < max(LEAST_REPEATS, LEAST_SHARE * len(values)):
+        return False
+    others = np.unique(values[~repeats])
+    if len(others) < LEAST_OTHER_VALUES:
+        return False
+    gap = max(others[0] - end, end - others[-1])
+    only_negative = end < 0 <= others[0]
+    looks_made_up = end < 0 or LARGE_CODE.fullmatch(f"{end:.0f}")
+    return bool(only_negative or (looks_made_up and gap > others[-1] - others[0]))

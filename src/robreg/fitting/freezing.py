@@ -1,22 +1,18 @@
 """From rows to the fitted function that a model keeps, which holds none of them."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from msgspec import structs
 
-from robreg.arrays import Array
 from robreg.estimators.outlier_rule import OUTLIER_WEIGHT
-from robreg.features.variable import matrices_of
-from robreg.inference.conformal import Calibration, are_inverse_variances
-from robreg.inference.smearing import INVERTIBLE, smearing
+from robreg.features import matrices_of
+from robreg.fitting.preparation import Prepared, Training
+from robreg.inference.prediction import INVERTIBLE, Calibration, are_inverse_variances, smearing
 from robreg.model.baseline import Baseline, Histogram, histograms_of
-from robreg.model.fitted import Covariance, Fitted
+from robreg.model.fitted import Covariance, Fitted, SymmetricMatrix
 from robreg.model.summary import Summary
-from robreg.model.symmetric import SymmetricMatrix
-
-if TYPE_CHECKING:
-    from robreg.fitting.result import Result
+from robreg.numerics.summaries import Extent
+from robreg.types import Array
+lazy from robreg.fitting.result import Result
 
 CALIBRATION_ROWS = 6000
 
@@ -27,7 +23,7 @@ def frozen(result: Result, summary: Summary) -> Fitted:
     is_weighted = training.roles.weights is not None
     has_variances = is_weighted and are_inverse_variances(estimate.rows.sample(CALIBRATION_ROWS), estimate.theta)
     transform = INVERTIBLE.get(training.roles.target.transforms)
-    smeared = smearing(transform, fit.problem, estimate, fit.y_centre) if transform else None
+    smeared = smearing(transform, fit.problem, estimate, prepared.encoder.y_centre) if transform else None
     summary.notes.extend(smeared.notes() if smeared and result.options.tau is None else ())
     has_errors = any(coefficient.std_error for coefficient in summary.coefficients)
     return Fitted(
@@ -105,3 +101,35 @@ def rounded_outward(low: Array, high: Array) -> Array:
     width = np.where(high > low, high - low, np.abs(high) + (high == 0))
     step = 10 ** np.floor(np.log10(width / 5))
     return np.stack([np.floor(low / step) * step, np.ceil(high / step) * step], axis=-1)
+
+
+# The combinations of levels that no training row bears on, such as an empty cell of an interaction.
+
+RANDOM_FACTORS = (1.0, 2.0)  # of the null vectors, so that a row's parts in several do not cancel
+ROUNDING_MARGIN = 1000  # over the most that the null slopes give a training row
+LEAST_TOLERANCE = 1e-8
+
+
+def null_slopes(training: Training, prepared: Prepared) -> Array | None:
+    """Slopes that give every training row zero, and a row that the fit cannot determine over 1 in size.
+
+    A number that was left out as collinear is no part of them: the fit says that it takes its slope as zero.
+    """
+    coordinates = prepared.problem.coordinates
+    absorption = prepared.absorption
+    if not (coordinates.collinear or absorption):
+        return None
+    of_levels = np.isin(list(coordinates.collinear), prepared.encoder.features.level_columns)
+    factors = np.random.default_rng(0).uniform(*RANDOM_FACTORS, len(of_levels))
+    slopes = coordinates.null_space() @ (factors * of_levels)
+    if absorption:
+        effects = absorption.disconnection
+        if of_levels.any():
+            effects = effects + absorption.effects(slopes * coordinates.spread) - absorption.effects(0 * slopes)
+        slopes = np.concatenate([slopes, effects])
+    if not slopes.any():
+        return None
+    encoder = prepared.encoder
+    rounding = training.rows.reduce(lambda rows: Extent.of(np.abs(encoder.products(rows, slopes)[0])))
+    tolerance = max(ROUNDING_MARGIN * rounding.high, LEAST_TOLERANCE)
+    return np.asarray(slopes / tolerance)

@@ -9,25 +9,24 @@ from typing import cast
 import numpy as np
 from msgspec import structs
 
-from robreg.arrays import Array
-from robreg.design.coordinates import Coordinates
+from robreg.design.problem import Coordinates
 from robreg.errors import DataError, FitError
-from robreg.estimators.estimate import Estimate
-from robreg.estimators.outlier_rule import OutlierRule
-from robreg.estimators.screen.verdict import Verdict
+from robreg.estimators import Estimate
+from robreg.estimators.outlier_rule import OutlierRule, Verdict
 from robreg.fitting import freezing, summarising
 from robreg.fitting.constraints import Constraints
-from robreg.fitting.preparation import Prepared, Training
+from robreg.fitting.freezing import null_slopes
+from robreg.fitting.preparation import Prepared, Training, absorbing
 from robreg.fitting.selection import Selection
-from robreg.fitting.undetermined import null_slopes
 from robreg.inference.bounds import ExcessRisk, excess_risk
 from robreg.inference.covariance import Errors
 from robreg.inference.fit import Fit
 from robreg.methods import METHODS
 from robreg.model.fitted import Fitted, Function
 from robreg.options import Options
-from robreg.stores.store import Store
+from robreg.stores import Store
 from robreg.tables.rows import Rows
+from robreg.types import Array
 
 LEAST_CHANGE = 1.0  # of the predictions, squared: in units of the excess risk to be expected
 

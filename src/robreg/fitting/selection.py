@@ -6,21 +6,17 @@ from dataclasses import dataclass, field, replace
 from msgspec import structs
 
 from robreg.errors import DataError, UsageError
-from robreg.features.catalogue import Call
+from robreg.features import Variable
 from robreg.features.featuremap import refuse_if_too_wide
-from robreg.features.formula import Formula, categorical_in, names_in, parse
-from robreg.features.variable import Variable
-from robreg.fitting.sparse import sparse_columns
-from robreg.fitting.target import guessed_target, is_row_counter, named_target
-from robreg.fitting.timing import likeliest_clock
+from robreg.features.formula import Call, Formula, categorical_in, names_in, parse
+from robreg.fitting.defaults import guessed_target, is_row_counter, likeliest_clock, named_target, sparse_columns
 from robreg.model.encoder import Roles
 from robreg.options import Names, Options, split_names
 from robreg.stores.loading import Table
-from robreg.tables.chunk import Purpose, folded
-from robreg.tables.clock import may_tell_time
+from robreg.tables import Purpose, folded
+from robreg.tables.cells import may_tell_time
 from robreg.tables.evidence import are_all_seasons, code_among, is_identifier, missing_labels
-from robreg.tables.labels import NA_MARKS
-from robreg.tables.rows import Column
+from robreg.tables.rows import NA_MARKS, Column
 from robreg.wording import listing
 
 UNUSABLE = {"empty": "empty", "other": "neither numbers, dates nor text"}

@@ -14,19 +14,17 @@ from typing import Any, cast
 import numpy as np
 
 from robreg import limits
-from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.columns import Columns
-from robreg.design.coordinates import Coordinates, centre_and_spread
+from robreg.design.conditioning import centre_and_spread
 from robreg.design.matrix import StackedMatrix
-from robreg.design.problem import Problem
+from robreg.design.problem import Columns, Coordinates, Problem
 from robreg.design.sampling import SAMPLE_ROWS
-from robreg.estimators.estimate import Estimate, Influence
+from robreg.estimators import Estimate, Influence
 from robreg.estimators.least_squares import least_squares
 from robreg.estimators.outlier_rule import OutlierRule
+from robreg.features import Profile, Variable, columns_of
 from robreg.features.bases import Plain
 from robreg.features.featuremap import Factor, FeatureMap
-from robreg.features.variable import Profile, Variable, columns_of
 from robreg.fitting.constraints import NO_CONSTRAINTS
 from robreg.fitting.freezing import rounded_outward
 from robreg.fitting.preparation import NO_RECODING, Prepared, Training, zero_tolerance_of
@@ -34,24 +32,24 @@ from robreg.fitting.profiling import DataSummary, Ranges, gap_counts
 from robreg.fitting.result import Result
 from robreg.fitting.selection import Selection
 from robreg.fitting.summarising import listed
-from robreg.inference import warnings
+from robreg.inference import shape, warnings
 from robreg.inference.bounds import excess_risk
-from robreg.inference.conformal import ROWS_PER_BAND, Calibration
 from robreg.inference.covariance import Errors, intervals, standard_errors
+from robreg.inference.dependence import Succession
 from robreg.inference.fit import Fit
-from robreg.inference.remoteness import may_be_remote
-from robreg.inference.serial import Succession
+from robreg.inference.prediction import ROWS_PER_BAND, Calibration
+from robreg.inference.shape import may_be_remote
 from robreg.model import baseline
 from robreg.model.baseline import Histogram
 from robreg.model.encoder import Encoder, Reporting
-from robreg.model.fitted import Covariance
-from robreg.model.symmetric import SymmetricMatrix
+from robreg.model.fitted import Covariance, SymmetricMatrix
 from robreg.numerics.gram import Gram, StackedGram
 from robreg.numerics.linalg import SAFE_CONDITION
 from robreg.numerics.summaries import Extent
 from robreg.options import Options
-from robreg.stores.local import LocalStore
+from robreg.stores import LocalStore
 from robreg.tables.rows import MOMENT, Rows
+from robreg.types import Array
 
 type Group = tuple[str, ...]
 
@@ -86,11 +84,11 @@ def stacked_results(
     for size, members in by_size.items():
         if len(members) >= LEAST_GROUPS and p + 1 < size <= MOST_ROWS:
             for some in batched(members, max(MOST_CELLS // (size * p), LEAST_GROUPS), strict=False):
-                labels, positions, complete = zip(*some, strict=True)
-                is_safe = _Stack(rows, np.array(complete), features, selection, options).is_safe()
+                labels, every, used = zip(*some, strict=True)
+                is_safe = _Stack(rows, np.array(used), features, selection, options).is_safe()
                 if is_safe.any():
-                    stack = _Stack(rows, np.array(complete)[is_safe], features, selection, options)
-                    yield from zip(compress(labels, is_safe), stack.results(compress(positions, is_safe)), strict=True)
+                    stack = _Stack(rows, np.array(used)[is_safe], features, selection, options)
+                    yield from zip(compress(labels, is_safe), stack.results(compress(every, is_safe)), strict=True)
 
 
 @dataclass(frozen=True)
@@ -218,7 +216,7 @@ class _Stack:
         ranges = rounded_outward(predictors.min(-1), predictors.max(-1)).tolist()
         is_bent = shape.Bends.of(block, theta, block.x.dense().mT[:, 1:]).are_large()
         is_uneventful = ~is_bent & ~may_be_remote(predictors, block.counts).any(1)
-        known = {
+        known: dict[str, Iterable[Any]] = {
             "slopes": slopes,
             "coefficients": map(listed, repeat(self.features.names), values.tolist(), inferences.tolist()),
             "excess_risk": _unstacked(excess_risk(fit, self.options.confidence, sigma=None, kernel=False)),

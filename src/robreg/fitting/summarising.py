@@ -1,32 +1,28 @@
 """An estimate and its diagnostics, put in the user's units and words."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from msgspec import structs
 
-from robreg.arrays import Array
-from robreg.estimators.estimate import Withheld
+from robreg.estimators import Withheld
 from robreg.features.bases import Levels, Plain
 from robreg.features.featuremap import FeatureMap
-from robreg.fitting.codes import missing_codes
-from robreg.fitting.explanations import badly_fitting_group, suspects_of
-from robreg.fitting.imputing import notes_on
-from robreg.fitting.profiling import WAYS_OUT, gaps_of, look_alikes
+from robreg.fitting.explanations import badly_fitting_group, missing_codes, suspects_of
+from robreg.fitting.profiling import WAYS_OUT, gaps_of, look_alikes, notes_on
 from robreg.inference import warnings
 from robreg.inference.covariance import intervals, standard_errors
-from robreg.inference.curvature import sharpest_bend
 from robreg.inference.fit import Fit
+from robreg.inference.shape import sharpest_bend
 from robreg.inference.theory import Bounds, estimated_constants, extreme_eigenvalues, with_theorems
 from robreg.inference.warnings import Caveat
 from robreg.methods import METHODS
 from robreg.model.summary import Coefficient, Outliers, Summary, Suspects, Truncation, finite, reasons_of
-from robreg.numerics.lowrank import product_diagonal
+from robreg.numerics.linalg import product_diagonal
+from robreg.types import Array
 from robreg.wording import counted, listing
-
-if TYPE_CHECKING:
-    from robreg.fitting.result import Result
+lazy from robreg.fitting.result import Result
 
 PENALISED_INTERVALS = "A penalty biases the estimates, so the intervals and p-values are those of the fit without it."
 MANY_DROPPED = 0.1

@@ -4,10 +4,10 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.inference.fit import Fit
-from robreg.numerics.lowrank import LARGE, Matrix, product_diagonal
+from robreg.numerics.linalg import LARGE, Matrix, product_diagonal
 from robreg.numerics.scales import gaussian_quantile
+from robreg.types import Array
 
 
 def laurent_massart(nu: Array, confidence: float) -> float:
@@ -56,7 +56,7 @@ def excess_risk(fit: Fit, confidence: float, sigma: float | None, kernel: bool) 
         nu = np.r_[np.full(absorbed.dimension, variance / n), nu]
         rank = len(nu)
     if not estimate.regulariser.lam:
-        return ExcessRisk(deviation(nu, rank), nu.sum(-1))
+        return ExcessRisk(deviation(nu, rank), cast(float, nu.sum(-1)))
     found = ExcessRisk(np.inf, np.inf)
     if kernel:
         nu = eigenvalues(sandwich.of_fit)

@@ -6,17 +6,25 @@ from math import erfc
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
+lazy from scipy.special import stdtr, stdtrit
 
-from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.problem import Problem
-from robreg.estimators.estimate import Estimate, Withheld
-from robreg.inference.clusters import Reliance, cluster_pairs, repaired
-from robreg.inference.serial import BARTLETT_DF, chosen_lags, missed_by_brief_terms, newey_west
+from robreg.estimators import Estimate, Withheld
+from robreg.inference.dependence import (
+    BARTLETT_DF,
+    Reliance,
+    chosen_lags,
+    cluster_pairs,
+    missed_by_brief_terms,
+    newey_west,
+    repaired,
+)
 from robreg.numerics.gram import Gram
-from robreg.numerics.lowrank import Matrix, outer, product_diagonal
+from robreg.numerics.linalg import Matrix, outer, product_diagonal
 from robreg.numerics.scales import gaussian_quantile
 from robreg.numerics.summaries import Totals
+from robreg.types import Array
 from robreg.wording import counted
 
 Errors = Literal["robust", "classical", "hc1", "hc3", "cluster", "hac"]
@@ -226,6 +234,4 @@ def student(df: float | Array, confidence: float, t: Array) -> tuple[Any, Array]
     """The half-width of an interval in standard errors, and the two-sided p-value of each |t|."""
     if np.min(df) > GAUSSIAN_DF:
         return gaussian_quantile((1 + confidence) / 2), np.array([erfc(value / 2**0.5) for value in t])
-    from scipy.special import stdtr, stdtrit
-
     return stdtrit(df, (1 + confidence) / 2), 2 * stdtr(df, -t)

@@ -7,20 +7,19 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.problem import Problem
 from robreg.design.sampling import great_leverages
-from robreg.estimators.estimate import ON_THE_FIT, Estimate, Withheld
+from robreg.estimators import ON_THE_FIT, Estimate, Withheld
 from robreg.estimators.outlier_rule import OutlierRule, dominate
 from robreg.inference.covariance import Errors, Sandwich
-from robreg.inference.serial import MOST_PERIODS, in_runs
+from robreg.inference.dependence import MOST_PERIODS, in_runs
 from robreg.inference.sums import Summing, Sums
 from robreg.numerics.gram import Gram
-from robreg.numerics.linalg import TINY
-from robreg.numerics.lowrank import Matrix
+from robreg.numerics.linalg import TINY, Matrix
 from robreg.numerics.regulariser import effective_dimension
 from robreg.numerics.scales import mad_scale
+from robreg.types import Array
 
 SAMPLE_ROWS = 2000
 SKEW_UNDERSTATED = 4.0

@@ -6,14 +6,13 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from robreg.arrays import Array
-from robreg.design.block import Block
-from robreg.design.columns import Columns
-from robreg.design.family import Family
+from robreg.design.block import Block, Family
+from robreg.design.problem import Columns
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.inference.covariance import Errors, ScoreSums, score_sums
-from robreg.inference.serial import Succession
+from robreg.inference.dependence import Succession
 from robreg.numerics.summaries import Extent, Top
+from robreg.types import Array
 
 LISTED_ROWS = 1000
 LEAST_UNFITTED_SHARE = 1e-3
@@ -156,7 +155,8 @@ class Summing:
 
 
 def _held_out(block: Block, r: Array, leverage: Array) -> Array:
-    squares = np.square(r * (block.counts > 0) / np.maximum(1 - leverage, LEAST_UNFITTED_SHARE))
+    unfitted = (1 - leverage).clip(min=LEAST_UNFITTED_SHARE)
+    squares = (r * (block.counts > 0) / unfitted) ** 2
     return np.array([block.counts @ squares, block.counts @ np.square(squares)])
 
 

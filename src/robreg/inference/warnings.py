@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from robreg.design.problem import Problem
-from robreg.estimators.estimate import ON_THE_FIT
-from robreg.features.variable import Profile, Variable
-from robreg.inference.curvature import Bend
+from robreg.estimators import ON_THE_FIT
+from robreg.features import Profile, Variable
 from robreg.inference.fit import Fit
-from robreg.inference.remoteness import lone_value, remote_rows
+from robreg.inference.shape import Bend, lone_value, remote_rows
 from robreg.inference.sums import RowSet
 from robreg.methods import METHODS
 from robreg.wording import counted, listing, number

@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.features.featuremap import FeatureMap
-from robreg.record import Record
-from robreg.tables.labels import Labels, Tally
-from robreg.tables.rows import Rows
+from robreg.tables.rows import Labels, Rows, Tally
+from robreg.types import Array, Record
 
 LEAST_ROWS = 20  # of a baseline: the quantiles of fewer would tell of single rows
 LEAST_LEVEL_ROWS = 5

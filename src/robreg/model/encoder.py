@@ -4,15 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.design.block import Block
-from robreg.design.codes import Codes
-from robreg.design.matrix import CodedMatrix, FeatureMatrix
+from robreg.design.matrix import CodedMatrix, Codes, FeatureMatrix
+from robreg.features import Recoding, Variable
 from robreg.features.featuremap import FeatureMap
-from robreg.features.recoding import Recoding
-from robreg.features.variable import Variable
-from robreg.record import Record
 from robreg.tables.rows import MOMENT, Rows
+from robreg.types import Array, Record
 
 BLOCK_CELLS = 2**19  # small enough to stay in the processor's cache
 CACHED_ROWS = 2**15

@@ -8,13 +8,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.model import file
-from robreg.model.batch import Batch
-from robreg.model.predictor import Predictor
-from robreg.model.request import Request
+from robreg.model.predictor import Predictor, Request
+from robreg.model.scoring import Batch
 from robreg.model.summary import Groups, Summary
-from robreg.tables.chunk import Reading
+from robreg.tables import Reading
+from robreg.types import Array
 
 
 class Model(Predictor, frozen=True, kw_only=True):

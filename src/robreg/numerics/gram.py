@@ -12,18 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.numerics.linalg import (
     COLLINEAR,
+    LARGE,
     SAFE_CONDITION,
     TINY,
+    Matrix,
     jittered,
     largest_eigenvalue,
+    low_rank,
+    outer,
     reciprocal,
     solve,
     squared_row_norms,
 )
-from robreg.numerics.lowrank import LARGE, Matrix, low_rank, outer
+from robreg.types import Array
 
 LEAST_PIVOT = 1e-8  # relative to the diagonal: below it, a Cholesky factor cannot tell the rank
 RANK_TOLERANCE = 1e-12  # an eigenvalue below this share of the largest is zero
@@ -186,7 +189,7 @@ class EliminatedGram(Gram):
 
     def selected(self, columns: Array) -> Gram:
         levels, others = np.isin(self.levels, columns), np.isin(self.others, columns)
-        places = (np.searchsorted(columns, each) for each in (self.levels[levels], self.others[others]))
+        places = columns.searchsorted(self.levels[levels]), columns.searchsorted(self.others[others])
         return EliminatedGram(*places, self.d[levels], self.cross[levels][:, others], self.corner[others][:, others])
 
     @cached_property
@@ -301,13 +304,14 @@ def orthonormal_basis(columns: Array) -> Array:
 
 
 def _sizes(squares: Array) -> Array:
-    return np.sqrt(np.abs(squares) + (squares == 0))
+    return np.asarray(np.sqrt(np.abs(squares) + (squares == 0)))
 
 
 def _spectrum(h: Array, squares: Array) -> tuple[Array, Array]:
     """(values, vectors) with vectorsᵀ h vectors = diag(values), found on columns scaled by their sums of `squares`."""
     size = _sizes(squares)
-    values, vectors = np.linalg.eigh(h / size / size[:, None])
+    scaled: Array = h / np.outer(size, size)
+    values, vectors = np.linalg.eigh(scaled)
     return values, vectors / size[:, None]
 
 

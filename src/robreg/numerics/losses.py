@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from robreg.arrays import Array
-from robreg.record import Record
+from robreg.types import Array, Record
 
 
 class Huber(Record, frozen=True, tag="huber"):

@@ -7,8 +7,8 @@ from typing import Literal, cast
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.numerics.losses import BREAKDOWN
+from robreg.types import Array
 
 GAUSSIAN_MAD = 0.6745
 RANK_SHRINK = 1 - 1e-12  # so that rounding cannot carry a rank past the count that it equals
@@ -106,7 +106,7 @@ def m_scale(sums: Callable[[Array], Array], guess: Array, freedom: float, floor:
         newton_step = (rho_sum - freedom / 2) / np.maximum(derivative, LEAST_DERIVATIVE * freedom)
         passed_root = newton_step * step < 0
         longest_step = np.where(passed_root, np.abs(step) / 2, longest_step)  # bisection
-        step = np.minimum(np.maximum(newton_step, -longest_step), longest_step)
+        step = newton_step.clip(-longest_step, longest_step)
         previous = scale
         scale = np.maximum(scale * np.exp(step), floor)
         if np.abs(scale / previous - 1).max() < tolerance:

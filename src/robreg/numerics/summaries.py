@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from robreg.arrays import Array
+from robreg.types import Array
 
 SLOTS_PER_LABEL = 4
 PENDING_CELLS = 6 * 10**6  # of totals, which may wait to be added up
@@ -33,8 +33,8 @@ def merge[R](a: R, b: R) -> R:
 class Extent:
     """The least and the greatest value."""
 
-    low: float = np.inf
-    high: float = -np.inf
+    low: Any = np.inf  # a number; in a stack, one for each group
+    high: Any = -np.inf
 
     @classmethod
     def of(cls, values: Array) -> Extent:

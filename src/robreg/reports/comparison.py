@@ -1,18 +1,19 @@
 """Models side by side, as in a paper: a column for each model, or for each group of one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from robreg.errors import UsageError
 from robreg.model.model import Model
-from robreg.model.request import Request
+from robreg.model.predictor import Request
 from robreg.model.summary import Coefficient, Summary
-from robreg.reports.content import estimate_and_error
-from robreg.reports.groups import label
-from robreg.reports.markup import comma_separated, latex, markdown
-from robreg.reports.parts import Grid, Part
-from robreg.reports.sql.query import query
-from robreg.wording import number, suggestion
+from robreg.reports import Grid, Part
+from robreg.reports.content import estimate_and_error, label
+from robreg.reports.sql import query
+from robreg.wording import number, printable, suggestion
 
 Value = str | float | None
 
@@ -160,3 +161,59 @@ def _written(value: Value) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     return number(value) if isinstance(value, float) else value or ""
+
+
+# Tables for documents and spreadsheets, in which users' text stays text.
+
+MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]{}<>|&~^$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)  # the last two start links
+LATEX_ESCAPES = str.maketrans(
+    {sign: f"\\{sign}" for sign in "&%$#_{}"}
+    | {sign: f"{{{sign}}}" for sign in "[]*"}  # the \\ that ends a line would take these as its options
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "`": r"\textasciigrave{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "²": r"\textsuperscript{2}",
+    }
+)
+MINUS = re.compile(r"^-(?=\d)")
+FORMULA_SIGNS = ("=", "+", "-", "@")
+
+
+def markdown(grid: Grid) -> str:
+    def line(cells: Sequence[str]) -> str:
+        escaped = (MARKDOWN_SPECIAL.sub(r"\\\g<0>", printable(cell)) for cell in cells)
+        return f"| {' | '.join(escaped)} |\n"
+
+    alignment = [":--", *("--:" for _ in grid.header[1:])]
+    return "".join(map(line, [grid.header, alignment, *grid.rows]))
+
+
+def latex(header: Sequence[str], *sections: Sequence[Sequence[str]]) -> str:
+    """A tabular that needs no package, with a rule after each section."""
+    lines = [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\hline"]
+    for rows in filter(None, [[header], *sections]):
+        lines += [" & ".join(map(_latex_cell, cells)) + r" \\" for cells in rows]
+        lines.append(r"\hline")
+    return "\n".join([*lines, r"\end{tabular}", ""])
+
+
+def _latex_cell(text: str) -> str:
+    return MINUS.sub("$-$", printable(text).translate(LATEX_ESCAPES))
+
+
+def comma_separated(rows: Iterable[Sequence[str | float | None]]) -> str:
+    """Numbers have all their digits. Text is quoted, so that no other separator splits it."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows([_never_a_formula(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    return buffer.getvalue()
+
+
+def _never_a_formula(text: str) -> str:
+    text = printable(text)
+    return f"'{text}" if text.lstrip().startswith(FORMULA_SIGNS) else text

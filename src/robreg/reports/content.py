@@ -1,15 +1,17 @@
 """What the report of a model says."""
 
-from collections.abc import Iterator, Sequence
-from math import sqrt
+from collections.abc import Collection, Iterator, Sequence
+from math import inf, sqrt
+from statistics import median
+from typing import NamedTuple
 
+import numpy as np
+
+from robreg.inference.theory import Assumption, Bounds
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model
-from robreg.model.summary import Coefficient, Summary, Truncation
-from robreg.reports.bounds import of_bounds
-from robreg.reports.brief import in_brief
-from robreg.reports.groups import of_groups
-from robreg.reports.parts import Facts, Grid, Heading, Part
+from robreg.model.summary import Coefficient, Failure, Summary, Truncation
+from robreg.reports import Facts, Grid, Heading, Part
 from robreg.wording import counted, listing, number, p_value, percent
 
 MIN_DIGITS = 4
@@ -187,3 +189,214 @@ def _listed(count: int, worst: Sequence[int]) -> str:
     if count > LISTED_ROWS:
         listed.append("...")
     return ", ".join(listed)
+
+
+# What --bounds adds to a report.
+
+
+def of_bounds(bounds: Bounds) -> list[Part]:
+    if not bounds.fixed_design:
+        return []
+    rows = [*_our_estimates(bounds), *_theorems(bounds), *_constants(bounds)]
+    return [Heading("Bounds on the excess risk, with estimates plugged in"), Facts(rows)]
+
+
+def _our_estimates(bounds: Bounds) -> Iterator[tuple[str, str]]:
+    yield "In probability", f"{number(bounds.excess_risk)}. Our estimate; assumes rows drawn from one distribution"
+    yield "In expectation", f"{number(bounds.expected_excess_risk)}. Our estimate, on the same assumption"
+    yield "noise_bound", f"{number(bounds.noise_bound)}, the noise's greatest standard deviation; --sigma sets it"
+
+
+def _theorems(bounds: Bounds) -> Iterator[tuple[str, str]]:
+    if fixed := bounds.fixed_design:
+        claim = f"{number(fixed.value)} in expectation, for least squares at these inputs"
+        yield "(1.2)", f"{claim}. {_assuming(fixed.assumptions)}"
+    if (theorem := bounds.theorem_1) and (lemma := bounds.lemma_2):
+        terms = f"bias {number(theorem.bias)} + variance {number(theorem.variance)}"
+        inputs = f"R² = {number(theorem.radius_squared)}, d_λ = {number(theorem.d_lambda)}"
+        claim = f"{number(theorem.value)} in expectation, for ridge: {terms}, with {inputs}"
+        yield "Theorem 1", f"{claim}. {_assuming(theorem.assumptions)}"
+        yield "Lemma 2", f"E Tr[(Σ̂ + λ)⁻¹Σ] lies between {number(lemma.low)} and {number(lemma.high)}"
+
+
+def _assuming(assumptions: Sequence[Assumption]) -> str:
+    judged = (f"{each.text} ({'looks met' if each.looks_met else 'DOUBTFUL'})" for each in assumptions)
+    return f"Assumes: {'; '.join(judged)}"
+
+
+def _constants(bounds: Bounds) -> Iterator[tuple[str, str]]:
+    if constants := bounds.constants:
+        named = {
+            "σ": constants.sigma,
+            "χ": constants.chi,
+            "κ": constants.kappa,
+            "κ′": constants.kappa_prime,
+            "D": constants.D,
+            "q_min": constants.q_min,
+            "q_max": constants.q_max,
+        }
+        listed = ", ".join(f"{name} = {number(value, 3)}" for name, value in named.items())
+        size = "∞ (Θ is unbounded)" if constants.T is None else number(constants.T, 3)
+        yield "Constants", f"{listed}, T = {size}"
+
+
+# Which of many coefficients the terminal lists, and what it says of the others.
+
+MOST_LINES = 25
+MOST_LEVELS = 12  # in a longer list, a category with more coefficients than this gets one line
+
+
+class Brief(NamedTuple):
+    listed: list[int]  # positions among the coefficients
+    remarks: list[str]
+
+
+def in_brief(fit: Fitted) -> Brief:
+    coefficients = fit.summary.coefficients
+    if len(coefficients) <= MOST_LINES:
+        return Brief([*range(len(coefficients))], [])
+    features = fit.encoder.features
+    columns = np.array(fit.reporting.columns)
+    estimates = np.array([coefficient.estimate for coefficient in coefficients])
+    is_intercept = columns < features.intercept
+    listed = is_intercept | (estimates != 0) if fit.summary.penalty == "l1" else np.ones(len(columns), bool)
+    remarks = [] if listed.all() else [f"{np.count_nonzero(~listed):,} that are zero"]
+
+    indicators = set(features.indicator_columns)
+    for label, place in features.term_columns.items():
+        if len(place) > MOST_LEVELS and place.start in indicators and listed.sum() > MOST_LINES:
+            levels = listed & (columns >= place.start) & (columns < place.stop)
+            if levels.sum() > MOST_LEVELS:
+                low, high = estimates[levels].min(), estimates[levels].max()
+                remarks.append(
+                    f"{counted(int(levels.sum()), 'level')} of {label}, from {number(low)} to {number(high)}"
+                )
+                listed &= ~levels
+
+    if (excess := listed.sum() - MOST_LINES) > 0:
+        has_errors = all(coefficients[j].std_error for j in np.flatnonzero(listed))
+        sizes = np.abs(estimates) * (_precisions(fit) if has_errors else _widths(fit))
+        sizes[is_intercept] = np.inf
+        candidates = np.flatnonzero(listed)
+        listed[candidates[np.argsort(sizes[candidates], kind="stable")[:excess]]] = False
+        measure = "in standard errors" if has_errors else "over their variable's range"
+        remarks.append(f"{excess:,} with the least effect {measure}")
+    return Brief(np.flatnonzero(listed).tolist(), remarks)
+
+
+def _precisions(fit: Fitted) -> list[float]:
+    return [1 / (coefficient.std_error or np.inf) for coefficient in fit.summary.coefficients]
+
+
+def _widths(fit: Fitted) -> list[float]:
+    """Of each variable's range, so that its unit does not decide. That of a level or a basis function is 1."""
+    ranges = (fit.ranges.get(coefficient.term, (0.0, 1.0)) for coefficient in fit.summary.coefficients)
+    return [high - low for low, high in ranges]
+
+
+# What the report of a model says under --by: one line for each group.
+
+MANY_GROUPS = 50  # more than these are sorted by their noise, and a terminal shows no more
+LISTED_TERMS = 4
+
+
+def of_groups(model: Model, most: int = MANY_GROUPS) -> Iterator[Part]:
+    yield Heading(_title(model))
+    outcomes = model.outcomes
+    if len(outcomes) > MANY_GROUPS:
+        yield "The noisiest groups come first, after any that failed."
+        outcomes.sort(key=lambda outcome: outcome.scale if isinstance(outcome, Summary) else inf, reverse=True)
+    all_terms = list(dict.fromkeys(each.term for fit in model.fits for each in fit.summary.coefficients))
+    terms = all_terms[:LISTED_TERMS]
+    header = [
+        ", ".join(model.by),
+        "rows",
+        *terms,
+        "noise",
+        "set aside" if model.fits[0].summary.truncation else "outliers",
+    ]
+    yield Grid(header, [_group_line(outcome, terms) for outcome in outcomes[:most]])
+    yield _only_in_json(groups=len(outcomes) - most, terms=len(all_terms) - len(terms))
+    yield from _set_aside(model)
+
+
+def label(outcome: Summary | Failure) -> str:
+    return ", ".join((outcome.group or {}).values())
+
+
+def _title(model: Model) -> str:
+    first = model.fits[0].summary
+    groups = counted(len(model.fits) + len(model.failures), "group")
+    failed = f", {len(model.failures):,} failed" if model.failures else ""
+    return f"{first.method} fit of {first.target} by {listing(model.by)}: {groups}{failed}"
+
+
+def _group_line(outcome: Summary | Failure, terms: list[str]) -> list[str]:
+    start = [label(outcome), f"{outcome.n:,}"]
+    if isinstance(outcome, Failure):
+        return [*start, "failed"]
+    estimates = {coefficient.term: coefficient.estimate for coefficient in outcome.coefficients}
+    shown = [number(estimates.get(term)) for term in terms]
+    bad_rows = outcome.truncation.set_aside_count if outcome.truncation else outcome.outliers.count
+    return [*start, *shown, number(outcome.scale, 3), f"{bad_rows:,}"]
+
+
+def _only_in_json(groups: int, terms: int) -> str:
+    more = []
+    if groups > 0:
+        more.append(counted(groups, "more group"))
+    if terms > 0:
+        more.append(counted(terms, "more term"))
+    return f"--json has {', '.join([*more, 'the standard errors'])} and the bounds."
+
+
+def _set_aside(model: Model) -> Iterator[str]:
+    truncations = (fit.summary.truncation for fit in model.fits)
+    if counts := [each.set_aside_count for each in truncations if each and each.set_aside_count]:
+        where = f"{counted(sum(counts), 'row')} in {counted(len(counts), 'group')}"
+        yield f"Set aside {where}; --json has the reasons and shares of totals. If they are genuine, pass --keep-all."
+
+
+# The notes and warnings that go with the report of a model.
+
+# Codes of warnings.
+TOLD_BY_THE_FACTS = {"set_aside"}
+TOLD_ONCE_FOR_ALL_GROUPS = {"set_aside", "missed_total_set_aside"}
+
+NOISY_RATIO = 10  # of a group's scale to the median scale
+LISTED_WARNINGS = 8
+
+
+def remarks(model: Model, beside_facts: bool = False) -> tuple[list[str], list[str]]:
+    """The notes and the warnings. Beside the report's facts, none repeats them."""
+    if model.by:
+        return _notes_on_groups(model), _warnings_on_groups(model)
+    summary = model.fits[0].summary
+    return summary.notes, _warnings(summary, without=TOLD_BY_THE_FACTS if beside_facts else ())
+
+
+def _warnings(summary: Summary, without: Collection[str]) -> list[str]:
+    return [text for text, code in zip(summary.warnings, summary.warning_codes, strict=True) if code not in without]
+
+
+def _notes_on_groups(model: Model) -> list[str]:
+    notes = list(model.notes)
+    if dropped := sum(fit.summary.rows_dropped for fit in model.fits):
+        notes.append(f"Left out {counted(dropped, 'incomplete row')}.")
+    return notes
+
+
+def _warnings_on_groups(model: Model) -> list[str]:
+    """Only the first few."""
+    summaries = [fit.summary for fit in model.fits]
+    usual_scale = median(summary.scale for summary in summaries)
+    noisy = [label(summary) for summary in summaries if summary.scale > NOISY_RATIO * usual_scale]
+    warnings = []
+    if usual_scale and noisy:
+        warnings.append(f"Over ten times as noisy as the usual group: {listing(noisy)}.")
+    warnings += [f"Group {label(failure)} failed. {failure.reason}" for failure in model.failures]
+    for summary in summaries:
+        warnings += [f"Group {label(summary)}: {text}" for text in _warnings(summary, TOLD_ONCE_FOR_ALL_GROUPS)]
+    if len(warnings) <= LISTED_WARNINGS:
+        return warnings
+    return [*warnings[:LISTED_WARNINGS], f"--json lists {counted(len(warnings) - LISTED_WARNINGS, 'more warning')}."]

@@ -5,12 +5,12 @@ from itertools import pairwise
 import numpy as np
 import plotille
 
-from robreg.arrays import Array
 from robreg.evaluation.effects import Entry
 from robreg.evaluation.residuals import Points, Residuals, residuals
 from robreg.model.model import Model
-from robreg.reports.effects import label
+from robreg.reports.analyses import label
 from robreg.stores.loading import Table
+from robreg.types import Array
 from robreg.wording import number, printable
 
 HEIGHT = 18  # in lines

@@ -13,9 +13,8 @@ from typing import Any
 from robreg.errors import FitError, RobregError, UsageError
 from robreg.numerics.summaries import merge
 from robreg.progress import watch
-from robreg.stores.machine import processes
-from robreg.stores.store import Store
-from robreg.stores.threads import single_threaded_blas
+from robreg.stores import Store
+from robreg.stores.machine import processes, single_threaded_blas
 
 PATIENCE = 5  # seconds to wait for a scheduler, and twice that for a worker
 SILENCE = 30  # seconds after which a scheduler that gives no answer counts as lost

@@ -15,21 +15,18 @@ from robreg import limits
 from robreg.errors import DataError, UsageError
 from robreg.numerics.summaries import merge
 from robreg.progress import watch
-from robreg.stores.local import LocalStore
-from robreg.stores.machine import container_memory, free_memory
-from robreg.stores.store import Store
-from robreg.stores.threads import single_threaded_blas
-from robreg.tables.cells import MISSING, ragged_rows, refuse, typed
-from robreg.tables.chunk import Chunk, Purpose, Reading, match_name
-from robreg.tables.clock import moments
+from robreg.stores import LocalStore, Store
+from robreg.stores.machine import container_memory, free_memory, single_threaded_blas
+from robreg.tables import Chunk, Conventions, Purpose, Reading, match_name
+from robreg.tables.cells import MISSING, moments, ragged_rows, refuse, typed
 from robreg.tables.dates import POSIX_FIRST_YEAR, full_years, likeliest_first_year
 from robreg.tables.evidence import Evidence, Findings, examine
-from robreg.tables.notation import Conventions
+from robreg.tables.formats import Piece, pieces_of, split_row_groups
 from robreg.tables.rows import MOMENT, Column, Rows
-from robreg.tables.sources import Piece, pieces_of, split_row_groups
 from robreg.tables.survey import Survey
 from robreg.tables.totals import is_of_totals, sums_above
 from robreg.wording import suggestion
+lazy from robreg.stores.cluster import ClusterStore, connected
 
 CHUNK_ROWS = 2**17
 LEAST_CHUNK_ROWS = 16
@@ -169,8 +166,6 @@ def opened(data: Any, reading: Reading, purpose: Purpose, resources: Resources) 
         with single_threaded_blas():
             yield _surveyed(LocalStore(watch(chunks, "reading"), budget), reading, budget)
         return
-    from robreg.stores.cluster import ClusterStore, connected
-
     if any(piece.path is None and piece.frame is None for piece in pieces):
         raise UsageError("The workers of --scheduler read their own files, so it cannot take standard input.")
     pieces = [part for piece in pieces for part in split_row_groups(piece, BLOCKS_PER_PARTITION * purpose.block_bytes)]

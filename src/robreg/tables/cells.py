@@ -1,6 +1,8 @@
 """From a chunk's cells to rows of numbers and labels, and why some cells cannot be read."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from typing import NamedTuple
@@ -9,14 +11,14 @@ import numpy as np
 import polars as pl
 
 from robreg import limits
-from robreg.arrays import Array
 from robreg.errors import DataError
-from robreg.tables.chunk import Chunk, plain_matrices
-from robreg.tables.dates import POSIX_FIRST_YEAR, are_iso_times, date_names, to_days
-from robreg.tables.labels import Labels
+from robreg.tables import Chunk, plain_matrices, words_of
+from robreg.tables.dates import ANY_FORM, DATE, POSIX_FIRST_YEAR, are_iso_times, date_names, to_days
+from robreg.tables.evidence import Evidence
 from robreg.tables.numbers import FLAGGED, dissect, number_names, plain_number, to_numbers, without_flags
-from robreg.tables.rows import Column, Rows
+from robreg.tables.rows import Column, Labels, Rows
 from robreg.tables.survey import Survey
+from robreg.types import Array
 
 MISSING = "a missing value"
 SHOWN_CELL = 60  # characters, in a message
@@ -240,3 +242,61 @@ def _unread(text: pl.Series, numbers: pl.Series, column: Column, survey: Survey)
         advice = "Pass --dash-zero if it means zero, as in accounts, or --na - if it means missing."
         faults.append(Fault(column.name, "ambiguous", positions.filter(dash).to_numpy(), advice))
     return numbers, faults
+
+
+# Which columns tell the rows' order in time, and a key for that order.
+
+WHOLE_TIMES = frozenset({"date", "datetime", "timestamp", "time", "period"})
+PARTS = ("year", "quarter", "month", "week", "day", "hour")  # an hour alone is no time
+TIME_WORDS = WHOLE_TIMES.union(PARTS)
+OTHER_TIMES = frozenset({"birth", "born", "dob", "per"})
+PART_RADIX = 400  # more than any part but the year can be
+DIGITS = re.compile(r"[\d.]+")
+
+
+def may_tell_time(head: pl.Series) -> bool:
+    """From a column's name or its first value, so that it is read even if no term needs it."""
+    if _time_words(head.name) or isinstance(head.dtype, pl.Date | pl.Datetime):
+        return True
+    first = head.drop_nulls().head(1).str.strip_chars() if head.dtype == pl.String else pl.Series([], dtype=pl.String)
+    return bool(first.str.contains(f"{DATE}|{ANY_FORM}").any()) and not DIGITS.fullmatch(first[0])
+
+
+def possible_clocks(evidence: Mapping[str, Evidence]) -> list[list[str]]:
+    """Each column of dates, with any hour; parts such as year and month, longest first; numbers named as a time."""
+    telling = (name for name, each in evidence.items() if each.kind == "time" or _time_words(name))
+    kinds = {name: evidence[name].kind for name in telling if OTHER_TIMES.isdisjoint(words_of(name))}
+    names = sorted(kinds, key=lambda name: (len(words_of(name)), name))  # the order of the columns plays no part
+    dates = [name for name in names if kinds[name] == "time" and (evidence[name].rows["time"] or _time_words(name))]
+    numbers = {name: _time_words(name) for name in names if kinds[name] == "number"}
+    parts = {part: named[0] for part in PARTS if (named := [name for name in numbers if numbers[name] == {part}])}
+    hour = [parts.pop("hour")] if "hour" in parts else []
+    clocks = [[name, *hour] for name in dates]
+    clocks += [[*parts.values(), *hour]] if parts else []
+    return clocks + [[name] for name in numbers if numbers[name] & WHOLE_TIMES]
+
+
+def _time_words(name: str) -> frozenset[str]:
+    return TIME_WORDS.intersection(words_of(name))
+
+
+def moments(chunk: Chunk, rows: Rows, clock: Sequence[Column], survey: Survey) -> Array:
+    """Whole numbers from zero up, in order of time. A cell that cannot be read comes last, and stops no fit."""
+    times = np.zeros(len(rows))
+    for column in clock:
+        values = rows.numbers[column.name] if column.name in rows.numbers else _leniently(chunk, column, survey)
+        times = PART_RADIX * times + values
+    sizes = np.abs(np.nan_to_num(times, nan=np.finfo(float).max))
+    halves = sizes.view(np.int64) // 2  # a float's bits rise with its size
+    return np.where(times < 0, -halves, halves) + 2**62
+
+
+def _leniently(chunk: Chunk, column: Column, survey: Survey) -> Array:
+    """Dates that are all ambiguous, such as the first of each month, mostly have one order either way."""
+    chunk = replace(chunk, sparse=True)
+    try:
+        rows, _ = typed(chunk, [column], survey, first_row=1)
+    except DataError:
+        guessing = replace(survey, reading=replace(survey.reading, date_order="dmy", decimal="."))
+        rows, _ = typed(chunk, [column], guessing, first_row=1)
+    return rows.numbers[column.name]

@@ -36,12 +36,11 @@ import numpy as np
 import polars as pl
 
 from robreg import limits
-from robreg.arrays import Array
-from robreg.tables.chunk import Chunk, Reading, plain_matrices
-from robreg.tables.date_forms import ANY_FORM
-from robreg.tables.dates import DATE, SIMPLE_DATE, are_iso_times, are_seasons, day_and_month, short_years
-from robreg.tables.labels import NA_MARKS, are_codes
+from robreg.tables import Chunk, Reading, plain_matrices
+from robreg.tables.dates import ANY_FORM, DATE, SIMPLE_DATE, are_iso_times, are_seasons, day_and_month, short_years
 from robreg.tables.numbers import FLAGGED, ZERO_LED, dissect, without_flags
+from robreg.tables.rows import NA_MARKS, are_codes
+from robreg.types import Array
 
 Kind = Literal["number", "time", "text", "empty", "other"]
 

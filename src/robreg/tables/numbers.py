@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from robreg.tables.chunk import MISSING_MARKS
+from robreg.tables import MISSING_MARKS
 
 EXACT_INTEGERS = 2**53  # a float holds every whole number below this
 CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|kr\.?|zł)"

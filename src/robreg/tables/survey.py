@@ -7,9 +7,8 @@ from functools import cached_property
 from typing import cast
 
 from robreg.errors import DataError
-from robreg.tables.chunk import Reading, folded, match_name
+from robreg.tables import Conventions, DateOrder, Mark, Naming, Notation, Reading, agreed, folded, match_name
 from robreg.tables.evidence import Evidence, Findings, are_spelt_as_numbers, numbers_are_dates
-from robreg.tables.notation import Conventions, DateOrder, Mark, Naming, Notation, agreed
 
 CONVINCING_VALUES = 10  # with another decimal mark than the model's, and none with its own: the file is another dialect
 UNKNOWN = Notation()

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.errors import DataError
+from robreg.tables import Chunk, Reading
 from robreg.tables.cells import typed
-from robreg.tables.chunk import Chunk, Reading
 from robreg.tables.evidence import Evidence
 from robreg.tables.rows import Column
 from robreg.tables.survey import Survey
+from robreg.types import Array
 
 TOTAL = re.compile(r"(grand\s+)?(totals?|sum|summe|gesamt|average|mean)\s*:?", re.IGNORECASE)
 MOST_DECIMALS = 9

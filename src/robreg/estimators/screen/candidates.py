@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.estimators.outlier_rule import Window
 from robreg.estimators.screen.sample import Gauge, PilotedSample
+from robreg.types import Array
 
 POWERS = (0.25, 0.8)  # a gap is the more telling, the more rows leap it: by their number to one of these powers
 BULK_CUTS = (3.4, 6.7)  # standard deviations of the bulk, for errors that leave no gap

@@ -10,8 +10,7 @@ import numpy as np
 
 from robreg.estimators.screen import evidence, weights
 from robreg.estimators.screen.candidates import Candidate, candidates
-from robreg.estimators.screen.evidence import Evidence
-from robreg.estimators.screen.refit import Refit
+from robreg.estimators.screen.evidence import Evidence, Refit
 from robreg.estimators.screen.sample import PilotedSample
 
 REASONS = {  # what each piece says when it speaks for errors

@@ -1,10 +1,11 @@
 """Audibert and Catoni's min-max game."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.problem import Problem
 from robreg.errors import FitError
@@ -12,6 +13,7 @@ from robreg.numerics.gram import Gram
 from robreg.numerics.linalg import squared_row_norms
 from robreg.numerics.losses import truncation, truncation_prime
 from robreg.numerics.regulariser import Regulariser
+from robreg.types import Array
 
 
 def _geometric(first: float, last: float, count: int) -> Array:
@@ -162,7 +164,9 @@ class Game:
         lengths = _geometric(0.1 / np.sqrt(self.n), 1.5**effort, 4 * effort) / np.sqrt(self.alpha)
         away = np.vstack([directions, -directions]) @ white.T
         reach = _geometric(1, 0.03, len(lengths))
-        steps = np.vstack([away[:, None] * lengths[:, None], (rivals - theta)[:, None] * reach[:, None]])
+        outward: Array = away[:, None] * lengths[:, None]
+        toward_rivals: Array = (rivals - theta)[:, None] * reach[:, None]
+        steps = np.vstack([outward, toward_rivals])
         # Judged on the sample, as if it were all of `rows`.
         judge = self
         if len(sample.y) < self.rows.rows:
@@ -184,3 +188,51 @@ class Game:
         if self.regulariser.region:
             seeds = self.regulariser.at(0).step(self.gram, np.zeros_like(seeds), seeds)
         return seeds
+
+
+# The default's answer is the paper's estimator: its V is within a few σ²D/n of the minimum.
+
+ALPHA = 0.3  # over the noise's variance: near 1 the game cuts real tails, and near 0.1 it lets gross errors in
+TOLERANCE = 4.0  # in units of σ²D/n
+PRECISION = 0.5  # of the minimum, in the same units
+HALVINGS = 5
+
+
+class Noise(NamedTuple):
+    """The variance of the residuals, as the directions of θ feel it."""
+
+    mean: float  # σ²
+    greatest: float
+
+    @property
+    def alpha(self) -> float:
+        """At a greater α, the game would cut the mean of a noisy part of the table."""
+        return ALPHA / max(self)
+
+
+class GamePoint(NamedTuple):
+    theta: Array
+    value: float  # V(θ)
+
+
+def within_tolerance(game: Game, theta: Array, rivals: Array, unit: float) -> GamePoint:
+    """θ itself if it is within the tolerance. Otherwise the game is played from θ, and the answer is the first point
+    on the way to the min-max that is within it. V is never negative, so most fits need no minimum. `unit` is σ²D/n."""
+    start = GamePoint(theta, game.value(theta, rivals))
+    if start.value <= TOLERANCE * unit:
+        return start
+    best = start
+    with suppress(FitError):  # the search has then found no minimum that θ could be measured against
+        best = GamePoint(*game.minimise(np.vstack([theta, rivals]), PRECISION * unit))
+    most = best.value + (TOLERANCE - PRECISION) * unit
+    if start.value <= most:
+        return start
+    rivals = np.vstack([best.theta, rivals])
+    outside = theta
+    for _ in range(HALVINGS):
+        middle = (outside + best.theta) / 2
+        if (value := game.value(middle, rivals)) <= most:
+            best = GamePoint(middle, value)
+        else:
+            outside = middle
+    return best

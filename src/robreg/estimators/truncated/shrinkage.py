@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robreg.arrays import Array
 from robreg.design.block import Block
 from robreg.design.problem import Problem
-from robreg.estimators.estimate import Influence
+from robreg.estimators import Influence
 from robreg.estimators.irls import IrlsFit, irls
-from robreg.estimators.truncated.tolerance import Noise
+from robreg.estimators.truncated.game import Noise
 from robreg.numerics.gram import Gram
 from robreg.numerics.linalg import largest_eigenvalue, solve
 from robreg.numerics.losses import Huber
 from robreg.numerics.scales import catoni_level, mad_scale, quantile
+from robreg.types import Array
 
 CLIPPED_ROWS = 9.0
 ROWS_PER_CLIPPED_ROW = 25  # in a small table, where clipping more would miss the mean
@@ -85,7 +85,7 @@ def winsorised_fit(problem: Problem) -> WinsorisedFit:
 
 
 class _Gap(NamedTuple):
-    """From the winsorised fit to the tight fit, in the level or in the slopes. All are sums of squares in the norm of Q."""
+    """From the winsorised fit to the tight one, in the level or the slopes: sums of squares in the norm of Q."""
 
     square: float
     variance: float
@@ -257,7 +257,7 @@ def _gaps(
     r = rows.residuals(winsorised.least_squares)
     winsorised_score = np.clip(r, -winsorised.clip, winsorised.clip)
     tight_score = tight.scale * TIGHT.psi(u)
-    weights = rows.counts / np.maximum(1 - lengths / n, 0.1) / n**2  # a residual understates its noise by its leverage
+    weights = rows.counts / (1 - lengths / n).clip(min=0.1) / n**2  # a residual understates its noise by its leverage
     scores = np.array([winsorised_score**2, winsorised_score * tight_score, tight_score**2]) * weights
     gaps = []
     for products, part in zip((in_level, whole - in_level), parts, strict=True):

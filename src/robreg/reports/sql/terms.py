@@ -2,17 +2,28 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from math import factorial
+from math import factorial, log
 
 import numpy as np
+lazy from scipy.interpolate import BSpline
 
-from robreg.arrays import Array
+from robreg import limits
+from robreg.features import POOLED_LEVEL, Recoding, Variable
 from robreg.features.bases import Gap, Haar, Harmonics, Levels, Pieces, Plain, Powers, RandomFourier, Spline
+from robreg.features.expression import (
+    OPERATORS,
+    Binary,
+    Expression,
+    Name,
+    Negated,
+    Number,
+    Precedence,
+    Transformed,
+)
 from robreg.features.featuremap import Factor
-from robreg.features.recoding import POOLED_LEVEL, Recoding
-from robreg.features.variable import Variable
 from robreg.reports.sql.inputs import Inputs
-from robreg.reports.sql.syntax import by_interval, number, polynomial, total
+from robreg.reports.sql.syntax import Quantity, by_interval, indicator, number, polynomial, total
+from robreg.types import Array
 
 Rest = Callable[[Array], str]  # the later factors, given their slopes
 
@@ -70,8 +81,6 @@ def _position(basis: Spline | Pieces | Haar, values: Mapping[Variable, str]) -> 
 
 def _spline(basis: Spline, u: str, slopes: Array, rest: Rest) -> str:
     """Between two knots, it is its Taylor polynomial about their middle."""
-    from scipy.interpolate import BSpline
-
     if not slopes.size:  # a later factor has only its reference level
         return rest(slopes[0])
     edges = np.r_[0, basis.knots, 1]
@@ -114,3 +123,71 @@ def _random_waves(basis: RandomFourier, values: Mapping[Variable, str]) -> list[
         f"SQRT(2e0) * COS({_combination(centred, frequencies, lambda each: number(each.item()))} + {number(phase)})"
         for frequencies, phase in zip(basis.frequencies, basis.phases, strict=True)
     ]
+
+
+# Transforms and I() expressions, in SQL.
+
+LARGEST_EXPONENT = number(log(limits.MAGNITUDE))
+EXP = "EXP(CASE WHEN {0} < -700 THEN -700 ELSE {0} END)"  # PostgreSQL fails on an underflow
+
+# Each transform, and where it is defined.
+FUNCTIONS = {
+    "log": ("LN({})", "{} > 0"),
+    "log10": ("LOG10({})", "{} > 0"),
+    "log1p": ("LN(1 + {})", "{} > -1"),
+    "sqrt": ("SQRT({})", "{} >= 0"),
+    "exp": (EXP, f"{{}} <= {LARGEST_EXPONENT}"),
+    "abs": ("ABS({})", "{} IS NOT NULL"),
+}
+COMPARISONS = {"==": "=", "!=": "<>"}
+CONNECTIVES = {"&": "AND", "|": "OR"}
+
+
+def variable(x: Variable, columns: Mapping[str, str]) -> Quantity:
+    """`columns` has the SQL of each numeric column."""
+    tree = x.expression or Name(x.source)
+    for function in x.functions:
+        tree = Transformed(function, tree)
+    return _expression(tree, columns)
+
+
+def _expression(tree: Expression, columns: Mapping[str, str]) -> Quantity:
+    match tree:
+        case Number(value):
+            return Quantity(number(value))
+        case Name(name):
+            return Quantity(columns[name])
+        case Negated(operand):
+            inner = _expression(operand, columns)
+            return Quantity(f"(-{inner.sql})", inner.conditions)
+        case Transformed(transform, operand):
+            inner = _expression(operand, columns)
+            function, domain = FUNCTIONS[transform]
+            return Quantity(function.format(inner.sql), (*inner.conditions, domain.format(inner.sql)))
+        case Binary(operator, left, right):
+            a = _expression(left, columns)
+            b = _expression(right, columns)
+            chained = isinstance(left, Binary) and _is_chain(left.operator, operator)
+            result = _operation(operator, a.sql[1:-1] if chained else a.sql, b.sql)
+            return Quantity(result.sql, (*a.conditions, *b.conditions, *result.conditions))
+
+
+def _is_chain(first: str, second: str) -> bool:
+    """As a + b − c is. It goes without inner parentheses, of which SQLite takes few."""
+    precedence = OPERATORS[first].precedence
+    return precedence == OPERATORS[second].precedence and precedence in (Precedence.SUM, Precedence.PRODUCT)
+
+
+def _operation(operator: str, a: str, b: str) -> Quantity:
+    if operator in CONNECTIVES:
+        return Quantity(indicator(f"{a} <> 0 {CONNECTIVES[operator]} {b} <> 0"))
+    if OPERATORS[operator].precedence == Precedence.COMPARISON:
+        return Quantity(indicator(f"{a} {COMPARISONS.get(operator, operator)} {b}"))
+    value = f"POWER({a}, {b})" if operator == "^" else f"({a} {operator} {b})"
+    is_finite = f"CASE WHEN {a} = 0 THEN {b} >= 0 ELSE {b} * LN(ABS({a})) <= {LARGEST_EXPONENT} END"
+    domains = {"/": [f"{b} <> 0"], "^": [is_finite, f"{a} >= 0 OR {b} = FLOOR({b})"]}
+    return Quantity(value, (*domains.get(operator, []), _within_limit(value)))
+
+
+def _within_limit(value: str) -> str:
+    return f"ABS({value}) <= {number(limits.MAGNITUDE)}"

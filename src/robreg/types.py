@@ -1,0 +1,18 @@
+"""The array type of the whole package, and the base of the state that a model file keeps."""
+
+from typing import Any
+
+from msgspec import Struct
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+STACK_CELLS = 2**16  # so many cells of short columns are worked on as one matrix; a long column is never copied
+
+
+def stack_width(rows: int) -> int:
+    return max(STACK_CELLS // max(rows, 1), 1)
+
+
+class Record(Struct, frozen=True, forbid_unknown_fields=True):
+    """A field that is renamed here and not in model/schema.py is an error, and never silently takes its default."""
