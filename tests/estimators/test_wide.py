@@ -143,3 +143,11 @@ def test_with_many_levels_and_repeated_rows_from_files(method, tmp_path):
     phi = np.c_[x, shop[:, None] == np.arange(1, 40)]
     theta = peer_fit(peer_of(method, 0.3, len(y)), phi, y, np.where(phi.std(0) > 0, phi.std(0), 1))
     np.testing.assert_allclose(model.predict(table), theta[0] + phi @ theta[1:], atol=1e-6)
+
+
+def test_a_wide_fit_that_cannot_keep_to_the_memory_limit_is_refused():
+    a, y = np.random.default_rng(0).standard_normal((2, 100))
+    options = {"method": "ridge", "lam": 1, "memory_limit": "500MB"}
+    assert len(robreg.fit({"a": a, "y": y}, formula="y ~ rff(a, 300)", **options).to_dict()["coefficients"]) == 301
+    with pytest.raises(robreg.DataError, match=r"need about 1,000 MB.*--memory-limit"):
+        robreg.fit({"a": a, "y": y}, formula="y ~ rff(a, 40000)", **options)

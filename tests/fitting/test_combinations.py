@@ -48,6 +48,8 @@ def fits(draw):
         "lam": maybe(0.1, "auto") if method in PENALISED else None,
         "constraint": maybe("x0<=0.8") if method in CONSTRAINED else None,
     }
+    if method in CONSTRAINED and not options["constraint"]:
+        options["absorb"] = maybe("shop")
     if method == "truncated":
         options["drop_doubtful"] = draw(st.booleans())
     if options["lam"] and method not in ("ridge", "lasso"):

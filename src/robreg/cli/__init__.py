@@ -17,7 +17,7 @@ def main() -> None:
     prepare_interrupts()
     prepare_streams()
     gc.set_threshold(100_000)  # imports make many objects and no garbage
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would only spin: see stores/threads.py
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads would only spin: see stores/machine.py
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own holds on to 50 MB
     debug = "--debug" in sys.argv
     sys.argv[1:] = [argument for argument in sys.argv[1:] if argument != "--debug"]

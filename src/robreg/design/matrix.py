@@ -122,6 +122,10 @@ class FeatureMatrix:
         """All but those of categories with many levels: few enough to be looked at one by one."""
         return np.arange(self.width)
 
+    def used_columns(self) -> Array:
+        """All but the levels that no row has."""
+        return self.narrow_columns
+
     def narrow(self) -> Array:
         """Those columns, as an array that must not be changed."""
         return self._values
@@ -247,6 +251,10 @@ class CodedMatrix(FeatureMatrix):
     @property
     def narrow_columns(self) -> Array:
         return self._positions
+
+    def used_columns(self) -> Array:
+        levels = (term.span.start + term.codes[term.codes < len(term.span)] for term in self._coded)
+        return np.unique(np.concatenate([self._positions, *levels]))
 
     def level_codes(self) -> list[Array]:
         return [np.where(term.filled != 0, term.codes, -1) for term in self._coded]

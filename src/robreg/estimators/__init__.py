@@ -154,15 +154,22 @@ def noisy_coefficients(problem: Problem, theta: Array, scale: float, to_user: Ma
 def says(rows: Block, gram: Gram, to_user: Matrix) -> Iterator[Array]:
     """a (coefficients, rows), a few coefficients at a time. Least squares with this Gram matrix gives each as
     Σ counts·a·y, up to a factor that makes Σ counts·a² = 1."""
-    to_says = to_user @ gram.inverse
-    lengths = np.sqrt(np.abs(product_diagonal(to_says, to_user))) + TINY
-    for some in np.array_split(np.arange(len(lengths)), 1 + len(lengths) * len(rows.y) // SAYS_AT_ONCE):
-        yield rows.moves(submatrix(to_says, some, np.arange(rows.x.width)) / lengths[some, None])
+    to_says = Says.of(gram, to_user)
+    count = len(to_says.lengths)
+    for some in np.array_split(np.arange(count), 1 + count * len(rows.y) // SAYS_AT_ONCE):
+        yield rows.moves(to_says.part(some, np.arange(rows.x.width)))
 
 
-def directions_of(gram: Gram, to_user: Matrix) -> tuple[Array, Array]:
-    """A whitener of the rows, and in its coordinates, the unit vector of each coefficient."""
-    directions = np.array(to_user @ gram.whitener)
-    directions /= np.abs(directions).max(1, keepdims=True) + TINY
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True) + TINY
-    return np.asarray(gram.whitener), directions
+class Says(NamedTuple):
+    """What takes a row's x to its a."""
+
+    matrix: Matrix
+    lengths: Array
+
+    @classmethod
+    def of(cls, gram: Gram, to_user: Matrix) -> Says:
+        matrix = to_user @ gram.inverse
+        return cls(matrix, np.sqrt(abs(product_diagonal(matrix, to_user))) + TINY)
+
+    def part(self, coefficients: Array, columns: Array) -> Array:
+        return np.asarray(submatrix(self.matrix, coefficients, columns) / self.lengths[coefficients, None])

@@ -1,7 +1,7 @@
 """The choice of λ by cross-validation."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +13,13 @@ from robreg.design.problem import Problem, in_memory
 from robreg.design.sampling import counts_by_fold, folds
 from robreg.estimators.irls import irls
 from robreg.estimators.narrowing import WorkingSet, centred_response
-from robreg.numerics.gram import RANK_TOLERANCE, Gram
-from robreg.numerics.linalg import solve
+from robreg.numerics.gram import RANK_TOLERANCE, Gram, Profiled
+from robreg.numerics.linalg import reciprocal, solve
 from robreg.numerics.losses import Loss
 from robreg.numerics.region import Region
 from robreg.numerics.regulariser import Regulariser, minimise_l1
 from robreg.numerics.scales import mad_scale, nonzero_mad_scale, quantile
+from robreg.numerics.summaries import merge
 from robreg.types import Array
 
 FOLDS = 5
@@ -56,13 +57,9 @@ class RobustChoice(NamedTuple):
     path: LambdaPath
 
 
-class _FoldSums(NamedTuple):
-    """With one entry for each fold."""
-
-    xx: Array
-    xy: Array
-    yy: Array
-    n: Array
+class _Fold(NamedTuple):
+    products: CrossProducts
+    yy: float
 
 
 def cross_validated(problem: Problem) -> Choice:
@@ -71,18 +68,20 @@ def cross_validated(problem: Problem) -> Choice:
         return Choice(problem, problem.regulariser, None)
     count = SMALL_TABLE_FOLDS if problem.n * problem.p < 10**5 and problem.p < 200 else FOLDS
     held = problem.reduce(partial(_fold_sums, seed=problem.seed, count=count))
-    whole = CrossProducts(Gram(held.xx.sum(0)), held.xy.sum(0), float(held.n.sum()))
+    whole = reduce(merge, held).products
     problem = problem.with_cross_products(whole)
     regulariser = problem.regulariser
-    lams = lambda_grid(
-        problem.gram.matrix, problem.moments[1], regulariser, whole.n, LASSO_LAMBDAS if regulariser.l1 else 100
-    )
-    path = lasso_path if regulariser.l1 else ridge_path
+    lams = lambda_grid(*problem.moments, regulariser, whole.n, LASSO_LAMBDAS if regulariser.l1 else 100)
     losses = np.zeros(len(lams))
-    for k in np.flatnonzero((held.n > 0) & (held.n < whole.n)):
-        n = whole.n - held.n[k]
-        fits = path((whole.xx.matrix - held.xx[k]) / n, (whole.xy - held.xy[k]) / n, regulariser.sizes, lams)
-        losses += held.yy[k] - 2 * fits @ held.xy[k] + (fits @ held.xx[k] * fits).sum(1)
+    for (xx, xy, n), yy in held:
+        if 0 < n < whole.n:
+            q, b = CrossProducts(whole.xx - xx, whole.xy - xy, whole.n - n).means
+            fits = (
+                lasso_path(q, b, regulariser.sizes, lams)
+                if regulariser.l1
+                else q.ridge_path(b, regulariser.sizes, lams)
+            )
+            losses += yy - 2 * fits @ xy + np.vecdot(fits @ xx, fits)
     best = float(lams[losses.argmin()])
     return Choice(problem, regulariser.at(best), LambdaPath(lams.tolist(), (losses / whole.n).tolist()))
 
@@ -96,8 +95,7 @@ def cross_validated_wide_lasso(problem: Problem, regulariser: Regulariser) -> Ch
 
     def fit(subspace: Subspace, start: Array, rows: Block, lam: float) -> tuple[Array, Array]:
         narrow = subspace.block(rows)
-        q, xy = narrow.cross_products().means
-        theta = minimise_l1(q.matrix, xy, lam * subspace.sizes, start)
+        theta = minimise_l1(*narrow.cross_products().means, lam * subspace.sizes, start)
         return theta, narrow.residuals(theta)
 
     lams = lasso_grid(working_set(sample).entry.max(), True, LASSO_LAMBDAS)
@@ -122,15 +120,14 @@ def _sparse_residuals(rows: Block, theta: Array) -> Array:
     return rows.selected(used).residuals(theta[used])
 
 
-def _fold_sums(block: Block, seed: int, count: int) -> _FoldSums:
+def _fold_sums(block: Block, seed: int, count: int) -> tuple[_Fold, ...]:
     if block.counts.max(initial=0) > 1:
         dealt = counts_by_fold(block.fold_keys, block.counts, seed, count)
         parts = (block._replace(counts=counts).take(counts > 0) for counts in dealt)
     else:
         fold = folds(block.fold_keys, seed, count)
         parts = (block.take(fold == k) for k in range(count))
-    sums = ((rows.gram().matrix, rows.total(rows.scaled_y), rows.counts @ rows.scaled_y**2, rows.n) for rows in parts)
-    return _FoldSums(*map(np.array, zip(*sums, strict=True)))
+    return tuple(_Fold(rows.cross_products(), rows.counts @ rows.scaled_y**2) for rows in parts)
 
 
 def robustly_cross_validated(problem: Problem, loss: Loss, regulariser: Regulariser) -> RobustChoice:
@@ -211,7 +208,7 @@ def _robust_grid(problem: Problem, sample: Block, scores: Array, regulariser: Re
         return lasso_grid(top, True, ROBUST_LASSO_LAMBDAS)
     score = sample.total(scores) / sample.n
     count = ROBUST_LASSO_LAMBDAS if regulariser.l1 else 26
-    return lambda_grid(sample.gram().matrix / sample.n, score, regulariser, sample.n, count)
+    return lambda_grid(sample.gram() / sample.n, score, regulariser, sample.n, count)
 
 
 def _dealt(sample: Block, seed: int) -> tuple[Block, Array]:
@@ -226,43 +223,20 @@ def _dealt(sample: Block, seed: int) -> tuple[Block, Array]:
 NEAR_INTERPOLATION = 0.05  # of the least eigenvalue: a smaller λ moves no direction of the fit by more than this share
 
 
-class Profiled(NamedTuple):
-    """Least squares in the penalised coefficients alone, scaled by their sizes, with the others at their best."""
-
-    q: Array
-    xy: Array
-    sizes: Array
-    free_fits: Array  # the free columns' fits of each penalised column, and last of y
-
-    @classmethod
-    def of(cls, q: Array, xy: Array, sizes: Array) -> Profiled:
-        held, free = np.flatnonzero(sizes), np.flatnonzero(sizes == 0)
-        cross = q[free[:, None], held] / sizes[held]
-        free_fits = solve(q[free[:, None], free], np.c_[cross, xy[free]])
-        scaled = q[held[:, None], held] / np.outer(sizes[held], sizes[held])
-        return cls(
-            scaled - cross.T @ free_fits[:, :-1], xy[held] / sizes[held] - cross.T @ free_fits[:, -1], sizes, free_fits
-        )
-
-    def restored(self, fits: Array) -> Array:
-        """All the coefficients, for each row of `fits`."""
-        held = self.sizes != 0
-        theta = np.empty((len(fits), len(held)))
-        theta[:, held] = fits / self.sizes[held]
-        theta[:, ~held] = self.free_fits[:, -1] - fits @ self.free_fits[:, :-1].T
-        return theta
-
-
-def lambda_grid(q: Array, xy: Array, regulariser: Regulariser, n: float, count: int) -> Array:
+def lambda_grid(q: Gram, xy: Array, regulariser: Regulariser, n: float, count: int) -> Array:
     """From a λ that leaves next to nothing of the fit down to one that changes next to nothing."""
-    profiled = Profiled.of(q, xy, regulariser.sizes)
+    sizes = regulariser.sizes
+    free = np.flatnonzero(sizes == 0)
+    cross = (free[:, None] == np.arange(len(sizes))) @ q
+    free_fits = solve(cross[:, free], cross)
     if regulariser.l1:
-        return lasso_grid(2 * np.abs(profiled.xy).max(initial=0), n <= len(xy), count)
-    variances = profiled.q.diagonal()[profiled.q.diagonal() > 0]
+        return lasso_grid(2 * (abs(xy - xy[free] @ free_fits) * reciprocal(sizes)).max(initial=0), n <= len(xy), count)
+    variances = (q.diagonal() - (cross * free_fits).sum(0)) * reciprocal(sizes) ** 2
+    variances = variances[variances > 0]
     total, least = (variances.sum(), variances.min()) if len(variances) else (1.0, 1.0)
     bottom = 1e-4 * least / n
     if n <= len(xy):  # the fit nears the one through every row, whose residuals say nothing of its errors
-        spectrum = np.linalg.eigvalsh(profiled.q)
+        spectrum = np.linalg.eigvalsh(Profiled.of(q.matrix, xy, sizes).q)
         bottom = NEAR_INTERPOLATION * spectrum[spectrum > RANK_TOLERANCE * total].min(initial=total)
     return np.geomspace(100 * total, max(bottom, 1e-13 * total), count)
 
@@ -272,13 +246,7 @@ def lasso_grid(top: float, wide: bool, count: int) -> Array:
     return (top or 1.0) * np.geomspace(1, 1e-2 if wide else 1e-4, count)
 
 
-def ridge_path(q: Array, xy: Array, sizes: Array, lams: Array) -> Array:
-    profiled = Profiled.of(q, xy, sizes)
-    values, vectors = np.linalg.eigh(profiled.q)
-    return profiled.restored(profiled.xy @ vectors / (np.maximum(values, 0) + lams[:, None]) @ vectors.T)
-
-
-def lasso_path(q: Array, xy: Array, sizes: Array, lams: Array) -> Array:
+def lasso_path(q: Gram, xy: Array, sizes: Array, lams: Array) -> Array:
     """While the signs stay as they are, the fit is a straight line in λ, so only a change of sign needs a solve."""
     fits = np.zeros((len(lams), len(xy)))
     theta = np.zeros(len(xy))
@@ -288,7 +256,7 @@ def lasso_path(q: Array, xy: Array, sizes: Array, lams: Array) -> Array:
         active = np.flatnonzero((theta != 0) | (sizes == 0))
         signs = np.sign(theta) * (sizes > 0)
         slope = np.zeros(len(xy))
-        slope[active] = solve(q[active[:, None], active], (signs * sizes / 2)[active])
+        slope[active] = q.selected(active).solve((signs * sizes / 2)[active])
         fits[done:] = line = theta + (lams[done] - lams[done:, None]) * slope
         changes = np.abs(xy - line @ q) > lams[done:, None] * sizes / 2
         changes[:, active] = line[:, active] * signs[active] < 0

@@ -33,6 +33,7 @@ class Selection:
     notes: list[str]
     time: Column | None = None  # that of --time
     clock: list[Column] = field(default_factory=list)  # those that order the rows in time, used or not
+    memory_limit: float | None = None  # the user's, for a fit that cannot stream
 
     @property
     def columns(self) -> list[Column]:
@@ -140,7 +141,7 @@ def select(table: Table, options: Options) -> Selection:
     notes = list(dict.fromkeys(notes))
     named_time = _time(table, time)
     clock = likeliest_clock(table, roles.target.column) if options.chooses_errors else [*filter(None, [named_time])]
-    return Selection(formula, roles, by, inputs, notes, named_time, clock)
+    return Selection(formula, roles, by, inputs, notes, named_time, clock, table.memory_limit)
 
 
 def _with_marks(table: Table, column: Column) -> Column:

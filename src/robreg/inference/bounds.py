@@ -9,6 +9,8 @@ from robreg.numerics.linalg import LARGE, Matrix, product_diagonal
 from robreg.numerics.scales import gaussian_quantile
 from robreg.types import Array
 
+LARGE_UNDER_PENALTY = 1000  # columns; that bound is loose already, so its eigenvalues are found for longer
+
 
 def laurent_massart(nu: Array, confidence: float) -> float:
     """Σν + 2√(t·Σν²) + 2t·max ν with t = log(1/ε): a sum of χ² variables with weights ν exceeds it with chance ≤ ε."""
@@ -46,7 +48,7 @@ def excess_risk(fit: Fit, confidence: float, sigma: float | None, kernel: bool) 
         uncertainty = (1 + fit.variance_error) * (1 + 4 / max(sandwich.df, 1))  # ν is an estimate
         return laurent_massart(nu, confidence) * uncertainty
 
-    if len(q) >= LARGE and not estimate.regulariser.lam and sigma is None:
+    if sigma is None and len(q) >= (LARGE_UNDER_PENALTY if estimate.regulariser.lam else LARGE) and not kernel:
         nu = _like_the_eigenvalues(q @ sandwich.of_unregularised)
     else:
         nu = eigenvalues(sandwich.of_unregularised)
@@ -68,7 +70,7 @@ def excess_risk(fit: Fit, confidence: float, sigma: float | None, kernel: bool) 
             estimate.influence.hessian, np.zeros(len(q)), sandwich.unregularised
         )
         shift = float((estimate.theta - unpenalised) @ q @ (estimate.theta - unpenalised))
-        variance = eigenvalues(sandwich.of_fit).sum()
+        variance = product_diagonal(q.operator, sandwich.of_fit).sum()
         expected = variance + max(shift - nu.sum() + variance, 0)
         if estimate.influence.unregularised is None:  # the residuals are those of the penalised fit
             nu *= (n - fit.dimension) / (n - rank - 1)

@@ -186,7 +186,7 @@ def _in_time(rows: Problem, by_period: tuple[Totals, ...], freedom: float, lags:
     if lags is None or len(totals) < rows.n / 2:
         df = min(freedom, len(totals) - 1, BARTLETT_DF * len(totals) / (used_lags + 1))
     sample = rows.sample()
-    meat = newey_west(totals, used_lags) * rows.n / freedom
+    meat = newey_west(totals, used_lags) * (rows.n / freedom)
     positions = np.searchsorted(periods, cast(Array, sample.time))
     missed = missed_by_brief_terms(meat, sample, positions, by_period[1].sums, used_lags, to_user)
     name = f"Newey–West ({counted(used_lags, 'lag')})"
@@ -198,11 +198,14 @@ def _clustered(rows: Problem, by_cluster: tuple[Totals, ...], freedom: float, to
     keys, ways = zip(*(each.labelled for each in by_cluster[:2]), strict=True)
     sizes = [int(totals.any(1).sum()) or len(totals) for totals in ways]
     clusters = min(sizes)
-    reliances = [Reliance.of(rows, own, size, to_user) for own, size in zip(rows.sample().clusters, sizes, strict=True)]
+    gram = rows.sample().gram()
+    reliances = [
+        Reliance(rows, gram, own, size, to_user) for own, size in zip(rows.sample().clusters, sizes, strict=True)
+    ]
     is_stretched = any(each.understates for each in reliances)
     factor = (rows.n - 1) / freedom
     if is_stretched:
-        ways = tuple(map(Reliance.stretched, reliances, keys, ways, strict=True))
+        ways, dfs = zip(*map(Reliance.stretched, reliances, keys, ways, strict=True), strict=True)
     else:
         factor *= clusters / max(clusters - 1, 1e-9)
     meats = [outer(totals) * factor for totals in (*ways, *(each.sums for each in by_cluster[2:]))]
@@ -213,7 +216,7 @@ def _clustered(rows: Problem, by_cluster: tuple[Totals, ...], freedom: float, to
         name=f"clustered ({' and '.join(counted(size, 'cluster') for size in sizes)}{', CR2' * is_stretched})",
         clusters=clusters,
         one_ways=tuple(meats[:2]) if is_two_way else (),
-        term_df=np.min([each.df() for each in reliances], axis=0) if is_stretched else None,
+        term_df=np.min(dfs, axis=0) if is_stretched else None,
         withheld=(Withheld(np.any([each.is_inestimable for each in reliances], axis=0), FEW_CLUSTERS),),
         notes=(STRETCHED,) * is_stretched,
     )

@@ -1,17 +1,17 @@
 """Standard errors for rows that are not independent."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple, cast
 
 import numpy as np
 
 from robreg.design.block import Block
 from robreg.design.problem import Problem
-from robreg.estimators import directions_of, says
-from robreg.numerics.gram import Gram, orthonormal_basis
-from robreg.numerics.linalg import TINY, Matrix, squared_row_norms
-from robreg.numerics.summaries import Totals
+from robreg.estimators import Says, says
+from robreg.numerics.gram import Gram
+from robreg.numerics.linalg import TINY, Matrix, QRFactor, outer, reciprocal, squared_row_norms, submatrix
+from robreg.numerics.summaries import Totals, coded
 from robreg.types import Array
 
 # Standard errors for rows that come in one or two kinds of cluster.
@@ -35,11 +35,12 @@ def cluster_pairs(first: Array, second: Array) -> Array:
 
 
 class _Heavy(NamedTuple):
-    """A cluster of some leverage."""
+    """A cluster of some leverage, in just the columns that its rows have."""
 
     key: int
+    columns: Array
     leverages: Array  # the eigenvalues of its H
-    axes: Array  # (k, p), in whitened coordinates
+    axes: Array  # (k, columns): its rows, combined by each eigenvector
     is_alone: Array  # for each axis
 
     @property
@@ -48,88 +49,74 @@ class _Heavy(NamedTuple):
         return np.asarray(np.where(self.is_alone, 1, 1 - self.leverages) ** -0.5)
 
 
-@dataclass(frozen=True)
 class Reliance:
-    """How the coefficients rest on one kind of cluster, as a sample shows it."""
+    """How the coefficients rest on one kind of cluster, as a sample shows it. `keys` are those of that sample."""
 
-    clusters: int
-    heavy: list[_Heavy]
-    white: Array
-    gram: Gram
-    directions: Array  # of the coefficients, in whitened coordinates
+    def __init__(self, problem: Problem, gram: Gram, keys: Array, clusters: int, to_user: Matrix) -> None:
+        self.sample = problem.sample()
+        self.gram = gram
+        self.keys = keys
+        self.clusters = clusters
+        self.says = Says.of(gram, to_user)
+        self.has_crossing_effects = bool(problem.columns.absorbed and problem.columns.absorbed.df)
+        self.coefficients = np.arange(len(to_user))
+        shares = np.zeros((len(to_user), 2))
+        for each in self._heavy():
+            shares += np.square(self._along(each, self.coefficients)) @ np.transpose([each.is_alone, each.leverages])
+        alone, hidden = shares.T
+        self.is_inestimable = alone > 1 - LEAST_VISIBLE_VARIANCE  # much of its variance lies where one cluster does
+        is_low = (1 - hidden) * clusters < LEAST_VISIBLE_VARIANCE * (clusters - 1)
+        self.understates = bool((is_low & ~self.is_inestimable).any())  # the usual error of another coefficient
 
-    @classmethod
-    def of(cls, problem: Problem, keys: Array, clusters: int, to_user: Matrix) -> Reliance:
-        """`keys` are those of the design's sample."""
-        sample = problem.sample()
-        gram = sample.gram()
-        white, directions = directions_of(gram, to_user)
-        distinct, cluster = np.unique(keys, return_inverse=True)
-        leverage = np.bincount(cluster, sample.counts * sample.leverages(gram))
-        has_crossing_effects = bool(problem.columns.absorbed and problem.columns.absorbed.df)
-        heavy = []
+    def _heavy(self) -> Iterator[_Heavy]:
+        """One at a time, since together they may be larger than the sample."""
+        sample = self.sample
+        distinct, cluster = coded(self.keys)
+        leverage = np.bincount(cluster, sample.counts * sample.leverages(self.gram))
         for k in np.flatnonzero(leverage > SLIGHT_LEVERAGE):
             rows = sample.take(cluster == k)
-            leverages, axes = _spectrum(rows.moves(white.T).T * np.sqrt(rows.counts)[:, None])
-            most = ALONE_BESIDE_EFFECTS * (1 - rows.n / sample.n) if has_crossing_effects else ALONE
-            heavy.append(_Heavy(distinct[k], leverages, axes, leverages > most))
-        return cls(clusters, heavy, white, gram, directions)
+            columns = rows.x.used_columns()
+            x = rows.x.selected(columns).scaled(rows.scaled(np.sqrt(rows.counts))).dense()
+            x = QRFactor.of(x).r if len(x) > len(columns) else x
+            leverages, vectors = np.linalg.eigh(x @ submatrix(self.gram.inverse, columns, columns) @ x.T)
+            most = ALONE_BESIDE_EFFECTS * (1 - rows.n / sample.n) if self.has_crossing_effects else ALONE
+            yield _Heavy(distinct[k], columns, leverages.clip(0, 1), vectors.T @ x, leverages > most)
 
-    @cached_property
-    def _says(self) -> list[Array]:
-        """For each heavy cluster (coefficients, axes): the shares of the variances that come from there."""
-        return [np.square(self.directions @ each.axes.T) * each.leverages for each in self.heavy]
+    def _along(self, cluster: _Heavy, coefficients: Array) -> Array:
+        """(coefficients, axes). Its squares are the shares of the variances that come from there."""
+        return np.asarray(self.says.part(coefficients, cluster.columns) @ cluster.axes.T)
 
-    def _total(self, factors: list[Array]) -> Array:
-        return sum(map(np.matmul, self._says, factors, strict=True), np.zeros(len(self.directions)))
-
-    @cached_property
-    def is_inestimable(self) -> Array:
-        """For each coefficient: whether much of its variance lies where a single cluster does."""
-        return self._total([each.is_alone for each in self.heavy]) > 1 - LEAST_VISIBLE_VARIANCE
-
-    @property
-    def understates(self) -> bool:
-        """Whether the usual error of some other coefficient would be too small."""
-        visible = 1 - self._total([each.leverages for each in self.heavy])
-        is_low = visible * self.clusters < LEAST_VISIBLE_VARIANCE * (self.clusters - 1)
-        return bool((is_low & ~self.is_inestimable).any())
-
-    def stretched(self, keys: Array, totals: Array) -> Array:
-        """The scores' totals by these sorted keys, as the stretched residuals would give them."""
+    def stretched(self, keys: Array, totals: Array) -> tuple[Array, Array]:
+        """The scores' totals by these sorted keys, as the stretched residuals would give them. And each coefficient's
+        degrees of freedom: (tr Ω)²/tr Ω², where Ω is the covariance of those totals."""
         totals = totals.copy()
-        unwhite = self.white.T @ self.gram
-        for each in self.heavy:
+        estimable = self.coefficients[~self.is_inestimable]
+        main = defaultdict(list)
+        for each in self._heavy():
             at = np.searchsorted(keys, each.key)
-            totals[at] += (each.axes @ (totals[at] @ self.white) * (each.stretches - 1)) @ each.axes @ unwhite
-        return totals
+            growth = (each.stretches - 1) * reciprocal(each.leverages)
+            totals[at, each.columns] += (each.axes @ self.gram.shortest(totals[at])[each.columns] * growth) @ each.axes
+            along = self._along(each, estimable)
+            shares = np.square(along).sum(1)
+            is_main = shares > SLIGHT_SAY
+            fitted = along[is_main] * each.stretches * ~each.is_alone @ each.axes
+            for j, share, own in zip(estimable[is_main].tolist(), shares[is_main], fitted, strict=True):
+                main[j].append((share, each.columns, own))
+        df = np.full(len(self.coefficients), np.inf)
+        for j, parts in main.items():
+            df[j] = max(self._df(parts), 1)
+        return totals, df
 
-    def df(self) -> Array:
-        """For each coefficient, (tr Ω)²/tr Ω², where Ω is the covariance of the clusters' stretched totals."""
-        says = np.array([say.sum(1) for say in self._says]).reshape(-1, len(self.directions))
-        df = np.full(len(self.directions), np.inf)
-        for j in np.flatnonzero(~self.is_inestimable & (says > SLIGHT_SAY).any(0)).tolist():
-            main = np.flatnonzero(says[:, j] > SLIGHT_SAY)
-            fitted = np.array([self._fitted_part(self.heavy[k], j) for k in main.tolist()])
-            omega = fitted @ fitted.T
-            np.fill_diagonal(omega, says[main, j])
-            rest = 1 - says[main, j].sum()  # is taken to be even among the other clusters
-            df[j] = 1 / (np.square(omega).sum() + rest**2 / max(self.clusters - len(main), 1))
-        return df.clip(min=1)
-
-    def _fitted_part(self, cluster: _Heavy, j: int) -> Array:
-        along = cluster.axes @ self.directions[j]
-        return np.asarray((along * cluster.leverages * cluster.stretches * ~cluster.is_alone) @ cluster.axes)
-
-
-def _spectrum(z: Array) -> tuple[Array, Array]:
-    """The eigenvalues of zᵀz and its eigenvectors as rows, by way of the smaller side of z."""
-    if len(z) > len(z.T):
-        values, vectors = np.linalg.eigh(z.T @ z)
-        return values.clip(0, 1), vectors.T
-    values, vectors = np.linalg.eigh(z @ z.T)
-    axes = vectors.T @ z
-    return values.clip(0, 1), axes / (np.sqrt(squared_row_norms(axes))[:, None] + TINY)
+    def _df(self, main: list[tuple[float, Array, Array]]) -> float:
+        """From each main cluster's share of a variance, and the part of its total that the fit takes up."""
+        shares = np.array([share for share, _, _ in main])
+        fitted = np.zeros((len(main), len(self.gram)))
+        for row, (_, columns, own) in zip(fitted, main, strict=True):
+            row[columns] = own
+        omega = self.gram.shortest(fitted) @ fitted.T
+        np.fill_diagonal(omega, shares)
+        rest = 1 - shares.sum()  # is taken to be even among the other clusters
+        return float(1 / (np.square(omega).sum() + rest**2 / max(self.clusters - len(main), 1)))
 
 
 def repaired(two_way: Array, first: Array, second: Array, to_user: Array) -> Array | None:
@@ -194,13 +181,12 @@ class Succession(NamedTuple):
         return bool(products > least * (totals @ totals))
 
 
-def newey_west(totals: Array, lags: int) -> Array:
+def newey_west(totals: Array, lags: int) -> Matrix:
     """The meat, from the scores' totals in order of time. Bartlett's weights are the overlaps of moving sums."""
     width = min(lags, len(totals)) + 1
     running = np.cumsum(np.pad(totals, ((width, width - 1), (0, 0))), axis=0)
     moving = running[width:] - running[:-width]
-    meat: Array = moving.T @ moving / width
-    return meat
+    return outer(moving) * (1 / width)
 
 
 def chosen_lags(totals: Array) -> int:
@@ -212,8 +198,8 @@ def chosen_lags(totals: Array) -> int:
 
 
 def missed_by_brief_terms(
-    meat: Array, sample: Block, periods: Array, noise: Array, lags: int, to_user: Matrix
-) -> Array | None:
+    meat: Matrix, sample: Block, periods: Array, noise: Array, lags: int, to_user: Matrix
+) -> Matrix | None:
     """What must be added to the meat, if some coefficient rests on few windows of time.
 
     A term's residuals sum to zero, so within a window they show nothing of its variance. It gets at least that of the
@@ -224,19 +210,18 @@ def missed_by_brief_terms(
     is_brief = _is_brief(sample, gram, periods, lags, to_user)
     if not is_brief.any():
         return None
-    white, directions = directions_of(gram, to_user)
-    brief = directions[is_brief]
+    brief = Says.of(gram, to_user).part(np.flatnonzero(is_brief), np.arange(len(gram)))
     rows, totals, squares = noise.T
     spectrum = np.abs(np.fft.fft(totals / rows.clip(min=1))) ** 2 / len(rows) ** 2
 
     def variance_elsewhere(direction: Array) -> float:
-        pattern = np.bincount(periods, sample.moves(white @ direction) * sample.counts, len(rows))
+        pattern = np.bincount(periods, sample.moves(direction) * sample.counts, len(rows))
         return float(max(np.abs(np.fft.fft(pattern)) ** 2 @ spectrum, squares.sum() / rows.sum()))
 
-    shown = (brief @ (white.T @ meat @ white) * brief).sum(1)
+    shown = np.vecdot(brief @ meat, brief)
     shortfall = max(np.array([*map(variance_elsewhere, brief)]) - shown)
-    span = gram @ white @ orthonormal_basis(brief.T)
-    return np.asarray(shortfall * span @ span.T) if shortfall > 0 else None
+    scores = brief @ gram
+    return outer(Gram(scores @ brief.T).whitener.T @ scores) * shortfall if shortfall > 0 else None
 
 
 def _is_brief(sample: Block, gram: Gram, periods: Array, lags: int, to_user: Matrix) -> Array:

@@ -7,10 +7,9 @@ from msgspec import Struct, field, structs
 
 from robreg.design.block import Block
 from robreg.estimators import Estimate
-from robreg.estimators.cross_validation import Profiled
 from robreg.inference import bounds
 from robreg.inference.fit import Fit
-from robreg.numerics.gram import Gram
+from robreg.numerics.gram import Gram, Profiled
 from robreg.numerics.linalg import squared_row_norms, weighted_square
 from robreg.numerics.region import Region
 from robreg.numerics.regulariser import effective_dimension

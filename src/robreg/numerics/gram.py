@@ -8,7 +8,7 @@ stacked      a leading axis, for many small groups or many trial fits
 
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,7 +77,17 @@ class Gram:
         return Gram(self.matrix + rows.T @ rows)
 
     def selected(self, columns: Array) -> Gram:
-        return Gram(self.matrix[columns[:, None], columns])
+        return Gram(self.matrix.take(columns, 0).take(columns, 1))
+
+    def only(self, columns: Array) -> Gram:
+        """With zeros in all other rows and columns, which its inverse then leaves alone."""
+        return self.restricted(np.eye(len(self))[:, columns])
+
+    def ridge_path(self, b: Array, sizes: Array, lams: Array) -> Array:
+        """(G + λ·diag(sizes²))⁻¹b, for each λ."""
+        profiled = Profiled.of(self.matrix, b, sizes)
+        values, vectors = np.linalg.eigh(profiled.q)
+        return profiled.restored(profiled.xy @ vectors / (values.clip(min=0) + lams[:, None]) @ vectors.T)
 
     def restricted(self, directions: Array) -> Gram:
         """The same matrix, whose inverse moves θ along these columns only."""
@@ -191,6 +201,15 @@ class EliminatedGram(Gram):
         levels, others = np.isin(self.levels, columns), np.isin(self.others, columns)
         places = columns.searchsorted(self.levels[levels]), columns.searchsorted(self.others[others])
         return EliminatedGram(*places, self.d[levels], self.cross[levels][:, others], self.corner[others][:, others])
+
+    def only(self, columns: Array) -> Gram:
+        levels, others = np.isin(self.levels, columns), np.isin(self.others, columns)
+        return self._like(
+            self.d * levels, self.cross * np.outer(levels, others), self.corner * np.outer(others, others)
+        )
+
+    def ridge_path(self, b: Array, sizes: Array, lams: Array) -> Array:
+        return np.array([self.plus_diagonal(lam * np.square(sizes)).solve(b) for lam in lams])
 
     @cached_property
     def _means(self) -> Array:
@@ -347,3 +366,30 @@ def _inverse_of_lower(lower: Array) -> Array:
     lower[last, last] = _inverse_of_lower(lower[last, last])
     lower[last, first] = -lower[last, last] @ lower[last, first] @ lower[first, first]
     return lower
+
+
+class Profiled(NamedTuple):
+    """Least squares in the penalised coefficients alone, scaled by their sizes, with the others at their best."""
+
+    q: Array
+    xy: Array
+    sizes: Array
+    free_fits: Array  # the free columns' fits of each penalised column, and last of y
+
+    @classmethod
+    def of(cls, q: Array, xy: Array, sizes: Array) -> Profiled:
+        held, free = np.flatnonzero(sizes), np.flatnonzero(sizes == 0)
+        cross = q[free[:, None], held] / sizes[held]
+        free_fits = solve(q[free[:, None], free], np.c_[cross, xy[free]])
+        scaled = q[held[:, None], held] / np.outer(sizes[held], sizes[held])
+        return cls(
+            scaled - cross.T @ free_fits[:, :-1], xy[held] / sizes[held] - cross.T @ free_fits[:, -1], sizes, free_fits
+        )
+
+    def restored(self, fits: Array) -> Array:
+        """All the coefficients, for each row of `fits`."""
+        held = self.sizes != 0
+        theta = np.empty((len(fits), len(held)))
+        theta[:, held] = fits / self.sizes[held]
+        theta[:, ~held] = self.free_fits[:, -1] - fits @ self.free_fits[:, :-1].T
+        return theta

@@ -6,7 +6,7 @@ import numpy as np
 
 from robreg.errors import FitError
 from robreg.numerics.gram import Gram
-from robreg.numerics.linalg import TINY, product_diagonal, solve
+from robreg.numerics.linalg import TINY, product_diagonal
 from robreg.numerics.region import DEPENDENT_NORMALS, Region
 from robreg.types import Array
 
@@ -50,13 +50,13 @@ class Regulariser:
         """θ + δ, for the δ that minimises δᵀhδ − 2·scoreᵀδ + penalty(θ + δ) in the region. Rows (k, p) go at once."""
         if not self:
             return theta + h.solve(score)
-        penalised = h.plus_diagonal(self.curvature)
+        penalised = h if self.l1 else h.plus_diagonal(self.curvature)
         if not (self.region or self.l1):
             return theta + penalised.solve(score - self.curvature * theta)
         if theta.ndim == 2:
             return np.array([self.step(h, *pair) for pair in zip(score, theta, strict=True)])
         b = score + h @ theta
-        best = minimise_l1(penalised.matrix, b, self.cost, theta) if self.cost.any() else penalised.solve(b)
+        best = minimise_l1(penalised, b, self.cost, theta) if self.cost.any() else penalised.solve(b)
         return best if self.region.contains(best) else self.region.minimise(penalised.matrix, b, self.cost, best)
 
     def stiffened(self, h: Gram, theta: Array) -> Gram:
@@ -66,7 +66,10 @@ class Regulariser:
         penalised = h.plus_diagonal(self.curvature)
         if not (self.region or self.l1):
             return penalised
-        directions = np.eye(len(theta))[:, (self.cost == 0) | (theta != 0)]
+        free = np.flatnonzero((self.cost == 0) | (theta != 0))
+        if not self.region:
+            return penalised.only(free)
+        directions = np.eye(len(theta))[:, free]
         if len(normals := self.region.normals(theta) @ directions):
             unit_normals = normals / (np.linalg.norm(normals, axis=1, keepdims=True) + TINY)
             _, singular_values, vectors = np.linalg.svd(unit_normals)
@@ -88,7 +91,7 @@ STEPS_PER_COEFFICIENT = 50
 ENTERING_AT_ONCE = 8  # coefficients, and a quarter as many as are active besides
 
 
-def minimise_l1(h: Array, b: Array, cost: Array, start: Array) -> Array:
+def minimise_l1(h: Gram, b: Array, cost: Array, start: Array) -> Array:
     """argmin θᵀhθ − 2bᵀθ + Σ cost·|θ|, by an active set.
 
     With the signs of the non-zero coefficients fixed, the problem is a linear system. Move toward its solution
@@ -101,7 +104,7 @@ def minimise_l1(h: Array, b: Array, cost: Array, start: Array) -> Array:
     visited_signs = set()
     for _ in range(BASE_STEPS + STEPS_PER_COEFFICIENT * len(b)):
         active = np.flatnonzero((signs != 0) | (cost == 0))
-        solution = solve(h[active[:, None], active], b[active] - threshold[active] * signs[active])
+        solution = h.selected(active).solve(b[active] - threshold[active] * signs[active])
         changes_sign = (solution * signs[active] < 0) & (cost[active] > 0)
         if changes_sign.any():
             theta[active], reached_zero = _until_first_zero(theta[active], solution, changes_sign)

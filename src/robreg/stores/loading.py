@@ -17,7 +17,7 @@ from robreg.numerics.summaries import merge
 from robreg.progress import watch
 from robreg.stores import LocalStore, Store
 from robreg.stores.machine import container_memory, free_memory, single_threaded_blas
-from robreg.tables import Chunk, Conventions, Purpose, Reading, match_name
+from robreg.tables import WIDE_CHUNK_ROWS, Chunk, Conventions, Purpose, Reading, match_name
 from robreg.tables.cells import MISSING, moments, ragged_rows, refuse, typed
 from robreg.tables.dates import POSIX_FIRST_YEAR, full_years, likeliest_first_year
 from robreg.tables.evidence import Evidence, Findings, examine
@@ -30,7 +30,6 @@ lazy from robreg.stores.cluster import ClusterStore, connected
 
 CHUNK_ROWS = 2**17
 LEAST_CHUNK_ROWS = 16
-WIDE_CHUNK_ROWS = 512  # each column of each chunk has a fixed cost, which fewer rows would not repay
 LEAST_CELL_BYTES = 2  # a digit and a separator
 LEAST_BLOCK_BYTES = 2**12
 BLOCKS_IN_LIMIT = 80  # a block of a file is small enough that this many fit in the memory limit
@@ -85,6 +84,7 @@ class Table:
     height: int
     notes: list[str]
     budget: float  # bytes that one store may keep in memory
+    memory_limit: float | None  # the user's
 
     @cached_property
     def evidence(self) -> dict[str, Evidence]:
@@ -159,19 +159,20 @@ class Table:
 def opened(data: Any, reading: Reading, purpose: Purpose, resources: Resources) -> Iterator[Table]:
     pieces = pieces_of(data)
     limit = resources.limit(pieces)
+    asked = None if resources.memory_limit is None else limit
     budget = max(limit - OVERHEAD, 0) / STORES_IN_LIMIT
     purpose = replace(purpose, block_bytes=resources.block_bytes(pieces, purpose.block_bytes))
     if resources.scheduler is None:
         chunks = (chunk for number, piece in enumerate(pieces) for chunk in _read(piece, number, reading, purpose))
         with single_threaded_blas():
-            yield _surveyed(LocalStore(watch(chunks, "reading"), budget), reading, budget)
+            yield _surveyed(LocalStore(watch(chunks, "reading"), budget), reading, budget, asked)
         return
     if any(piece.path is None and piece.frame is None for piece in pieces):
         raise UsageError("The workers of --scheduler read their own files, so it cannot take standard input.")
     pieces = [part for piece in pieces for part in split_row_groups(piece, BLOCKS_PER_PARTITION * purpose.block_bytes)]
     with connected(resources.scheduler) as client, single_threaded_blas():
         loaders = [partial(_read, piece, number, reading, purpose) for number, piece in enumerate(pieces)]
-        yield _surveyed(ClusterStore.load(client, loaders), reading, budget)
+        yield _surveyed(ClusterStore.load(client, loaders), reading, budget, asked)
 
 
 def _read(piece: Piece, number: int, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:
@@ -225,7 +226,7 @@ def _summarise(chunk: Chunk, reading: Reading) -> _TableSummary:
     )
 
 
-def _surveyed(chunks: Store[Chunk], reading: Reading, budget: float) -> Table:
+def _surveyed(chunks: Store[Chunk], reading: Reading, budget: float, memory_limit: float | None) -> Table:
     summary = chunks.reduce(partial(_summarise, reading=reading))
     if summary.closing:
         chunks, summary = _without_totals(chunks, summary, reading)
@@ -241,6 +242,7 @@ def _surveyed(chunks: Store[Chunk], reading: Reading, budget: float) -> Table:
         height=height,
         notes=summary.notes,
         budget=budget,
+        memory_limit=memory_limit,
     )
 
 

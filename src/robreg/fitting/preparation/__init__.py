@@ -31,6 +31,7 @@ from robreg.model.encoder import Encoder, Reporting, Roles
 from robreg.numerics.linalg import Matrix, low_rank
 from robreg.options import Options
 from robreg.stores import Store
+from robreg.stores.machine import free_memory
 from robreg.tables.rows import Column, Rows
 from robreg.types import Array
 from robreg.wording import counted, listing
@@ -52,6 +53,7 @@ class Training:
     clock: list[Column]  # those that order the rows in time
     recoding: Recoding  # `rows` have been through it
     as_read: Store[Rows]
+    memory_limit: float | None = None
 
     @classmethod
     def of(
@@ -65,7 +67,18 @@ class Training:
         data = summarise_data(recoded, height, selection.formula, roles, options.seed)
         profile = profile_of(data, roles, options.seed, recoding.flagged)
         rows = recoded.view(partial(counted_rows, roles=roles))
-        return cls(rows, selection.formula, roles, data, profile, unlabelled, selection.clock, recoding, store)
+        return cls(
+            rows,
+            selection.formula,
+            roles,
+            data,
+            profile,
+            unlabelled,
+            selection.clock,
+            recoding,
+            store,
+            selection.memory_limit,
+        )
 
     @cached_property
     def sample_as_read(self) -> Rows:
@@ -222,6 +235,10 @@ def own_options(options: Options, names: tuple[str, ...]) -> dict[str, Any]:
 
 # The preparation of a linear method: its features, in coordinates that are safe to compute in.
 
+# What a wide fit holds at its peak, as measured: the libraries, then for each column and each cell.
+BASE_BYTES = 200e6
+WIDE_COLUMN_BYTES = 7e3
+WIDE_CELL_BYTES = 130
 NAMED_COLLINEAR = 5  # so many columns get a warning each
 
 
@@ -294,6 +311,8 @@ def is_wide(training: Training, options: Options, p: int) -> bool:
 
 def check_width(training: Training, p: int, wide: bool = False) -> None:
     rows = training.data.rows
+    if wide and rows * p <= limits.WIDE_CELLS:
+        _check_memory(rows, p, training.memory_limit)
     if p <= limits.GRAM_COLUMNS:
         return
     if not wide:
@@ -303,3 +322,13 @@ def check_width(training: Training, p: int, wide: bool = False) -> None:
         )
     if rows * p > limits.WIDE_CELLS:
         raise DataError(f"{rows:,} rows of {p:,} features pass the limit of {limits.WIDE_CELLS:,} cells.")
+
+
+def _check_memory(rows: int, p: int, limit: float | None) -> None:
+    needed = WIDE_COLUMN_BYTES * p + WIDE_CELL_BYTES * rows * p
+    if needed > BASE_BYTES and BASE_BYTES + needed > (limit or BASE_BYTES + free_memory()):
+        room = "--memory-limit allows" if limit else "is free"
+        raise DataError(
+            f"A fit with more columns than rows cannot be streamed. {rows:,} rows of {p:,} features need about "
+            f"{(BASE_BYTES + needed) / 1e6:,.0f} MB, which is more than {room}. Allow more, or use fewer features."
+        )

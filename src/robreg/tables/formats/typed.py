@@ -15,8 +15,9 @@ import polars as pl
 lazy import pyarrow as pa
 lazy import pyarrow.parquet as pq
 
+from robreg import limits
 from robreg.errors import DataError, UsageError
-from robreg.tables import Chunk, JsonText, Purpose, Reading, folded
+from robreg.tables import WIDE_CHUNK_ROWS, Chunk, JsonText, Purpose, Reading, folded
 from robreg.tables.formats.delimited import line_blocks
 from robreg.tables.formats.layout import HEAD_ROWS
 from robreg.tables.numbers import EXACT_INTEGERS
@@ -35,7 +36,8 @@ def read_parquet(stream: IO[bytes], source: str, purpose: Purpose, groups: range
         purpose = purpose.settled(convert(next(file.iter_batches(HEAD_ROWS))))
     names = [name for name in file.schema_arrow.names if purpose.columns is None or folded(name) in purpose.columns]
     first = 1 + sum(file.metadata.row_group(i).num_rows for i in range(groups.start if groups else 0))
-    rows = max(1, purpose.block_bytes // (8 * max(len(names), 1)))
+    least_rows = WIDE_CHUNK_ROWS if len(names) > limits.GRAM_COLUMNS else 1
+    rows = max(least_rows, purpose.block_bytes // (8 * max(len(names), 1)))
     if not file.metadata.num_rows or not names:
         yield replace(header, arrow=_no_rows(file.schema_arrow, purpose))
         return
