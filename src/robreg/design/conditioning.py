@@ -28,7 +28,7 @@ def centre_and_spread(phi: Array, intercept: bool) -> tuple[Array, Array]:
     middle = columns.shape[-1] // 2
     centre = np.partition(columns, middle)[..., middle] * intercept
     centre[..., :intercept] = 0
-    deviation = abs(columns - centre[..., None])
+    deviation = abs(columns - np.expand_dims(centre, -1))
     spread = np.partition(deviation, middle)[..., middle]
     for j in zip(*((spread == 0) & deviation.any(-1)).nonzero(), strict=True):  # mostly one value
         departures = np.sort(deviation[j][deviation[j] > 0])

@@ -113,7 +113,7 @@ def _central_halves(sample: Block, intercept: bool) -> Array:
     z = z @ Gram(weighted_square(z, counts)).whitener
     skewed = _most_skewed_projection(z, counts)
     distances = np.array(
-        [coordinatewise, np.abs(centred[-1]), squared_row_norms(z), np.abs(skewed - quantile(skewed, counts))]
+        [coordinatewise, abs(centred[-1]), squared_row_norms(z), abs(skewed - quantile(skewed, counts))]
     )
     return np.vstack([np.ones(len(counts)), distances <= order_statistic(distances, counts, 1.1 * half)[:, None]])
 

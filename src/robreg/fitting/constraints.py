@@ -52,9 +52,9 @@ class Constraints:
         high = np.full(len(terms), np.inf)
         for wish in wishes:
             if wish.kind == "at least":
-                low[wish.terms] = np.maximum(low[wish.terms], wish.value)
+                low[wish.terms] = low[wish.terms].clip(min=wish.value)
             elif wish.kind == "at most":
-                high[wish.terms] = np.minimum(high[wish.terms], wish.value)
+                high[wish.terms] = high[wish.terms].clip(max=wish.value)
         fixed = tuple(_on_theta(wish, prepared) for wish in wishes if wish.kind != "sup")
         sup = min((wish for wish in wishes if wish.kind == "sup"), key=lambda wish: wish.value, default=None)
         return cls(fixed, low, high, sup)

@@ -223,7 +223,7 @@ def _clustered(rows: Problem, by_cluster: tuple[Totals, ...], freedom: float, to
 
 
 def standard_errors(to_user: Matrix, covariance: Matrix) -> Array:
-    return np.asarray(np.sqrt(np.maximum(product_diagonal(to_user @ covariance, to_user), 0)))
+    return np.sqrt(product_diagonal(to_user @ covariance, to_user).clip(min=0))
 
 
 def intervals(centres: Array, errors: Array, df: float | Array, confidence: float) -> Array:

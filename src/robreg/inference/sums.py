@@ -131,7 +131,8 @@ class Summing:
         if self.score_leverages:
             score_leverage = np.minimum(self.score_leverages(block) * fit_weight, 1)
         if (absorbed := self.columns.absorbed) and absorbed.leverages:
-            score_leverage = np.minimum(score_leverage + block.at_weight(absorbed.leverages(block.x)) * fit_weight, 1)
+            of_effects = block.at_weight(absorbed.leverages(block.x))
+            score_leverage = (score_leverage + of_effects * fit_weight).clip(max=1)
         centred = self.columns.response(block)
         y = centred + self.y_centre
         misses = block.unscaled(r)

@@ -130,7 +130,7 @@ class Gram:
         """The condition number of the rows, with their columns scaled alike."""
         size = _sizes(self.diagonal())
         if len(self) < LARGE:
-            values = np.linalg.eigvalsh(self.matrix / size[..., None] / size[..., None, :]).T
+            values = np.linalg.eigvalsh(self.matrix / np.einsum("...i,...j->...ij", size, size)).T
             return np.sqrt(values[-1] / np.maximum(values[0], TINY))
         if self.rank < len(size):
             return np.inf

@@ -109,11 +109,12 @@ def dependent_columns(null_space: Array, lengths: Array) -> tuple[list[int], dic
     open_ = np.ones(len(null), bool)
     pivots = {}
     for j in np.flatnonzero((np.abs(null) > COLLINEAR).any(0))[::-1].tolist():
-        row = int(np.abs(null[:, j] * open_).argmax())
+        row = int(abs(null[:, j] * open_).argmax())
         if open_[row] and abs(null[row, j]) > COLLINEAR:
             null[row] /= null[row, j]
             others = np.setdiff1d(np.flatnonzero(null[:, j]), row)
-            null[others] -= np.outer(null[others, j], null[row])
+            multiples = np.outer(null[others, j], null[row])
+            null[others] -= multiples
             open_[row] = False
             pivots[j] = row
     null[np.abs(null) < NEGLIGIBLE_COEFFICIENT] = 0

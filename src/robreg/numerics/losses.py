@@ -22,8 +22,8 @@ class Huber(Record, frozen=True, tag="huber"):
 
     def weight(self, u: Array) -> Array:
         corner = self.k * (1 + self.tilt * np.sign(u)) if self.tilt else self.k
-        weight: Array = corner / np.maximum(np.abs(u), corner)
-        return weight
+        size: Array = np.maximum(abs(u), corner)
+        return np.asarray(corner / size)
 
     def psi_prime(self, u: Array) -> Array:
         inside: Array = (np.abs(u - self.k * self.tilt) <= self.k).astype(float)

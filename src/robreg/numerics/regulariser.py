@@ -128,6 +128,7 @@ def minimise_l1(h: Gram, b: Array, cost: Array, start: Array) -> Array:
 def _until_first_zero(start: Array, end: Array, changes_sign: Array) -> tuple[Array, Array]:
     """The first point on the way from start to end where one of these coefficients is zero, and which are."""
     crossing = changes_sign.nonzero()[0]
-    fractions = np.abs(start[crossing] / (start[crossing] - end[crossing]))
+    before, after = start.take(crossing), end.take(crossing)
+    fractions = abs(before / (before - after))
     first = fractions.min()
     return start + first * (end - start), crossing[fractions == first]

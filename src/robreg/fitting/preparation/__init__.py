@@ -166,7 +166,7 @@ class Training:
 def zero_tolerance_of(y: Array) -> Array:
     """Of sorted responses. Rounding errors grow with their spread, and with their distance from zero."""
     middle = y[..., y.shape[-1] // 2]
-    deviations = np.sort(np.abs(y - middle[..., None]))
+    deviations = np.sort(abs(y - np.expand_dims(middle, -1)))
     ties = np.count_nonzero(deviations == 0, axis=-1, keepdims=True)
     spread = np.take_along_axis(deviations, (ties + y.shape[-1] - 1) // 2, -1)[..., 0]  # the median of the others
     spread = np.where(spread > 0, spread, np.abs(middle) + (middle == 0))
