@@ -12,13 +12,13 @@ _imported = cache(resolve_name)
 
 @dataclass(frozen=True)
 class Method:
-    estimator: str  # module:function in `estimators`. It takes a design, a `Penalty`, and its `own` options
+    estimator: str  # module:function in `estimators`. It takes a `Problem` and its `own` options
     aims_at: Literal["the mean", "the typical row", "a quantile"]
     own: tuple[str, ...] = ()  # options that only its estimator or its preparation takes
     shared: tuple[str, ...] = ()  # options that apply, and that the steps around the estimator take
     penalty: Literal["l1", "l2"] | None = None  # one that is part of the method; its λ is `auto` by default
     withstands_wild_predictors: bool = False
-    preparation: str = "preparation:prepare"  # module:function in `fitting`, which turns the rows into its design
+    preparation: str = "preparation:prepare"  # module:function in `fitting`, which turns the rows into its problem
     in_compare: bool = True  # by default
 
     @property

@@ -270,8 +270,8 @@ class Options:
                 self.lags is not None
                 and not (self.errors == "hac" and isinstance(self.lags, Integral) and self.lags >= 0)
             ),
-            "--absorb takes no --constraint, --alpha or --no-intercept.": (
-                self.absorb and (self.constraint or self.alpha or not self.intercept)
+            "--absorb takes no --constraint, --alpha, --bounds or --no-intercept.": (
+                self.absorb and (self.constraint or self.alpha or self.bounds or not self.intercept)
             ),
             f"{self.method} needs a --lambda above 0.": has_kernel and unpenalised,
             f"--degree is for --kernel polynomial, and runs from 1 to {MAX_DEGREE}.": (

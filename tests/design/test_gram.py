@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy import stats
 
+import robreg
 from robreg.design.matrix import CodedMatrix, Codes, FeatureMatrix
 from robreg.numerics.gram import DualGram, EliminatedGram
 from robreg.numerics.linalg import LowRank, QRFactor, dependent_columns, independent_columns, product_diagonal
@@ -72,3 +75,28 @@ def test_the_dual_form_knows_the_leverages_of_wide_rows():
     assert_allclose(FeatureMatrix(rows).leverages(gram), np.diag(rows @ np.linalg.pinv(rows)) / 4, atol=1e-9)
     assert_allclose(gram @ rows[0], 4 * rows.T @ rows @ rows[0])
     assert "matrix" not in vars(gram)
+
+
+@pytest.mark.parametrize(("spread", "weight"), [(1, 1), (0.001, 1), (1, 1e4), (1, 1e8)])
+def test_mean_intervals_beside_many_levels_keep_their_digits_in_a_saved_model(tmp_path, spread, weight):
+    """Also when the levels all but explain x, and when one of them has nearly all the weight."""
+    rng = np.random.default_rng(0)
+    level = np.arange(1400) % 230
+    within, noise = rng.standard_normal((2, 1400))
+    w = np.where(level == 5, weight, 1)
+    table = {"level": level, "x": level * (spread < 1) + spread * within, "y": within + noise, "w": w}
+    robreg.fit(table, method="ols", formula="y ~ x + cat(level)", weights="w", se="hc1").save(tmp_path / "model.json")
+    centre, _, upper = robreg.load(tmp_path / "model.json").predict(table, mean_interval=0.9).T
+    phi = np.c_[within, np.eye(230)[level]]
+    peer = sm.WLS(table["y"], phi, w).fit(cov_type="HC1")
+    assert_allclose(upper - centre, stats.t.ppf(0.95, peer.df_resid) * peer.get_prediction(phi).se_mean, rtol=1e-3)
+
+
+@pytest.mark.parametrize("cluster", ["level", "level,year"])
+def test_a_row_has_no_mean_interval_if_its_level_has_no_standard_error(cluster):
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((2, 600))
+    table = {"level": np.arange(600) % 20, "year": np.arange(600) // 20, "x": x, "y": y}
+    model = robreg.fit(table, method="ols", formula="y ~ x + cat(level)", cluster=cluster)
+    with pytest.warns(UserWarning, match="No interval for 600 rows"):
+        assert np.isnan(model.predict(table, mean_interval=0.9)[:, 1:]).all()

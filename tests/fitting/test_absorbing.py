@@ -165,3 +165,10 @@ def test_lambda_is_chosen_on_whole_levels(method):
         squares[method] += np.square(column(fit(table, method=method, absorb="worker", lam="auto", **kept))).sum()
         squares["ols"] += np.square(column(fit(table, method="ols", absorb="worker"))).sum()
     assert squares[method] < 0.15 * squares["ols"]
+
+
+def test_the_weight_of_a_row_that_is_left_out_changes_nothing():
+    table = panel(workers=20)
+    alone = table.head(1).with_columns(worker=pl.lit(99, pl.Int64), w=1e4)
+    options = {"method": "ridge", "lam": 0.3, "formula": "y ~ x + z", "absorb": "worker", "weights": "w"}
+    assert np.allclose(column(fit(pl.concat([table, alone]), **options)), column(fit(table, **options)))

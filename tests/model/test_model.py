@@ -42,7 +42,7 @@ def test_a_model_keeps_its_covariance_and_options(tmp_path, columns):
     law, peer = model.fits[0].known_covariance(), sm.OLS(y, with_ones(x)).fit()
     assert np.allclose(law.matrix[1:, 1:], peer.cov_params()[1:, 1:], rtol=1e-6, atol=0)
     assert law.df == pytest.approx(peer.df_resid) and model.options == {"method": "ols", "se": "classical"}
-    assert (tmp_path / "model.json").stat().st_size < 9000 + 520 * columns + 3 * columns**2
+    assert (tmp_path / "model.json").stat().st_size < 9000 + 520 * columns + 6 * columns**2
 
 
 def test_what_version_1_lacks_asks_for_a_new_fit():

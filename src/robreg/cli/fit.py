@@ -25,7 +25,7 @@ from robreg.errors import RobregError
 from robreg.methods import METHODS
 from robreg.options import AGGREGATING_METHODS, COLUMN_OPTIONS, COMPARE_OPTIONS, DEFAULT_METHOD, Options, split_names
 from robreg.wording import joined
-lazy from robreg.fitting import fit_table, fitting
+lazy from robreg.fitting import fit_table, model_and_table
 lazy from robreg.model.model import Model
 lazy from robreg.reports.analyses import of_comparison
 lazy from robreg.reports.page import page
@@ -61,7 +61,7 @@ def fit(
     spare_others(output, is_model)
     spare_others(report, is_page)
     stdout_taken = is_stdout(output) or is_stdout(report)
-    with progress_bar(quiet), fitting(data, **given) as (model, table, options):
+    with progress_bar(quiet), model_and_table(data, **given) as (model, table, options):
         picture = html = None
         if plot:
             picture = sketch(model, table, shutil.get_terminal_size().columns)

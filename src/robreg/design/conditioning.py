@@ -39,6 +39,7 @@ def centre_and_spread(phi: Array, intercept: bool) -> tuple[Array, Array]:
 
 # Makes a problem safe to solve by its Gram matrix: free of collinear columns, and well conditioned.
 
+FAR_APART = 300  # times the usual root of a weight
 CONDITION_ROWS = 2000  # a sample of these is enough to show that a design is well conditioned
 
 
@@ -91,8 +92,12 @@ def with_columns(problem: Problem, kept: list[int], collinear: dict[int, Array])
 
 
 def _safe_condition(problem: Problem) -> float:
-    """A rotation would spread the codes of many levels over all their columns, so there it is a last resort."""
-    return SAFE_CONDITION**2 / 10 if problem.columns.has_many_levels else SAFE_CONDITION
+    """A rotation would spread the codes of many levels over all their columns, so there it is a last resort. But a
+    sandwich squares the weights, and loses its digits if they are far apart."""
+    if not problem.columns.has_many_levels:
+        return SAFE_CONDITION
+    sqrt_weights = problem.sample().scaled_ones
+    return SAFE_CONDITION if sqrt_weights.max() > FAR_APART * median(sqrt_weights) else SAFE_CONDITION**2 / 10
 
 
 def _qr_factor(problem: Problem) -> Array:

@@ -38,12 +38,12 @@ def fit(data: Any, target: str | None = None, method: str = "truncated", **optio
 
     The options are those of `robreg fit`, with underscores, and `lam` for --lambda.
     """
-    with fitting(data, target=target, method=method, **options) as (model, _, _):
+    with model_and_table(data, target=target, method=method, **options) as (model, _, _):
         return model
 
 
 @contextmanager
-def fitting(data: Any, **given: Any) -> Iterator[tuple[Model, Table, Options]]:
+def model_and_table(data: Any, **given: Any) -> Iterator[tuple[Model, Table, Options]]:
     """The model, with its table still open: standard input cannot be read twice."""
     options, reading, resources = sorted_out(given)
     with opened(data, reading, purpose_of(options), resources) as table:

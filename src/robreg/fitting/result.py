@@ -129,7 +129,7 @@ class Result:
     histograms = cached_property(freezing.histograms)
 
 
-def results(training: Training, options: Options) -> tuple[Result, Result | None]:
+def with_and_without_doubts(training: Training, options: Options) -> tuple[Result, Result | None]:
     """The fit to report. And if it keeps rows in doubt that change the answer, the fit without them."""
     result = Result.of(training, options)
     estimate, prepared = result.estimate, result.prepared
@@ -172,5 +172,7 @@ def fit_rows(
     store: Store[Rows], height: int, selection: Selection, options: Options, unlabelled: Store[Rows] | None = None
 ) -> Fitted:
     """`height` is about the number of rows. `unlabelled` holds the rows of --input-law."""
-    result, without_doubtful = results(Training.of(store, height, selection, options, unlabelled), options)
+    result, without_doubtful = with_and_without_doubts(
+        Training.of(store, height, selection, options, unlabelled), options
+    )
     return freezing.frozen(result, summarising.summarise(result, without_doubtful))

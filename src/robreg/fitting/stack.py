@@ -183,7 +183,7 @@ class _Stack:
         ends = self.values.min(-1, keepdims=True), self.values.max(-1, keepdims=True)
         have_two_values = ((self.values == ends[0]) | (self.values == ends[1])).all(-1)[:, 1:].tolist()
         parts = (*self.scaling, fit.problem.zero_tolerance, estimate.theta, estimate.gram, fit.to_user)
-        results = (fit.gathered, fit.residual_scale, fit.rule.scale)
+        results = (fit.raw_sums, fit.residual_scale, fit.rule.scale)
         for k, (*each, sums, scale, rule_scale) in enumerate(_unstacked((*parts, *results))):
             centre, spread, y_centre, zero_tolerance, theta, gram, to_user = each
             block = self.block.member(k)
@@ -197,16 +197,16 @@ class _Stack:
             if may_be_serial:
                 sums = sums._replace(succession=Succession.of(block, block.residuals(theta), scale))
             own_fit = Fit(problem, own, fit.errors, to_user, y_centre, may_be_serial=may_be_serial)
-            known = {"gathered": sums, "residual_scale": scale, "own_dimension": fit.own_dimension, "withheld": []}
+            known = {"raw_sums": sums, "residual_scale": scale, "own_dimension": fit.own_dimension, "withheld": []}
             yield prepared, _told(own_fit, rule=OutlierRule(rule_scale), **known)
 
     def _known(self) -> Iterator[dict[str, Any]]:
         """What each `Result` is told."""
         fit, (_, spread, y_centre), block = self.fit, self.scaling, self.block
         theta, covariance, df = fit.estimate.theta, fit.sandwich.of_fit, float(fit.sandwich.df)
-        values = np.matvec(fit.reporting, theta)
+        values = np.matvec(fit.to_coefficients, theta)
         values[:, 0] += y_centre
-        inferences = intervals(values, standard_errors(fit.reporting, covariance), df, self.options.confidence)
+        inferences = intervals(values, standard_errors(fit.to_coefficients, covariance), df, self.options.confidence)
         slopes = theta / spread
         covariances = map(SymmetricMatrix, covariance / spread[:, None] / spread[..., None])
         learnt = Calibration.learn(fit.problem, block, theta, fit.stiffened, weighted=False)

@@ -55,7 +55,7 @@ class Fit:
         return replace(self, problem=problem.view(timed), estimate=estimate, errors="hac", may_be_serial=False)
 
     @property
-    def reporting(self) -> Matrix:
+    def to_coefficients(self) -> Matrix:
         return np.eye(self.problem.p) if self.to_user is None else self.to_user
 
     @cached_property
@@ -103,13 +103,13 @@ class Fit:
     @cached_property
     def sums(self) -> Sums:
         """With no loss, rows far off are outliers only if together they dominate."""
-        sums = self.gathered
+        sums = self.raw_sums
         if self.rule.loss is None and not dominate(sums.outliers.squares, sums.squares):
             return sums._replace(outliers=sums.set_aside)
         return sums
 
     @cached_property
-    def gathered(self) -> Sums:
+    def raw_sums(self) -> Sums:
         """From the one pass after the estimate."""
         problem, estimate = self.problem, self.estimate
         rows, r, scores = self._sample
@@ -151,12 +151,14 @@ class Fit:
         most_df = np.inf
         if self.errors == "robust" and estimate.influence.allows_for_skew:
             most_df = _df_under_skew(self._sample.scores, self._sample.rows.counts, estimate.rows.n)
-        return Sandwich(estimate, self.gathered.scores, self.errors, dimension, self.lags, self.reporting, most_df)
+        return Sandwich(
+            estimate, self.raw_sums.scores, self.errors, dimension, self.lags, self.to_coefficients, most_df
+        )
 
     @cached_property
     def withheld(self) -> list[Withheld]:
         """The coefficients whose intervals would not hold, and why. They get none."""
-        estimate, to_user = self.estimate, self.reporting
+        estimate, to_user = self.estimate, self.to_coefficients
         if estimate.regulariser.lam and estimate.influence.unregularised is None:
             return [Withheld(np.ones(len(to_user), bool), BIASED)]
         found = []

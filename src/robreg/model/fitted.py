@@ -2,7 +2,7 @@
 
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from msgspec import field
@@ -15,7 +15,7 @@ from robreg.inference.prediction import Calibration
 from robreg.model.baseline import Baseline
 from robreg.model.encoder import Encoder, Reporting
 from robreg.model.summary import Summary
-from robreg.numerics.linalg import Matrix
+from robreg.numerics.linalg import LowRank, Matrix
 from robreg.tables.rows import Rows
 from robreg.types import Array, Record
 
@@ -134,7 +134,19 @@ class Fitted(Function, frozen=True):
             return np.full((2, len(rows)), np.nan)
         centre, variance = self._moments(rows, self.covariance)
         half_width = self.covariance.half_width(variance, coverage)
+        half_width[self._rests_on_withheld(rows)] = np.nan
         return np.array([centre - half_width, centre + half_width])
+
+    def _rests_on_withheld(self, rows: Rows) -> Array:
+        """Whether each row has a term whose standard error would not hold."""
+        probe = np.zeros(len(self.encoder.centre))
+        if "no_standard_errors" in self.summary.warning_codes:
+            pairs = zip(self.reporting.columns, self.summary.coefficients, strict=True)
+            withheld = [j for j, coefficient in pairs if coefficient.std_error is None]
+            probe[withheld] = 2 + np.cos(withheld)  # any that do not cancel
+        if not probe.any():
+            return np.zeros(len(rows), bool)
+        return ~np.isclose(self.encoder.products(rows, probe)[0], -self.encoder.centre @ probe, rtol=1e-12, atol=0)
 
     def _t_half_width(self, rows: Rows, relative_noise: Array, coverage: float) -> Array:
         """t·√(s² + xᵀVx), which holds a new row if the noise is Gaussian; NaN if V is not known."""
@@ -167,28 +179,42 @@ class Fitted(Function, frozen=True):
 
 # A covariance matrix, and its compact form in a model file.
 
-SINGLE_PRECISION_FROM = 200  # columns. Such a matrix is nearly all levels, whose correlations need no more digits
-
 
 class SymmetricMatrix:
     def __init__(self, matrix: Matrix) -> None:
         self.matrix = matrix
 
     def packed(self) -> dict[str, Any]:
-        """The roots of its diagonal, and the correlations below it, row by row, as little-endian floats."""
-        deviations = np.sqrt(np.maximum(self.matrix.diagonal(), 0))
+        """The roots of its diagonal, and the correlations below it, row by row. Or the parts of a `LowRank`."""
+        matrix = self.matrix
+        if isinstance(matrix, LowRank):
+            factors = _encoded(np.array([matrix.left, matrix.right]))
+            return {"deviations": [], "float_bytes": 8, "correlations": "", "low_rank": [matrix.d.tolist(), factors]}
+        deviations = np.sqrt(matrix.diagonal().clip(min=0))
         unit = np.where(deviations > 0, deviations, 1)
-        width = 4 if len(unit) >= SINGLE_PRECISION_FROM else 8
-        rows = ((row[:i] / unit[i] / unit[:i]).astype(f"<f{width}") for i, row in enumerate(np.asarray(self.matrix)))
-        correlations = b64encode(b"".join(row.tobytes() for row in rows)).decode()
-        return {"deviations": deviations.tolist(), "float_bytes": width, "correlations": correlations}
+        below = np.concatenate([row[:i] / unit[i] / unit[:i] for i, row in enumerate(matrix)])
+        return {"deviations": deviations.tolist(), "float_bytes": 8, "correlations": _encoded(below)}
 
     @classmethod
-    def unpacked(cls, deviations: list[float], float_bytes: int, correlations: str) -> SymmetricMatrix:
-        below = np.frombuffer(b64decode(correlations), f"<f{float_bytes}")
+    def unpacked(cls, deviations: list[float], float_bytes: int, correlations: str, low_rank: Any = None) -> Self:
+        if low_rank:
+            diagonal, factors = low_rank
+            return cls(LowRank(np.array(diagonal), *_decoded(factors, float_bytes).reshape(2, len(diagonal), -1)))
+        below = _decoded(correlations, float_bytes)
         size = len(deviations)
-        if len(below) != size * (size - 1) // 2 or not np.isfinite(below).all():
+        if len(below) != size * (size - 1) // 2:
             raise ValueError("its covariance is incomplete")
         values = np.eye(size) / 2
         values[np.tri(size, k=-1, dtype=bool)] = below
         return cls((values + values.T) * np.outer(deviations, deviations))
+
+
+def _encoded(values: Array) -> str:
+    return b64encode(values.astype("<f8").tobytes()).decode()
+
+
+def _decoded(text: str, float_bytes: int) -> Array:
+    values = np.frombuffer(b64decode(text), f"<f{float_bytes}")
+    if not np.isfinite(values).all():
+        raise ValueError("its covariance is not finite")
+    return values

@@ -1,8 +1,8 @@
 """The model file, field by field. docs/model-file.md explains it.
 
-Nothing here is imported from the rest of robreg, every field but `first_year` is required, and an unknown one is
-refused. So a change to a class elsewhere cannot alter the format unnoticed. A change here needs a new version, and a
-migration.
+Nothing here is imported from the rest of robreg, every field but `first_year` and `low_rank` is required, and an
+unknown one is refused. So a change to a class elsewhere cannot alter the format unnoticed. A change here needs a new
+version, and a migration.
 """
 
 from typing import Annotated, Any, Literal
@@ -229,6 +229,7 @@ class Covariance(Part):
     deviations: Vector
     float_bytes: Literal[4, 8]
     correlations: str
+    low_rank: tuple[Vector, str] | UnsetType = UNSET  # only beside many levels
 
 
 class SamplingLaw(Part):

@@ -49,7 +49,7 @@ class Training:
     roles: Roles
     data: DataSummary
     profile: Profile
-    unlabelled: Store[Rows] | None  # the unlabelled rows of --input-unlabelled
+    unlabelled: Store[Rows] | None  # the unlabelled rows of --input-law
     clock: list[Column]  # those that order the rows in time
     recoding: Recoding  # `rows` have been through it
     as_read: Store[Rows]

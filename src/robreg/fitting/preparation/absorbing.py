@@ -52,6 +52,11 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
     encoder, spread = training.scaled(features, training.y_centre)
     every_row = training.problem(encoder, spread, options)
     problem, levels = _without_singletons(every_row)
+    if training.roles.weights and problem is not every_row and problem.n:  # the rows left out set no mean weight
+        share = problem.reduce(lambda block: block.at_weight(block.counts).sum()) / problem.n
+        encoder = structs.replace(encoder, mean_weight=float(encoder.mean_weight * share))
+        every_row = training.problem(encoder, spread, options)
+        problem, levels = _without_singletons(every_row)
     dimension = sum(int(np.count_nonzero(each.rows)) - 1 for each in levels)
     if problem.n <= problem.p + max(np.count_nonzero(each.rows) for each in levels) - 1:
         raise DataError(
