@@ -2,8 +2,8 @@
 
     python benchmarks/shapes_levels.py [--alone] [--growth]
 
-It needs Rscript with fixest. A time counts only if the slopes are right. --growth takes ten times the absorbed levels
-and four times the listed ones, whose limit is 5,000.
+It needs Rscript with fixest. A time counts only if the slopes are right. --growth takes ten times the absorbed levels,
+and listed ones from 300 to 3,000.
 """
 
 import sys
@@ -63,5 +63,6 @@ def measure(rows, columns, levels, listed):
 
 if __name__ == "__main__":
     growth = "--growth" in sys.argv
-    measure(400_000, 6, (2800, 160) if growth else (700, 40), listed=True)
+    for levels in [(300, 40), (3000, 40)] if growth else [(700, 40)]:
+        measure(400_000, 6, levels, listed=True)
     measure(1_500_000, 8, (600_000, 9000) if growth else (60_000, 900), listed=False)

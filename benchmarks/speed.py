@@ -151,7 +151,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", default=[], help=f"of: {', '.join([*SHAPES, 'csv', 'by', *JOBS])}")
     parser.add_argument("--alone", action="store_true", help="skip the peers")
+    parser.add_argument("--shape", nargs=2, type=int, metavar="N", help="rows and columns, instead of the others")
     args = parser.parse_args()
+    if args.shape:
+        SHAPES[name := "{:,} × {}".format(*args.shape)] = (*args.shape, ())
+        args.only.append(name)
     methods = [method for method in JOBS if method in args.only] or list(JOBS)
     parts = [part for part in (*SHAPES, "csv", "by") if part in args.only] or [*SHAPES, "csv", "by"]
     print("| Job | robreg, s | Fastest peer | Its time, s | Ratio |\n| --- | --- | --- | --- | --- |")

@@ -156,8 +156,8 @@ class _Stack:
     def results(self, positions: Iterable[Array]) -> Iterator[Result]:
         """`positions` are those of all the rows of each group."""
         with np.errstate(all="ignore"):  # an exact fit has no errors; it is not told of them
-            found = [*zip(self._trainings(positions), self._fits(), self._known(), strict=True)]
-        for training, (prepared, fit), known in found:
+            found = self._known()
+        for training, (prepared, fit), known in zip(self._trainings(positions), self._fits(), found, strict=True):
             result = Result(training, self.options, prepared, NO_CONSTRAINTS, fit.estimate)
             yield _told(result, fit=fit, **known) if fit.settled() is fit else result
 
@@ -228,8 +228,10 @@ class _Stack:
             "ranges": (dict(zip(names, map(tuple, each), strict=True)) for each in ranges),
             "histograms": self._histograms(),
         }
-        for is_plain, *each in zip(is_uneventful.tolist(), *known.values(), strict=False):
-            yield dict(zip(known, each, strict=True)) | ({"shape_warnings": []} if is_plain else {})
+        return (
+            dict(zip(known, each, strict=True)) | ({"shape_warnings": []} if is_plain else {})
+            for is_plain, *each in zip(is_uneventful.tolist(), *known.values(), strict=False)
+        )
 
     def _histograms(self) -> Iterator[dict[str, Histogram]]:
         names, n = self.features.watched, self.positions.shape[1]

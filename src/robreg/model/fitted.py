@@ -138,9 +138,9 @@ class Fitted(Function, frozen=True):
         return np.array([centre - half_width, centre + half_width])
 
     def _rests_on_withheld(self, rows: Rows) -> Array:
-        """Whether each row has a term whose standard error would not hold."""
+        """Whether each row has a term that rests on too few clusters, so that its variance is about zero."""
         probe = np.zeros(len(self.encoder.centre))
-        if "no_standard_errors" in self.summary.warning_codes:
+        if self.encoder.roles.cluster and "no_standard_errors" in self.summary.warning_codes:
             pairs = zip(self.reporting.columns, self.summary.coefficients, strict=True)
             withheld = [j for j, coefficient in pairs if coefficient.std_error is None]
             probe[withheld] = 2 + np.cos(withheld)  # any that do not cancel

@@ -76,6 +76,8 @@ class _SpillBuffer:
         return file
 
     def put(self, part: Any) -> Any:
+        if self.free_bytes == np.inf:
+            return part
         with self.lock:
             self.free_bytes -= part.nbytes
             if self.free_bytes >= 0:
