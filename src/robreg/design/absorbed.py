@@ -33,7 +33,7 @@ QUICK_STEPS = 60  # well connected levels need fewer
 MOST_BAND_CELLS = 2 * 10**7
 BAND_RIDGE = 1e-12  # of each level's weight; the complement is singular
 
-type Tables = tuple[Any, Any]
+type Tables = tuple[Any, ...]
 type Operator = Callable[[Array], Array]
 
 
@@ -119,7 +119,7 @@ class AbsorbedGram:
 
     @cached_property
     def _tables(self) -> Tables:
-        """The same, with an entry for each cell. Adding them up pays only for several columns, or many steps."""
+        """The same, with an entry for each cell. Adding them up pays only for many steps."""
         cross, among = self._entries
         return cross.tocsr(), among.tocsr()
 
@@ -129,7 +129,7 @@ class AbsorbedGram:
         effects = np.empty(totals.shape)
         effects[self.levels] = means = totals[self.levels] * self.reciprocals
         if self.smaller:
-            tables = self._entries if totals.shape[1] == 1 else self._tables
+            tables = self._entries if totals.shape[1] == 1 else tuple(map(_by_rows, self._entries))
             cross, _ = tables
             goal = tolerance**2 * (np.square(totals[self.others]) * reciprocal(self.counts)).sum(0)
             effects[self.others] = solved = self._solve_schur(totals[self.others] - cross.T @ means, goal, tables)
@@ -177,6 +177,13 @@ class AbsorbedGram:
             return np.concatenate(found)
 
         return leverages
+
+
+def _by_rows(entries: Any) -> Any:
+    """In the form that multiplies several columns fastest, without the sort that would add up each cell."""
+    entries = coo_array(entries)
+    entries.has_canonical_format = True
+    return entries.tocsr()
 
 
 def _components(first: Array, second: Array, first_levels: int, second_levels: int) -> tuple[Array, Array]:

@@ -46,11 +46,7 @@ REPAIRED = (
 )
 
 
-class ScoreSums(NamedTuple):
-    meat: (
-        Gram | float | tuple[Totals, ...]
-    )  # Σ score²·x xᵀ; for `classical` Σ score²; else Σ score·x by cluster or period
-    total: Array  # Σ score·x
+type Meat = Gram | float | tuple[Totals, ...]  # Σ score²·x xᵀ; classically Σ score²; or Σ score·x by cluster or period
 
 
 def _dependent_sets(block: Block) -> list[Array]:
@@ -59,22 +55,21 @@ def _dependent_sets(block: Block) -> list[Array]:
     return [*clusters, cluster_pairs(*clusters)] if len(clusters) == 2 else clusters
 
 
-def score_sums(block: Block, scores: Array, leverage: Array, kind: Errors, typical_score: Array) -> ScoreSums:
-    total = block.total(scores)
+def meat_sums(block: Block, scores: Array, leverage: Array, kind: Errors, typical_score: Array) -> Meat:
     if kind == "classical":
-        return ScoreSums(np.square(scores * (block.counts > 0)) @ block.counts, total)
+        return cast(float, np.square(scores * (block.counts > 0)) @ block.counts)
     if kind == "hac" and block.time is not None:
         noise = Totals.of(block.time, block.counts * np.array([np.ones(len(scores)), scores, scores**2]))
-        return ScoreSums((block.totals_by(block.time, scores), noise), total)
+        return block.totals_by(block.time, scores), noise
     if sets := _dependent_sets(block):
-        return ScoreSums(tuple(block.totals_by(keys, scores) for keys in sets), total)
+        return tuple(block.totals_by(keys, scores) for keys in sets)
     if kind != "hc1":
         alone = leverage > 1 - 1e-8  # the only row of a level has no residual to go by
         scores = np.where(alone, typical_score, scores / np.maximum(1 - leverage, 1e-8))
     if kind == "robust" and leverage.max(initial=0) > GREAT_LEVERAGE:
         # A row of great leverage that happens to lie on the fit is no proof that its direction is free of noise.
         scores = np.maximum(np.abs(scores), typical_score * np.sqrt(leverage * (leverage > GREAT_LEVERAGE)))
-    return ScoreSums(block.gram(scores * scores), total)
+    return block.gram(scores * scores)
 
 
 class _Meat(NamedTuple):
@@ -93,7 +88,8 @@ class _Meat(NamedTuple):
 @dataclass(frozen=True)
 class Sandwich:
     estimate: Estimate
-    sums: ScoreSums
+    sums: Meat
+    score: Array | None  # Σ score·x
     errors: Errors
     dimension: float
     lags: int | None
@@ -102,7 +98,7 @@ class Sandwich:
 
     @cached_property
     def meat(self) -> _Meat:
-        rows, sums = self.estimate.rows, self.sums.meat
+        rows, sums = self.estimate.rows, self.sums
         freedom = max(rows.n - self.dimension, 1e-9)
         if isinstance(sums, tuple) and self.errors == "hac":
             return _in_time(rows, sums, freedom, self.lags, self.to_user)
@@ -153,7 +149,7 @@ class Sandwich:
             return estimate.theta
         if influence.unregularised is not None:
             return influence.unregularised
-        return np.asarray(estimate.theta + influence.hessian.inverse @ self.sums.total / estimate.rows.n)
+        return np.asarray(estimate.theta + influence.hessian.inverse @ cast(Array, self.score) / estimate.rows.n)
 
     def for_intervals(self) -> tuple[Array, Matrix]:
         """A θ and its covariance. A penalty biases an estimate, so they are then those of the fit without it."""

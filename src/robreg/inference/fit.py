@@ -122,7 +122,7 @@ class Fit:
             y_centre=self.y_centre,
             rule=self.rule,
             aims_at_mean=self.aims_at_mean,
-            is_penalised=bool(estimate.regulariser.lam),
+            regulariser=estimate.regulariser,
             leverages=self._leverages(self.stiffened, self.own_dimension),
             score_leverages=self._leverages(estimate.gram, self._score_dimension) if has_other_leverages else None,
             scores=estimate.influence.scores,
@@ -148,11 +148,12 @@ class Fit:
         estimate = self.estimate
         absorbed = self.problem.columns.absorbed
         dimension = self._score_dimension + (absorbed.df if absorbed else 0)
+        sums = self.raw_sums
         most_df = np.inf
         if self.errors == "robust" and estimate.influence.allows_for_skew:
             most_df = _df_under_skew(self._sample.scores, self._sample.rows.counts, estimate.rows.n)
         return Sandwich(
-            estimate, self.raw_sums.scores, self.errors, dimension, self.lags, self.to_coefficients, most_df
+            estimate, sums.meat, sums.score, self.errors, dimension, self.lags, self.to_coefficients, most_df
         )
 
     @cached_property

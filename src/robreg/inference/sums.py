@@ -9,8 +9,9 @@ import numpy as np
 from robreg.design.block import Block, Family
 from robreg.design.problem import Columns
 from robreg.estimators.outlier_rule import OutlierRule
-from robreg.inference.covariance import Errors, ScoreSums, score_sums
+from robreg.inference.covariance import Errors, Meat, meat_sums
 from robreg.inference.dependence import Succession
+from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.summaries import Extent, Top
 from robreg.types import Array
 
@@ -91,7 +92,8 @@ class Sums(NamedTuple):
     set_aside: RowSet
     doubtful: RowSet
     causes: tuple[Cause, ...]
-    scores: ScoreSums
+    meat: Meat
+    score: Array | None  # Σ score·x, of a regularised fit
 
     @property
     def kept_squares(self) -> float:
@@ -109,7 +111,7 @@ class Summing:
     y_centre: float | Array
     rule: OutlierRule
     aims_at_mean: bool
-    is_penalised: bool
+    regulariser: Regulariser
     leverages: Callable[[Block], Array]
     score_leverages: Callable[[Block], Array] | None  # if the scores are those of another fit
     scores: Callable[[Block, Array], Array]
@@ -136,6 +138,7 @@ class Summing:
         centred = self.columns.response(block)
         y = centred + self.y_centre
         misses = block.unscaled(r)
+        scores = self.scores(block, r)
         variation = Variation.of(block, centred, r)
         return Sums(
             response=y @ block.counts,
@@ -145,13 +148,14 @@ class Summing:
             variation=variation,
             kept_variation=variation if used is block else Variation.of(used, centred, r),
             succession=Succession.of(self.timed(used), r, self.residual_scale) if self.timed else (),
-            held_out=_held_out(used, r, leverage) if self.is_penalised else None,
+            held_out=_held_out(used, r, leverage) if self.regulariser.lam else None,
             leverage=Extent.of(leverage),
             outliers=RowSet.of(block, r, rule.stands_out(r, weight) | doubtful, y),
             set_aside=RowSet.of(block, r, ~kept, y),
             doubtful=RowSet.of(block, r, doubtful, y),
             causes=_causes(block, r, doubtful | ~kept, rule, self.columns) if rule.windows or rule.doubts else (),
-            scores=score_sums(used, self.scores(block, r), score_leverage, self.errors, self.typical_score),
+            meat=meat_sums(used, scores, score_leverage, self.errors, self.typical_score),
+            score=used.total(scores) if self.regulariser else None,
         )
 
 

@@ -29,6 +29,7 @@ from robreg.wording import suggestion
 lazy from robreg.stores.cluster import ClusterStore, connected
 
 CHUNK_ROWS = 2**17
+CHUNK_CELLS = 2**21
 LEAST_CHUNK_ROWS = 16
 LEAST_CELL_BYTES = 2  # a digit and a separator
 LEAST_BLOCK_BYTES = 2**12
@@ -196,7 +197,7 @@ def _rows_per_chunk(height: int, width: int, block_bytes: int) -> int:
     """The size that cuts `height` rows into equal chunks of about a block each."""
     rows_in_block = block_bytes // (LEAST_CELL_BYTES * max(width, 1))
     least = WIDE_CHUNK_ROWS if width > limits.GRAM_COLUMNS else LEAST_CHUNK_ROWS
-    target = max(least, min(CHUNK_ROWS, rows_in_block))
+    target = max(least, min(CHUNK_ROWS, rows_in_block, CHUNK_CELLS // max(width, 1)))
     chunks = max(round(height / target), 1)
     return max(ceil(height / chunks), 1)
 

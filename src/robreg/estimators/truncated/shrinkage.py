@@ -211,6 +211,10 @@ def _tight_fit(problem: Problem, winsorised: WinsorisedFit) -> IrlsFit:
     scale = scale_at(rough.theta)
     tolerance = (0.02 if problem.is_small else 0.3) * max(deviation / scale, 1)
     hessian = None if problem.is_small else rough.hessian
+    if hessian and problem.columns.has_many_levels:  # a sample has too few rows of each
+        hessian = problem.gram * float(
+            sample.counts @ TIGHT.psi_prime(sample.residuals(rough.theta) / scale) / sample.n
+        )
     return irls(problem, TIGHT, rough.theta, scale, tolerance=tolerance, hessian=hessian)
 
 
