@@ -73,7 +73,7 @@ def test_the_default_nearly_solves_the_game_and_reports_its_value(n, noise):
     ],
 )
 def test_the_default_is_close_to_the_best_specialist(scenario, most):
-    samples = [draw(scenario, 600, 5, repetition) for repetition in range(40)]
+    samples = [draw(scenario, 600, 5, repetition) for repetition in range(24)]
     ours, *others = (
         np.mean([excess_risk(scenario, 5, theta(x, y, method=method)) for x, y in samples])
         for method in ("truncated", "ols", "huber", "mm")

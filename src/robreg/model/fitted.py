@@ -146,7 +146,8 @@ class Fitted(Function, frozen=True):
             probe[withheld] = 2 + np.cos(withheld)  # any that do not cancel
         if not probe.any():
             return np.zeros(len(rows), bool)
-        return ~np.isclose(self.encoder.products(rows, probe)[0], -self.encoder.centre @ probe, rtol=1e-12, atol=0)
+        (centred,) = self.encoder.products(rows, probe)
+        return np.asarray(~np.isclose(centred, -self.encoder.centre @ probe, rtol=1e-12, atol=0))
 
     def _t_half_width(self, rows: Rows, relative_noise: Array, coverage: float) -> Array:
         """t·√(s² + xᵀVx), which holds a new row if the noise is Gaussian; NaN if V is not known."""
