@@ -1,6 +1,7 @@
 """The limits that keep the source quick to run and easy to change."""
 
 import ast
+import subprocess
 import sys
 from pathlib import Path
 
@@ -34,3 +35,14 @@ def test_a_small_fit_makes_few_calls():
     finally:
         sys.setprofile(None)
     assert 0 < events.count("call") + events.count("c_call") <= MOST_CALLS
+
+
+def test_an_ordinary_fit_loads_none_of_the_rarer_methods():
+    script = (
+        "import sys, robreg; robreg.fit({'x': [1, 2, 3, 4, 5, 6], 'y': [2, 1, 4, 3, 7, 5]}); "
+        "print(*(name.rpartition('.')[2] for name in sys.modules if name.startswith('robreg')))"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    rarer = {"theory", "kernel_ridge", "projection", "aggregate"}
+    assert "truncated" in loaded
+    assert rarer <= {path.stem for path in SOURCE.rglob("*.py")} - loaded

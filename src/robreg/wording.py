@@ -56,9 +56,6 @@ def p_value(p: float | None) -> str:
     return f"<{SMALLEST_P_VALUE}" if p is not None and p < SMALLEST_P_VALUE else number(p, 2)
 
 
-# Keywords as users of the Python API give them.
-
-
 def keywords(given: Mapping[str, Any], known: Sequence[str]) -> dict[str, Any]:
     """Those that have a value, with no_header=True read as header=False. An unknown one is an error."""
     found = {}

@@ -5,7 +5,7 @@ from helpers import column, fit, heavy, problem, skewed, table_of, theta, with_o
 from scipy import stats
 
 import robreg
-from robreg.inference import bounds
+from robreg.inference import bounds, theory
 from robreg.inference.covariance import student
 
 TRUTH = np.array([1, 1, 2, 3])
@@ -131,8 +131,8 @@ def test_theorem_1_with_the_true_quantities_lies_above_the_mean_excess_risk(lam)
         got = theta(x, x @ best + rng.standard_normal(40), method="ridge", lam=lam, standardize=False, intercept=False)
         excess.append(np.sum(((got - best) * sd) ** 2))
         traces.append(np.trace(np.linalg.solve(x.T @ x / 40 + lam * np.eye(4), np.diag(sd**2))))
-    assert np.mean(excess) < sum(bounds.theorem_1(sd**2, best, lam, sd @ sd, 1, 40)) < 6 * np.mean(excess)
-    low, high = bounds.lemma_2(sd**2, lam, sd @ sd, 40)
+    assert np.mean(excess) < sum(theory.theorem_1(sd**2, best, lam, sd @ sd, 1, 40)) < 6 * np.mean(excess)
+    low, high = theory.lemma_2(sd**2, lam, sd @ sd, 40)
     assert low < np.mean(traces) < high
 
 

@@ -1,4 +1,4 @@
-"""Some rows of a design."""
+"""Some rows of a problem, and the family that gives their residuals."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
@@ -180,9 +180,6 @@ class Block(NamedTuple):
 
     def cross_products(self) -> CrossProducts:
         return CrossProducts(self.gram(), self.total(self.scaled_y), self.n)
-
-
-# The link and the variance function of a problem.
 
 
 class Family:

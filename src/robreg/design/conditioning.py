@@ -37,8 +37,6 @@ def centre_and_spread(phi: Array, intercept: bool) -> tuple[Array, Array]:
     return centre, 2 ** np.round(np.log2(spread))  # dividing by these is exact
 
 
-# Makes a problem safe to solve by its Gram matrix: free of collinear columns, and well conditioned.
-
 FAR_APART = 300  # times the usual root of a weight
 CONDITION_ROWS = 2000  # a sample of these is enough to show that a design is well conditioned
 
@@ -112,7 +110,7 @@ def _preconditioner(r: Array, n: float, intercept: bool) -> Array:
     return rotation
 
 
-# The few directions of a wide design in which a penalised fit lies.
+# The few directions of a wide problem in which a penalised fit lies.
 
 
 @dataclass(frozen=True)

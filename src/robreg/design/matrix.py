@@ -11,11 +11,12 @@ from robreg.numerics.linalg import LARGE, Matrix, squared_row_norms, submatrix, 
 from robreg.numerics.summaries import Totals, coded
 from robreg.types import Array
 
-# A term that has at most one column other than zero in each row, as a category does.
-
 
 class Codes(NamedTuple):
-    """Row i holds values[i] in the column span[codes[i]]. The code len(span) marks a row that holds nothing."""
+    """A term with at most one column other than zero in each row, as a category has.
+
+    Row i holds values[i] in the column span[codes[i]]. The code len(span) marks a row that holds nothing.
+    """
 
     codes: Array
     values: Array | None  # None: they are all 1

@@ -71,9 +71,6 @@ class Coordinates:
         return slopes
 
 
-# What an estimator is told about the columns of its design.
-
-
 @dataclass(frozen=True)
 class Absorbed:
     """What absorbing some categories has taken out of the rows."""
@@ -86,7 +83,7 @@ class Absorbed:
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions are those before any rotation, when each column was still one feature."""
+    """What an estimator is told of them. Positions are those before any rotation, when each was still one feature."""
 
     indicators: tuple[int, ...] = ()  # those that mark a level, or otherwise take just two values
     measurements: tuple[int, ...] = ()  # those that are a numeric variable itself
@@ -104,11 +101,10 @@ class Columns:
         return block.y if self.absorbed is None else block.y + block.x.effects(self.absorbed.response)
 
 
-# The penalty and the constraints that a user asks for, before they have met any rows.
-
-
 @dataclass(frozen=True)
 class Penalty:
+    """The penalty and the constraints that a user asks for, before they have met any rows."""
+
     lam: float | None = 0.0  # None: choose it
     l1: bool = False
     units: Array | None = None  # the penalty is on units·θ; None: on the standardised coefficients
@@ -116,8 +112,6 @@ class Penalty:
     shape: Literal["tall", "wide", "narrowed"] = "tall"  # of the design; estimators/narrowing.py narrows a wide one
     spanning: bool = False  # a narrowed design must keep the rank of the wide one, which the papers' bounds need
 
-
-# The three operations through which every estimator sees its data: reduce, collect and sample.
 
 CONSTANT = 1e-7  # a column whose standard deviation is this share of its size does not vary
 NO_PENALTY = Penalty()

@@ -17,8 +17,6 @@ from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.scales import order_statistic
 from robreg.types import Array
 
-# What an estimator gives back.
-
 ON_THE_FIT = 100  # zero tolerances: a row this near an exact fit lies on it
 FLAT = 1e4  # a Hessian this many times less than the weighted Gram matrix, in some direction, is no guide
 LEAST_CURVATURE = 0.3  # of that matrix, when it stands in
@@ -65,9 +63,9 @@ class Estimate:
     rule: OutlierRule | None = None  # None: least squares, which gives every row full weight
     scale: float | None = None  # of the noise; None: the root mean squared residual
     exact: bool = False
-    verdict: Verdict = field(default_factory=Verdict)  # of the screen, in the coordinates of the whole design
+    verdict: Verdict = field(default_factory=Verdict)  # of the screen, in the coordinates of the whole problem
     details: dict[str, Any] = field(default_factory=dict)  # the method's own fields of the summary
-    subspace: Subspace | None = None  # of a wide design; all else here is in its coordinates
+    subspace: Subspace | None = None  # of a wide problem; all else here is in its coordinates
 
     @classmethod
     def of_loss(cls, problem: Problem, loss: Loss, theta: Array, scale: float, regulariser: Regulariser) -> Estimate:

@@ -16,7 +16,7 @@ REFINED_CONDITION = 10  # beyond it, or in a small table, a pass to win back the
 
 
 def least_squares(problem: Problem, carried: Sequence[Array] = ()) -> Estimate:
-    """The subspace of a wide design's fit holds each θ of `carried`."""
+    """The subspace of a wide problem's fit holds each θ of `carried`."""
     if problem.penalty.shape == "wide":
         return _wide(problem, carried)
     problem, regulariser, path = cross_validated(problem)

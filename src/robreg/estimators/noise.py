@@ -1,4 +1,4 @@
-"""How the noise's scale changes with the features."""
+"""How the noise's scale changes with the features, or with the fitted level."""
 
 from typing import Any
 

@@ -16,8 +16,6 @@ from robreg.numerics.scales import interpolated_quantiles, systematic_sample
 from robreg.tables.rows import Labels, Rows
 from robreg.types import Array, Record, stack_width
 
-# A column, perhaps transformed, and what the training rows show about such variables.
-
 EXPRESSION_MARK = "~I("  # the ~ tells an expression from a column with a name such as I(mA)
 MARK_LENGTH = len(EXPRESSION_MARK)
 

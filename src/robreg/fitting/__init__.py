@@ -30,8 +30,6 @@ from robreg.stores.machine import processes, single_threaded_blas
 from robreg.tables.rows import Rows
 from robreg.wording import counted
 
-# `robreg.fit`.
-
 
 def fit(data: Any, target: str | None = None, method: str = "truncated", **options: Any) -> Model:
     """Fits a model to `data`: a path, several paths, a polars, pyarrow or pandas table, or a dict of arrays.

@@ -1,4 +1,4 @@
-"""Why rows were set aside or are in doubt, and what the rows that are kept but fit badly have in common."""
+"""What is odd about some rows: those set aside or in doubt, those that fit badly, and those that hold a code."""
 
 import re
 from collections.abc import Iterator

@@ -12,10 +12,10 @@ from robreg.features.featuremap import FeatureMap
 from robreg.fitting.explanations import badly_fitting_group, missing_codes, suspects_of
 from robreg.fitting.profiling import WAYS_OUT, gaps_of, look_alikes, notes_on
 from robreg.inference import warnings
+from robreg.inference.bounds import Bounds
 from robreg.inference.covariance import intervals, standard_errors
 from robreg.inference.fit import Fit
 from robreg.inference.shape import sharpest_bend
-from robreg.inference.theory import Bounds, estimated_constants, extreme_eigenvalues, with_theorems
 from robreg.inference.warnings import Caveat
 from robreg.methods import METHODS
 from robreg.model.summary import Coefficient, Outliers, Summary, Suspects, Truncation, finite, reasons_of
@@ -23,6 +23,7 @@ from robreg.numerics.linalg import product_diagonal
 from robreg.types import Array
 from robreg.wording import counted, listing
 lazy from robreg.fitting.result import Result
+lazy from robreg.inference.theory import estimated_constants, extreme_eigenvalues, with_theorems
 
 PENALISED_INTERVALS = "A penalty biases the estimates, so the intervals and p-values are those of the fit without it."
 MANY_DROPPED = 0.1

@@ -1,8 +1,9 @@
-"""Bounds on the excess risk R(f̂) − R(f*): our headline estimate, and the papers' formulas."""
+"""Bounds on the excess risk R(f̂) − R(f*): our headline estimate, and the fields that report it."""
 
-from typing import NamedTuple, cast
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
+from msgspec import Struct, field
 
 from robreg.inference.fit import Fit
 from robreg.numerics.linalg import LARGE, Matrix, product_diagonal
@@ -96,31 +97,59 @@ def _held_out_risk(sums: Array, n: float, confidence: float) -> ExcessRisk:
     return ExcessRisk(max(bound, risk), risk)
 
 
-def fixed_design(noise_variance: float, rank: int, n: float) -> float:
-    """Audibert and Catoni's (1.2): σ²·rank/n, in expectation at the observed inputs, with σ² ≥ Var(Y|X)."""
-    return noise_variance * rank / n
+# The JSON of the bounds. theory.py fills in the papers' part.
 
 
-def ridge_dimension(spectrum: Array, lam: float) -> float:
-    """d_λ = Σ ν/(ν + λ)."""
-    return float((spectrum / (spectrum + lam)).sum())
+class Assumption(Struct, forbid_unknown_fields=True):
+    text: str
+    looks_met: bool
 
 
-def theorem_1(
-    spectrum: Array, theta: Array, lam: float, radius_squared: float, noise_variance: float, n: float
-) -> tuple[float, float]:
-    """The bias and the variance term of Mourtada and Rosasco's bound on the expected excess risk of ridge:
-
-        (1 + R²/λn)² · inf{L(θ) + λ‖θ‖² − L(θ*)}   and   (1 + R²/λn) · σ²·d_λ/n.
-
-    With θ* given in the eigenbasis of Q, the infimum is λ·Σ θ*²·ν/(ν + λ).
-    """
-    factor = 1 + radius_squared / (lam * n)
-    infimum = lam * float(np.square(theta) @ (spectrum / (spectrum + lam)))
-    return factor**2 * infimum, factor * noise_variance * ridge_dimension(spectrum, lam) / n
+class FixedDesign(Struct, forbid_unknown_fields=True):
+    value: float
+    rank: int
+    assumptions: list[Assumption]
+    holds: Literal["in expectation"] = "in expectation"
 
 
-def lemma_2(spectrum: Array, lam: float, radius_squared: float, n: float) -> tuple[float, float]:
-    """Mourtada and Rosasco's range for E Tr[(Σ̂ + λ)⁻¹Σ]: from d_λ to (1 + R²/λn)·d_λ."""
-    dimension = ridge_dimension(spectrum, lam)
-    return dimension, (1 + radius_squared / (lam * n)) * dimension
+class Theorem1(Struct, forbid_unknown_fields=True):
+    value: float
+    bias: float
+    variance: float
+    radius_squared: float
+    lam: float = field(name="lambda")
+    d_lambda: float
+    assumptions: list[Assumption]
+    holds: Literal["in expectation"] = "in expectation"
+
+
+class Lemma2(Struct, forbid_unknown_fields=True):
+    low: float
+    high: float
+    assumptions: list[Assumption]
+    holds: Literal["in expectation"] = "in expectation"
+
+
+class Constants(Struct, forbid_unknown_fields=True):
+    sigma: float | None
+    chi: float | None
+    kappa: float | None
+    kappa_prime: float | None
+    D: float
+    T: float | None
+    q_min: float | None
+    q_max: float | None
+
+
+class Bounds(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """`excess_risk` holds in probability. The fields after `target` come with --bounds."""
+
+    confidence: float
+    excess_risk: float | None
+    expected_excess_risk: float | None
+    target: Literal["best linear predictor", "the method's own target"]
+    noise_bound: float | None = None  # σ of (1.2) and Theorem 1, which bounds the noise's deviation at every x
+    fixed_design: FixedDesign | None = None
+    theorem_1: Theorem1 | None = None
+    lemma_2: Lemma2 | None = None
+    constants: Constants | None = None

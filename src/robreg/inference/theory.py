@@ -1,13 +1,11 @@
 """The papers' bounds and constants for one fit, each with its assumptions and whether they look met."""
 
-from typing import Literal
-
 import numpy as np
-from msgspec import Struct, field, structs
+from msgspec import structs
 
 from robreg.design.block import Block
 from robreg.estimators import Estimate
-from robreg.inference import bounds
+from robreg.inference.bounds import Assumption, Bounds, Constants, FixedDesign, Lemma2, Theorem1
 from robreg.inference.fit import Fit
 from robreg.numerics.gram import Gram, Profiled
 from robreg.numerics.linalg import squared_row_norms, weighted_square
@@ -17,65 +15,39 @@ from robreg.numerics.scales import quantile, quantiles
 from robreg.numerics.summaries import Extent
 from robreg.types import Array
 
-
-class Assumption(Struct, forbid_unknown_fields=True):
-    text: str
-    looks_met: bool
-
-
-class FixedDesign(Struct, forbid_unknown_fields=True):
-    value: float
-    rank: int
-    assumptions: list[Assumption]
-    holds: Literal["in expectation"] = "in expectation"
-
-
-class Theorem1(Struct, forbid_unknown_fields=True):
-    value: float
-    bias: float
-    variance: float
-    radius_squared: float
-    lam: float = field(name="lambda")
-    d_lambda: float
-    assumptions: list[Assumption]
-    holds: Literal["in expectation"] = "in expectation"
-
-
-class Lemma2(Struct, forbid_unknown_fields=True):
-    low: float
-    high: float
-    assumptions: list[Assumption]
-    holds: Literal["in expectation"] = "in expectation"
-
-
-class Constants(Struct, forbid_unknown_fields=True):
-    sigma: float | None
-    chi: float | None
-    kappa: float | None
-    kappa_prime: float | None
-    D: float
-    T: float | None
-    q_min: float | None
-    q_max: float | None
-
-
-class Bounds(Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """`excess_risk` holds in probability. The fields after `target` come with --bounds."""
-
-    confidence: float
-    excess_risk: float | None
-    expected_excess_risk: float | None
-    target: Literal["best linear predictor", "the method's own target"]
-    noise_bound: float | None = None  # σ of (1.2) and Theorem 1, which bounds the noise's deviation at every x
-    fixed_design: FixedDesign | None = None
-    theorem_1: Theorem1 | None = None
-    lemma_2: Lemma2 | None = None
-    constants: Constants | None = None
-
-
 MOST_BANDS = 10
 ROWS_PER_BAND = 100
 BENT = 3.5  # standard errors of a band's mean residual
+
+
+def fixed_design(noise_variance: float, rank: int, n: float) -> float:
+    """Audibert and Catoni's (1.2): σ²·rank/n, in expectation at the observed inputs, with σ² ≥ Var(Y|X)."""
+    return noise_variance * rank / n
+
+
+def ridge_dimension(spectrum: Array, lam: float) -> float:
+    """d_λ = Σ ν/(ν + λ)."""
+    return float((spectrum / (spectrum + lam)).sum())
+
+
+def theorem_1(
+    spectrum: Array, theta: Array, lam: float, radius_squared: float, noise_variance: float, n: float
+) -> tuple[float, float]:
+    """The bias and the variance term of Mourtada and Rosasco's bound on the expected excess risk of ridge:
+
+        (1 + R²/λn)² · inf{L(θ) + λ‖θ‖² − L(θ*)}   and   (1 + R²/λn) · σ²·d_λ/n.
+
+    With θ* given in the eigenbasis of Q, the infimum is λ·Σ θ*²·ν/(ν + λ).
+    """
+    factor = 1 + radius_squared / (lam * n)
+    infimum = lam * float(np.square(theta) @ (spectrum / (spectrum + lam)))
+    return factor**2 * infimum, factor * noise_variance * ridge_dimension(spectrum, lam) / n
+
+
+def lemma_2(spectrum: Array, lam: float, radius_squared: float, n: float) -> tuple[float, float]:
+    """Mourtada and Rosasco's range for E Tr[(Σ̂ + λ)⁻¹Σ]: from d_λ to (1 + R²/λn)·d_λ."""
+    dimension = ridge_dimension(spectrum, lam)
+    return dimension, (1 + radius_squared / (lam * n)) * dimension
 
 
 def with_theorems(found: Bounds, fit: Fit, sigma: float | None) -> Bounds:
@@ -94,8 +66,8 @@ def with_theorems(found: Bounds, fit: Fit, sigma: float | None) -> Bounds:
     bounded_noise = Assumption(
         "the noise's variance is at most noise_bound² at every x", _looks_bounded(r, sample.counts, variance)
     )
-    fixed_design = FixedDesign(bounds.fixed_design(variance, rank, rows.n), rank, [bounded_noise])
-    found = structs.replace(found, noise_bound=float(np.sqrt(variance)), fixed_design=fixed_design)
+    at_inputs = FixedDesign(fixed_design(variance, rank, rows.n), rank, [bounded_noise])
+    found = structs.replace(found, noise_bound=float(np.sqrt(variance)), fixed_design=at_inputs)
     if not estimate.regulariser.curvature.any():
         return found
     assumptions = [Assumption("the mean of y is linear in φ(x)", looks_linear), bounded_noise]
@@ -123,9 +95,9 @@ def _ridge_theorems(
     radius = rows.reduce(lambda block: Extent.of(squared_norms(block))).high
     usual = quantile(squared_norms(rows.sample()), rows.sample().counts, 0.9)
     bounded = Assumption("‖φ(x)‖² is at most radius_squared", radius < 10 * usual)
-    bias, noise = bounds.theorem_1(spectrum, (best * sizes)[held] @ vectors, lam, radius, variance, rows.n)
+    bias, noise = theorem_1(spectrum, (best * sizes)[held] @ vectors, lam, radius, variance, rows.n)
     noise += rows.intercept * variance / rows.n
-    low, high = bounds.lemma_2(spectrum, lam, radius, rows.n)
+    low, high = lemma_2(spectrum, lam, radius, rows.n)
     return Theorem1(bias + noise, bias, noise, radius, lam, low, [*assumptions, bounded]), Lemma2(low, high, [bounded])
 
 

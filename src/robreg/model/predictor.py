@@ -23,8 +23,6 @@ from robreg.tables.numbers import plain_number
 from robreg.tables.rows import Column, Labels, Rows
 from robreg.types import Array, Record
 
-# What is asked of a prediction: which intervals, and on which scale.
-
 SCALES = ("fitted", "original")
 UNSEEN = ("empty", "average")
 MOST_COVERAGE = 0.999
@@ -32,6 +30,8 @@ MOST_COVERAGE = 0.999
 
 @dataclass(frozen=True)
 class Request:
+    """What is asked of a prediction: which intervals, and on which scale."""
+
     interval: float | None = None
     mean_interval: float | None = None
     scale: str = "fitted"

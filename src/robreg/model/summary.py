@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import UNSET, Struct, UnsetType, field, json
 
 from robreg.estimators.cross_validation import LambdaPath
-from robreg.inference.theory import Bounds
+from robreg.inference.bounds import Bounds
 
 SCHEMA_VERSION = 1
 

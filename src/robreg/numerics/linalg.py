@@ -8,8 +8,6 @@ import numpy as np
 
 from robreg.types import Array
 
-# Linear algebra on plain arrays, and the search for collinear columns.
-
 JITTER = 1e-13  # relative to the diagonal: lets a singular system solve, and leaves its null space alone
 COLLINEAR = 1e-7  # a column is a combination of others when this share of its length is left; R's tolerance
 SAFE_CONDITION = 1e3  # of the rows; their Gram matrix then keeps ten digits

@@ -11,8 +11,6 @@ lazy from rich.text import Text
 
 from robreg.wording import printable
 
-# What a report is made of: headings, tables and paragraphs of plain text.
-
 
 @dataclass(frozen=True)
 class Heading:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robreg.inference.theory import Assumption, Bounds
+from robreg.inference.bounds import Assumption, Bounds
 from robreg.model.fitted import Fitted
 from robreg.model.model import Model
 from robreg.model.summary import Coefficient, Failure, Summary, Truncation

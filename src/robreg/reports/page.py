@@ -177,8 +177,6 @@ def _html(part: Part) -> str:
     return f"<p>{_text(part)}</p>"
 
 
-# The figures of the web page.
-
 BLUE = "#3b6ea5"
 ORANGE = "#d98200"
 RED = "#c0392b"

@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-# A run of rows from one source, and the options that say how to read it.
-
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 PLAIN_TYPES = frozenset({pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt8})
 WIDE_CHUNK_ROWS = 512  # each column of each chunk has a fixed cost, which fewer rows would not repay

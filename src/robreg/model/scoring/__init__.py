@@ -108,9 +108,6 @@ def _levels(model: Predictor, column: str | None) -> Iterator[str]:
         yield from _levels(member, column)
 
 
-# The batch itself.
-
-
 @dataclass
 class Batch:
     model: Predictor
