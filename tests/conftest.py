@@ -1,8 +1,10 @@
+import gc
 import os
 
 import pytest
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # there is a worker for each core already
+gc.set_threshold(100_000)  # each full collection walks every library that the tests import
 
 
 @pytest.fixture
