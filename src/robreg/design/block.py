@@ -172,11 +172,15 @@ class Block(NamedTuple):
         """Σ factor·weight·x xᵀ."""
         return self.x.gram(self.at_weight(self.counts if factor is None else self.counts * factor))
 
+    def gram_root(self) -> Array:
+        """The dense rows A, each times the root of its count and weight, so that AᵀA is the Gram matrix."""
+        return self.x.scaled(self.scaled(np.sqrt(self.counts))).dense()
+
     def gram_among(self, rows: int) -> Gram:
         """Its part of the Gram matrix of so many rows."""
         if self.x.width <= max(rows, LARGE):
             return self.gram()
-        return DualGram(self.x.scaled(self.scaled(np.sqrt(self.counts))).dense())
+        return DualGram(self.gram_root())
 
     def cross_products(self) -> CrossProducts:
         return CrossProducts(self.gram(), self.total(self.scaled_y), self.n)

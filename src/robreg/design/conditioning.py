@@ -99,7 +99,7 @@ def _safe_condition(problem: Problem) -> float:
 
 
 def _qr_factor(problem: Problem) -> Array:
-    return problem.reduce(lambda block: QRFactor.of(block.x.scaled(block.scaled(np.sqrt(block.counts))).dense())).r
+    return problem.reduce(lambda block: QRFactor.of(block.gram_root())).r
 
 
 def _preconditioner(r: Array, n: float, intercept: bool) -> Array:

@@ -56,13 +56,10 @@ class Codes(NamedTuple):
     def scaled(self, factor: Array) -> Codes:
         return self._replace(values=self.at_values(factor))
 
-    def pick(self, table: Array) -> Array:
-        """From (..., columns), the entry of each row's column, times its value."""
-        padded = np.concatenate([table, np.zeros((*table.shape[:-1], 1))], axis=-1)
-        return self.at_values(padded.take(self.codes, axis=-1, mode="clip"))
-
     def times(self, theta: Array) -> Array:
-        return self.pick(theta[..., self.columns])
+        """The coefficient of each row's column, times its value."""
+        padded = np.concatenate([theta[..., self.columns], np.zeros((*theta.shape[:-1], 1))], axis=-1)
+        return self.at_values(padded.take(self.codes, axis=-1, mode="clip"))
 
     def totals(self, w: Array) -> Array:
         """Σ w·value for each column, for weights (n,) or (k, n)."""

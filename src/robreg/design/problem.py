@@ -225,13 +225,16 @@ class Problem:
             sizes[: self.intercept] = 0
         return Regulariser(sizes, penalty.lam or 0.0, penalty.l1, penalty.region)
 
+    def mean_weight(self) -> float:
+        return float(self.reduce(lambda block: block.at_weight(block.counts).sum()) / self.n)
+
     def _standard_deviations(self) -> Array:
         means, squares = self.column_moments
         if self.intercept:
             mean_weight = means[0]
         else:
             means = self.reduce(lambda block: block.total(block.scaled_ones)) / self.n
-            mean_weight = self.reduce(lambda block: block.at_weight(block.counts).sum()) / self.n
+            mean_weight = self.mean_weight()
         deviations = np.sqrt((squares / mean_weight - np.square(means / mean_weight)).clip(min=0))
         return np.asarray(np.where(deviations > CONSTANT * np.sqrt(squares), deviations, 1))
 

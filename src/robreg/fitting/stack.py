@@ -6,10 +6,10 @@ other does. So a group that may deserve a warning is simply not told that it has
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import batched, compress, repeat
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -85,9 +85,10 @@ def stacked_results(
         if len(members) >= LEAST_GROUPS and p + 1 < size <= MOST_ROWS:
             for some in batched(members, max(MOST_CELLS // (size * p), LEAST_GROUPS), strict=False):
                 labels, every, used = zip(*some, strict=True)
-                is_safe = _Stack(rows, np.array(used), features, selection, options).is_safe()
+                stack = _Stack(rows, np.array(used), features, selection, options)
+                is_safe = stack.is_safe()
                 if is_safe.any():
-                    stack = _Stack(rows, np.array(used)[is_safe], features, selection, options)
+                    stack = stack.only(is_safe)
                     yield from zip(compress(labels, is_safe), stack.results(compress(every, is_safe)), strict=True)
 
 
@@ -98,6 +99,9 @@ class _Stack:
     features: FeatureMap
     selection: Selection
     options: Options
+
+    def only(self, chosen: Array) -> Self:
+        return self if chosen.all() else replace(self, positions=self.positions[chosen])
 
     @cached_property
     def variables(self) -> list[Variable]:
@@ -117,6 +121,10 @@ class _Stack:
         return self._by_group(columns_of(self.variables, self.rows))
 
     @cached_property
+    def extremes(self) -> tuple[Array, Array]:
+        return self.values.min(-1), self.values.max(-1)
+
+    @cached_property
     def scaling(self) -> tuple[Array, Array, Array]:
         """The centres and spreads of φ, and the centres of the response."""
         y, phi = self.values[:, 0], self.values.copy()
@@ -134,7 +142,8 @@ class _Stack:
 
     def is_safe(self) -> Array:
         """Whether each has no undefined value, no constant or collinear column, and no row that the fit must meet."""
-        is_safe = np.asarray((np.ptp(self.values, axis=-1) > 1 / limits.MAGNITUDE).all(1))
+        lows, highs = self.extremes
+        is_safe = np.asarray((highs - lows > 1 / limits.MAGNITUDE).all(1))
         grams = self.block.gram().matrix
         is_safe[is_safe] = StackedGram(grams[is_safe]).condition() < SAFE_CONDITION
         grams[~is_safe] = np.eye(grams.shape[-1])
@@ -163,7 +172,7 @@ class _Stack:
 
     def _trainings(self, positions: Iterable[Array]) -> Iterator[Training]:
         selection, n = self.selection, self.positions.shape[1]
-        lows, highs = self.values.min(-1), self.values.max(-1)
+        lows, highs = self.extremes
         for rows, low, high, own in zip(self.rows.slices(n), lows, highs, positions, strict=True):
             gaps = gap_counts(self.table.take(own)) if len(own) > n else {}
             data = DataSummary(n, len(own) - n, n, n, Ranges(self.variables, low, high), {}, {}, gaps, [rows])
@@ -180,8 +189,8 @@ class _Stack:
         kept = fit.problem.coordinates.kept
         reporting = Reporting(kept)
         may_be_serial = bool(self.selection.clock) and options.chooses_errors
-        ends = self.values.min(-1, keepdims=True), self.values.max(-1, keepdims=True)
-        have_two_values = ((self.values == ends[0]) | (self.values == ends[1])).all(-1)[:, 1:].tolist()
+        lows, highs = (ends[..., None] for ends in self.extremes)
+        have_two_values = ((self.values == lows) | (self.values == highs)).all(-1)[:, 1:].tolist()
         parts = (*self.scaling, fit.problem.zero_tolerance, estimate.theta, estimate.gram, fit.to_user)
         results = (fit.raw_sums, fit.residual_scale, fit.rule.scale)
         for k, (*each, sums, scale, rule_scale) in enumerate(_unstacked((*parts, *results))):

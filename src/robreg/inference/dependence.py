@@ -76,7 +76,7 @@ class Reliance:
         for k in np.flatnonzero(leverage > SLIGHT_LEVERAGE):
             rows = sample.take(cluster == k)
             columns = rows.x.used_columns()
-            x = rows.x.selected(columns).scaled(rows.scaled(np.sqrt(rows.counts))).dense()
+            x = rows.selected(columns).gram_root()
             x = QRFactor.of(x).r if len(x) > len(columns) else x
             leverages, vectors = np.linalg.eigh(x @ submatrix(self.gram.inverse, columns, columns) @ x.T)
             most = ALONE_BESIDE_EFFECTS * (1 - rows.n / sample.n) if self.has_crossing_effects else ALONE

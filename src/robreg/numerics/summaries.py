@@ -114,10 +114,9 @@ class Totals:
         return joined.compact() if sum(later) > max(first, PENDING_CELLS) else joined
 
     def compact(self) -> Totals:
-        distinct, index = coded(np.concatenate([labels for labels, _ in self.pieces]))
+        labels = np.concatenate([labels for labels, _ in self.pieces])
         columns = zip(*(sums.T for _, sums in self.pieces), strict=True)
-        sums = np.array([np.bincount(index, np.concatenate(parts), len(distinct)) for parts in columns])
-        return Totals(((distinct, sums.T),))
+        return Totals.of(labels, map(np.concatenate, columns))
 
     @property
     def labelled(self) -> tuple[Array, Array]:

@@ -53,8 +53,7 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
     every_row = training.problem(encoder, spread, options)
     problem, levels = _without_singletons(every_row)
     if training.roles.weights and problem is not every_row and problem.n:  # the rows left out set no mean weight
-        share = problem.reduce(lambda block: block.at_weight(block.counts).sum()) / problem.n
-        encoder = structs.replace(encoder, mean_weight=float(encoder.mean_weight * share))
+        encoder = structs.replace(encoder, mean_weight=float(encoder.mean_weight * problem.mean_weight()))
         every_row = training.problem(encoder, spread, options)
         problem, levels = _without_singletons(every_row)
     dimension = sum(int(np.count_nonzero(each.rows)) - 1 for each in levels)
@@ -162,7 +161,7 @@ def _is_nested(levels: _Levels) -> bool:
 
 
 def _features_and_response(block: Block) -> list[Array]:
-    return [*block.x.dense().T[1:], block.y]
+    return [*_features(block), block.y]
 
 
 def _features(block: Block) -> list[Array]:
