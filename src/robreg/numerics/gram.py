@@ -357,6 +357,16 @@ def whitener_of(h: Array, squares: Array) -> Array:
     return np.asarray(vectors[:, kept] / np.sqrt(values[kept]))
 
 
+def whiteners_of(stack: Array) -> Array:
+    """For matrices (k, p, p) of any rank. Each has a column of zeros for each that its rank lacks."""
+    with suppress(np.linalg.LinAlgError):
+        lower = np.linalg.cholesky(stack)
+        if (lower.diagonal(0, 1, 2) ** 2 > LEAST_PIVOT * stack.diagonal(0, 1, 2)).all():
+            return np.linalg.inv(lower).mT
+    whiteners = (whitener_of(h, h.diagonal()) for h in stack)
+    return np.array([np.pad(each, ((0, 0), (0, len(each) - each.shape[1]))) for each in whiteners])
+
+
 def _inverse_of_lower(lower: Array) -> Array:
     """By halves, which skips the zeros. It is overwritten."""
     if len(lower) < LARGE:

@@ -130,3 +130,27 @@ def _bulk_cuts(offsets: Array, counts: Array, gauge: Gauge) -> list[float]:
         inside = counts * (squares <= (BULK * scale) ** 2)
         scale = float(np.sqrt(inside @ squares / (inside.sum() or 1)))
     return [max(cut * scale, gauge.floor) for cut in BULK_CUTS]
+
+
+class RowSets:
+    """Several sets of rows at once. The values that its methods take are `pick`ed: those of the rows in any set."""
+
+    def __init__(self, masks: Array) -> None:
+        self.masks = masks  # (sets, all rows)
+        self.rows = masks.any(0).nonzero()[0]
+        self.members = self.pick(masks)
+        self.sizes = np.count_nonzero(self.members, axis=1)
+
+    def pick(self, values: Array) -> Array:
+        return values.take(self.rows, axis=-1)
+
+    def mean(self, values: Array) -> Array:
+        return np.asarray(np.vecdot(values, self.members) / self.sizes)
+
+    def deviation(self, values: Array) -> Array:
+        return np.asarray(np.sqrt(self.mean(np.square(values - self.mean(values)[:, None]))))
+
+    def median(self, values: Array) -> Array:
+        ordered = np.sort(np.where(self.members, values, np.inf))
+        sets = np.arange(len(ordered))
+        return np.asarray(ordered[sets, (self.sizes - 1) // 2] + ordered[sets, self.sizes // 2]) / 2

@@ -87,11 +87,6 @@ class PilotedSample:
         return shares
 
     @cached_property
-    def heaps(self) -> Array:
-        """A small number for each distinct response."""
-        return np.unique(self.rows.y, return_inverse=True)[1]
-
-    @cached_property
     def regressors(self) -> FeatureMatrix | None:
         """The columns that are fitted again for each candidate, if any are."""
         rows, refitted = self.rows, refitted_columns(self.problem)

@@ -1,17 +1,19 @@
 """One probability for each candidate, from pieces of evidence that add up to its log odds."""
 
-from bisect import bisect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import batched
 from math import exp, inf, tanh
+from typing import Any
 
 import numpy as np
 
 from robreg.estimators.screen import evidence, weights
-from robreg.estimators.screen.candidates import Candidate, candidates
+from robreg.estimators.screen.candidates import Candidate, RowSets, candidates
 from robreg.estimators.screen.evidence import Evidence, Refit
 from robreg.estimators.screen.sample import PilotedSample
+from robreg.types import stack_width
 
 REASONS = {  # what each piece says when it speaks for errors
     "gap": "there is a clear gap to the other rows",
@@ -42,7 +44,7 @@ class Scored:
     @cached_property
     def points(self) -> dict[str, float]:
         """What the prior and each piece add to the log odds."""
-        pieces = {name: _points(name, self.evidence[name]) for name in weights.CURVES}
+        pieces = {name: float(_points(name, self.evidence[name])) for name in weights.CURVES}
         return {"prior": weights.PRIOR} | pieces
 
     @property
@@ -65,29 +67,49 @@ def strongest_reason(points: dict[str, float]) -> str:
 
 def scored(sample: PilotedSample, most: float, least_log_odds: float = -inf) -> Iterator[Scored]:
     """The candidates that hold at most `most` of the counts, less any that cannot reach `least_log_odds`."""
-    refitted: dict[tuple[bytes, int | None], Evidence] = {}  # several gauges often pick the same rows
-    for candidate in candidates(sample, most):
-        suspects = candidate.suspects
-        if np.count_nonzero(~suspects) < min(sample.problem.p + 2, len(suspects) / 2 + 1):
-            continue
-        column = sample.gauges[candidate.gauge].column
-        if (key := (suspects.tobytes(), None if sample.regressors else column)) not in refitted:
-            refitted[key] = evidence.of_refit(sample, Refit.of(sample, suspects, column), suspects)
-        pieces = evidence.with_tail(evidence.of_distances(sample, candidate) | refitted[key])
-        if _greatest_log_odds(pieces) >= least_log_odds:
-            yield Scored(candidate, pieces | evidence.of_other_columns(sample, candidate, pieces["valley"]))
+    rows = len(sample.shares)
+    least_others = min(sample.problem.p + 2, rows / 2 + 1)
+    found = [each for each in candidates(sample, most) if rows - np.count_nonzero(each.suspects) >= least_others]
+    if not found:
+        return
+    of_distances = _joined(evidence.of_distances(sample, some) for some in _stacks(found, rows))
+    pieces = evidence.with_tail(of_distances | _of_refits(sample, found))
+    for k in np.flatnonzero(_greatest_log_odds(pieces) >= least_log_odds):
+        own = {name: float(values[k]) for name, values in pieces.items()}
+        yield Scored(found[k], own | evidence.of_other_columns(sample, found[k], own["valley"]))
 
 
-def _greatest_log_odds(pieces: Evidence) -> float:
+def _of_refits(sample: PilotedSample, found: list[Candidate]) -> Evidence:
+    """Several gauges often pick the same rows, which are then refitted once."""
+    columns = [None if sample.regressors else sample.gauges[each.gauge].column for each in found]
+    keys = [(column, each.suspects.tobytes()) for column, each in zip(columns, found, strict=True)]
+    masks = dict(zip(keys, (each.suspects for each in found), strict=True))
+    order = []
+    parts = []
+    for column in dict.fromkeys(columns):
+        alike = sorted((key for key in masks if key[0] == column), key=lambda key: np.count_nonzero(masks[key]))
+        order += alike
+        for some in _stacks(alike, len(sample.shares)):
+            suspects = RowSets(np.array([masks[key] for key in some]))
+            parts.append(evidence.of_refit(sample, Refit.of(sample, suspects, column), suspects))
+    positions = [*map(order.index, keys)]
+    return {name: values[positions] for name, values in _joined(parts).items()}
+
+
+def _stacks[T](items: list[T], rows: int) -> Iterator[tuple[T, ...]]:
+    return batched(items, stack_width(rows), strict=False)
+
+
+def _joined(parts: Iterable[Evidence]) -> Evidence:
+    first, *others = parts
+    return {name: np.concatenate([first[name], *(each[name] for each in others)]) for name in first}
+
+
+def _greatest_log_odds(pieces: Evidence) -> Any:
     """Whatever the other pieces turn out to be."""
     curves = weights.CURVES.items()
     return weights.PRIOR + sum(_points(name, pieces[name]) if name in pieces else max(ys) for name, (_, ys) in curves)
 
 
-def _points(name: str, value: float) -> float:
-    """As np.interp, which takes ten times as long for one value."""
-    values, points = weights.CURVES[name]
-    k = bisect(values, value)
-    if not 0 < k < len(values):
-        return points[-1] if k else points[0]
-    return float(points[k - 1] + (points[k] - points[k - 1]) * (value - values[k - 1]) / (values[k] - values[k - 1]))
+def _points(name: str, values: Any) -> Any:
+    return np.interp(values, *weights.CURVES[name])
