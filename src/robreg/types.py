@@ -1,5 +1,6 @@
 """The array type of the whole package, and the base of the state that a model file keeps."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
@@ -12,6 +13,12 @@ STACK_CELLS = 2**16  # so many cells of short columns are worked on as one matri
 
 def stack_width(rows: int) -> int:
     return max(STACK_CELLS // max(rows, 1), 1)
+
+
+def stacked_slices(columns: int, rows: int) -> Iterator[slice]:
+    """So many columns, a few at a time. Each stack stays in the cache."""
+    width = stack_width(rows)
+    return (slice(start, min(start + width, columns)) for start in range(0, columns, width))
 
 
 class Record(Struct, frozen=True, forbid_unknown_fields=True):

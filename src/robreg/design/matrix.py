@@ -169,7 +169,7 @@ class FeatureMatrix:
         """Each row's Σ x², with any `factors` for its columns."""
         if factors is None:
             return squared_row_norms(self._values)
-        return np.asarray(np.einsum("ij,ij,j->i", self._values, self._values, factors))
+        return np.asarray(np.square(self._values) @ factors)
 
     def quadratic_forms(self, matrix: Matrix) -> Array:
         """Each row's xᵀMx, for a symmetric M."""

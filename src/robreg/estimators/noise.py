@@ -20,6 +20,8 @@ def log_spread_slopes(rows: Block, r: Array, zero_tolerance: float) -> Array:
     """γ such that the noise's scale is about proportional to exp(x·γ): log |r| regressed on x and a constant, and
     shrunk by James and Stein's factor."""
     n = rows.n
+    if n <= LEAST_ROWS_PER_SLOPE * rows.x.width:
+        return np.zeros((*r.shape[:-1], rows.x.width))
     scale: Any = np.maximum(mad_scale(r, rows.counts), zero_tolerance)
     logs = np.log((np.abs(r) / scale[..., None]).clip(*RESIDUAL_CLIP))
     logs -= (logs @ rows.counts / n)[..., None]
@@ -33,7 +35,7 @@ def log_spread_slopes(rows: Block, r: Array, zero_tolerance: float) -> Array:
     unexplained = np.square(logs) @ rows.counts / n - explained
     explained_by_chance = unexplained * (p + 2) / max(n - p, 1)
     shrinkage = np.maximum(1 - JAMES_STEIN_MARGIN * explained_by_chance / (np.abs(explained) + TINY), 0)
-    return np.asarray(slopes * shrinkage[..., None] * (n > LEAST_ROWS_PER_SLOPE * p))
+    return np.asarray(slopes * shrinkage[..., None])
 
 
 # Whether the noise grows or shrinks with the fitted level, found in a way that errors cannot sway.

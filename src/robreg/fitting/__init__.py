@@ -26,7 +26,7 @@ from robreg.options import Options, sorted_out
 from robreg.progress import watch
 from robreg.stores import LocalStore, Store
 from robreg.stores.loading import Resources, Table, opened
-from robreg.stores.machine import processes, single_threaded_blas
+from robreg.stores.machine import garbage_uncollected, processes, single_threaded_blas
 from robreg.tables.rows import Rows
 from robreg.wording import counted
 
@@ -115,8 +115,9 @@ def fit_groups(store: Store[Rows], selection: Selection, options: Options, budge
         )
         groups = dict(rows.groups(by))
         if plain := plain_features(selection, options):
-            for group, result in stacked_results(features, groups, plain, selection, options):
-                outcomes[group] = _labelled(frozen(result, summarise(result, None)), group, selection)
+            with garbage_uncollected():
+                for group, result in stacked_results(features, groups, plain, selection, options):
+                    outcomes[group] = _labelled(frozen(result, summarise(result, None)), group, selection)
         parts = [(group, features.take(index)) for group, index in groups.items() if group not in outcomes]
         outcomes |= dict(watch(_fit_all(parts, selection, options), "fitting groups", len(parts)))
     return [outcomes[group] for group in sorted(outcomes, key=lambda group: [*map(natural_order, group)])]

@@ -73,8 +73,11 @@ class Result:
     def fit(self) -> Fit:
         options, prepared, subspace = self.options, self.prepared, self.estimate.subspace
         is_within = options.absorb and options.errors == "robust"  # HC3 would double the variance of short panels
+        problem = prepared.problem
+        if subspace:
+            problem = subspace.problem(problem) if self.estimate.verdict.errors else self.estimate.rows
         fit = Fit(
-            subspace.problem(prepared.problem) if subspace else prepared.problem,
+            problem,
             self.estimate,
             errors="hc1" if is_within else cast(Errors, options.errors),
             to_user=None if subspace else prepared.to_user,  # a wide fit reports no errors, and its terms are too many

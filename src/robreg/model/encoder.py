@@ -9,7 +9,7 @@ from robreg.design.matrix import CodedMatrix, Codes, FeatureMatrix
 from robreg.features import Recoding, Variable
 from robreg.features.featuremap import FeatureMap
 from robreg.tables.rows import MOMENT, Rows
-from robreg.types import Array, Record, stack_width
+from robreg.types import Array, Record, stacked_slices
 
 BLOCK_CELLS = 2**19  # small enough to stay in the processor's cache
 CACHED_ROWS = 2**15
@@ -64,8 +64,8 @@ class Encoder(Record, frozen=True, dict=True):
         coded = self._coded_terms
         narrow = self._narrow_columns if coded else slice(None)
         phi = self.features.inputs(rows, without=coded) if coded else self.features.matrix(rows)
-        centre, step = self.centre[narrow], stack_width(len(rows))
-        for some in (slice(start, start + step) for start in range(0, len(centre), step)):  # each stays in the cache
+        centre = self.centre[narrow]
+        for some in stacked_slices(len(centre), len(rows)):
             phi[:, some] -= centre[some]
             if spread is not None:
                 phi[:, some] *= np.reciprocal(spread[narrow][some])

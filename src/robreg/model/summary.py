@@ -15,7 +15,7 @@ def finite(value: float | None) -> float | None:
     return float(value) if value is not None and isfinite(value) else None
 
 
-class Coefficient(Struct, forbid_unknown_fields=True):
+class Coefficient(Struct, forbid_unknown_fields=True, gc=False):
     term: str
     estimate: float
     std_error: float | None

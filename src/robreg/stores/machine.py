@@ -1,11 +1,12 @@
 """The cores and the memory that this process may use. In a container, its control groups say, and psutil does not."""
 
+import gc
 import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -112,3 +113,15 @@ def ordered_map[T, U](function: Callable[[T], U], items: Iterable[T], ahead: int
     finally:
         for future in pending:
             future.cancel()
+
+
+@contextmanager
+def garbage_uncollected() -> Iterator[None]:
+    """For work that makes very many objects and no cycles, which Python's collector would search again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

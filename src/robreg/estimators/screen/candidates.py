@@ -66,7 +66,8 @@ def _far_sides(sample: PilotedSample) -> Iterator[tuple[int, list[int]]]:
     """The gauges and sides on which a candidate is possible. For most columns, this spares sorting them."""
     rows = sample.rows
     scales = np.array([gauge.scale for gauge in sample.gauges])
-    gauge, row = (np.abs(sample.offsets) > _least_distance(np.array(0.5)) * scales[:, None]).nonzero()
+    least = _least_distance(np.array(0.5)) * scales[:, None]
+    gauge, row = np.divmod(np.flatnonzero((sample.offsets > least) | (sample.offsets < -least)), len(rows.y))
     values = sample.offsets[gauge, row] / scales[gauge]
     order = np.lexsort([-np.abs(values), gauge])  # within each gauge, the farthest first
     values, counts = values[order], rows.counts[row[order]]

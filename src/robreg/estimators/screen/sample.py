@@ -1,5 +1,6 @@
 """The rows that the screen looks at, and the gauges on which some of them may lie far out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -17,7 +18,7 @@ from robreg.estimators.outlier_rule import Spread, Window
 from robreg.estimators.starts import SEARCH_ROWS, Effort, s_criterion, search, with_levels_recentred
 from robreg.numerics.losses import Bisquare, Cauchy, Huber
 from robreg.numerics.scales import GAUSSIAN_MAD, mad_scale, nonzero_mad_scale, order_statistic
-from robreg.types import Array
+from robreg.types import Array, stacked_slices
 
 GLANCE_ROWS = 1000  # enough for a median or a spread
 MOST_REFITTED = 40  # columns
@@ -100,7 +101,7 @@ class PilotedSample:
     def offsets(self) -> Array:
         """(gauges, rows): each value less its gauge's centre."""
         evened = self.residuals / self.spread.of(self.rows) if self.spread else self.residuals
-        offsets = np.vstack([_columns(self.problem, self.rows), self.residuals, evened])[: len(self.gauges)]
+        offsets = np.array([*_columns(self.problem, self.rows), self.residuals, evened][: len(self.gauges)])
         offsets -= np.array([gauge.centre for gauge in self.gauges])[:, None]
         return offsets
 
@@ -108,12 +109,14 @@ class PilotedSample:
     def traits(self) -> Array:
         """(traits, rows): the response, the predictors and the indicators, each bounded and then standardised."""
         count = 1 + len(self.problem.columns.measurements)
+        scales = np.array([[gauge.scale] for gauge in self.gauges[:count]])
+        shares = self.shares / len(self.shares)
         traits = np.vstack([self.offsets[:count], self._indicators])
-        sizes = np.abs(traits[:count])
-        sizes += np.array([gauge.scale for gauge in self.gauges[:count]])[:, None]
-        traits[:count] /= sizes
-        traits -= (traits @ self.shares / len(self.shares))[:, None]
-        traits /= np.sqrt(np.einsum("ij,ij,j->i", traits, traits, self.shares) / len(self.shares))[:, None] + ROUNDING
+        for some in stacked_slices(count, len(shares)):
+            traits[some] /= np.abs(traits[some]) + scales[some]
+        for some in stacked_slices(len(traits), len(shares)):
+            traits[some] -= (traits[some] @ shares)[:, None]
+            traits[some] /= np.sqrt(np.square(traits[some]) @ shares)[:, None] + ROUNDING
         return traits
 
     @cached_property
@@ -133,7 +136,8 @@ class PilotedSample:
     @cached_property
     def _indicators(self) -> Array:
         narrow = set(self.rows.x.narrow_columns.tolist())
-        return _features(self.problem, self.rows, [j for j in self.problem.columns.indicators if j in narrow])
+        columns = _features(self.problem, self.rows, [j for j in self.problem.columns.indicators if j in narrow])
+        return np.reshape(columns, (-1, len(self.rows.y)))
 
 
 def refitted_columns(problem: Problem) -> Array:
@@ -149,33 +153,34 @@ def _least_noise(problem: Problem, pilot: Pilot) -> float:
     return max(pilot.scale * leverage / (1 - leverage), ON_THE_FIT * problem.zero_tolerance)
 
 
-def _features(problem: Problem, rows: Block, columns: list[int]) -> Array:
-    """(columns, rows), as they were before any rotation."""
-    if not columns:
-        return np.zeros((0, len(rows.y)))
-    return problem.coordinates.unrotated(rows).x.selected(columns).dense().T
+def _features(problem: Problem, rows: Block, columns: Sequence[int]) -> list[Array]:
+    """As they were before any rotation."""
+    x = problem.coordinates.unrotated(rows).x if columns else rows.x
+    return [*map(x.column, columns)]
 
 
-def _columns(problem: Problem, rows: Block) -> Array:
+def _columns(problem: Problem, rows: Block) -> list[Array]:
     """The response, then the predictors."""
-    return np.vstack([rows.y, _features(problem, rows, list(problem.columns.measurements))])
+    return [rows.y, *_features(problem, rows, problem.columns.measurements)]
 
 
 def column_gauges(problem: Problem, glance: Block, rows: Block) -> list[Gauge]:
     """A column that is mostly one value takes its scale from the other values in all of `rows`: the lower quartile of
     their distinct distances, among which a code is just one."""
-    values = _columns(problem, glance)
+    values = np.array(_columns(problem, glance))
     centres = order_statistic(values, glance.counts, glance.n / 2)
     usual = order_statistic(np.abs(values - centres[:, None]), glance.counts, glance.n / 2)
     zeros = np.r_[problem.zero_tolerance, np.full(len(values) - 1, ROUNDING)]
     if len(sparse := np.flatnonzero(usual <= zeros)):
-        for j, distances in zip(sparse, np.abs(_columns(problem, rows)[sparse] - centres[sparse, None]), strict=True):
+        columns = _columns(problem, rows)
+        for j in sparse:
+            distances = np.abs(columns[j] - centres[j])
             apart = np.unique(distances[distances > zeros[j]])
             usual[j] = apart[(len(apart) - 1) // 4] if len(apart) else 0
     scales = np.maximum(usual / GAUSSIAN_MAD, zeros)
     response, *predictors = zip(centres.tolist(), scales.tolist(), strict=True)
-    columns = zip(predictors, problem.columns.measurements, strict=True)
-    return [Gauge("response", *response), *(Gauge("predictor", *each, column=j) for each, j in columns)]
+    pairs = zip(predictors, problem.columns.measurements, strict=True)
+    return [Gauge("response", *response), *(Gauge("predictor", *each, column=j) for each, j in pairs)]
 
 
 # The robust fit whose residuals the screen looks at.
