@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-STACK_CELLS = 2**16  # so many cells of short columns are worked on as one matrix; a long column is never copied
+STACK_CELLS = 2**16  # so many cells are worked on as one matrix
+LONG_COLUMN = 2**12  # rows; a shorter column is worth copying into such a matrix
 
 
 def stack_width(rows: int) -> int:

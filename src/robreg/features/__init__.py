@@ -14,7 +14,7 @@ from robreg.errors import DataError
 from robreg.features.expression import Expression, Tokens, columns_in, evaluate, parse_expression, transformed
 from robreg.numerics.scales import interpolated_quantiles, systematic_sample
 from robreg.tables.rows import Labels, Rows
-from robreg.types import Array, Record, stack_width
+from robreg.types import LONG_COLUMN, Array, Record, stack_width
 
 EXPRESSION_MARK = "~I("  # the ~ tells an expression from a column with a name such as I(mA)
 MARK_LENGTH = len(EXPRESSION_MARK)
@@ -75,7 +75,8 @@ def columns_of(variables: Iterable[Variable], rows: Rows) -> list[Array]:
 
 def matrices_of(variables: Iterable[Variable], rows: Rows) -> Iterator[Array]:
     """The same, a few at a time: each (variables, rows)."""
-    for some in batched(columns_of(variables, rows), stack_width(len(rows)), strict=False):
+    width = 1 if len(rows) >= LONG_COLUMN else stack_width(len(rows))
+    for some in batched(columns_of(variables, rows), width, strict=False):
         yield np.array(some) if len(some) > 1 else some[0][None]
 
 

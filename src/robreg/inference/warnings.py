@@ -65,7 +65,7 @@ def exact_fit(fit: Fit) -> Iterator[Caveat]:
 def zero_slopes(fit: Fit) -> Iterator[Caveat]:
     problem, estimate = fit.problem, fit.estimate
     slopes = estimate.theta[problem.intercept :]
-    if len(slopes) and np.abs(slopes).max() <= ON_THE_FIT * problem.zero_tolerance:
+    if len(slopes) and max(map(abs, slopes.tolist())) <= ON_THE_FIT * problem.zero_tolerance:
         if estimate.regulariser.region:
             cause = "a constraint holds them"
         elif estimate.regulariser.lam:

@@ -8,7 +8,7 @@ import numpy as np
 
 from robreg.features.featuremap import FeatureMap
 from robreg.tables.rows import Labels, Rows, Tally
-from robreg.types import Array, Record
+from robreg.types import Array, Record, stack_width
 
 LEAST_ROWS = 20  # of a baseline: the quantiles of fewer would tell of single rows
 LEAST_LEVEL_ROWS = 5
@@ -16,7 +16,6 @@ MOST_LEVELS = 20
 QUANTILES = np.array([0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95])
 CLIPPED_SHARE = 0.05  # at each end
 SHARE_DIGITS = 4
-COLUMNS_AT_ONCE = 256
 
 
 class Histogram(Record, frozen=True):
@@ -29,9 +28,11 @@ class Histogram(Record, frozen=True):
 def histograms_of(columns: Mapping[str, Array]) -> dict[str, Histogram]:
     """Of those that have enough values. Columns with equally many are worked on as one matrix."""
     found: dict[str, Histogram] = {}
-    for names in batched(columns, COLUMNS_AT_ONCE, strict=False):
-        ordered = np.sort([columns[name] for name in names])  # gaps go last
-        counts = np.isfinite(ordered).sum(1)
+    rows = len(next(iter(columns.values()), ()))
+    for names in batched(columns, stack_width(rows), strict=False):
+        ordered = np.array([columns[name] for name in names])
+        ordered.sort()  # gaps go last
+        counts = np.count_nonzero(np.isfinite(ordered), axis=1)
         for count in np.unique(counts[counts >= LEAST_ROWS]):
             alike = counts == count
             found |= dict(zip(compress(names, alike), sorted_histograms(ordered[alike, :count]), strict=True))
@@ -96,7 +97,9 @@ def clipped_moments(ordered: Array) -> tuple[Any, Any]:
     """The winsorised mean and standard deviation of sorted values, along their last axis."""
     clipped = int(CLIPPED_SHARE * ordered.shape[-1])
     values = ordered.clip(ordered[..., clipped, None], ordered[..., -1 - clipped, None])
-    return values.mean(-1).tolist(), values.std(-1).tolist()
+    mean = values.mean(-1, keepdims=True)
+    values -= mean
+    return mean[..., 0].tolist(), np.sqrt(np.vecdot(values, values) / values.shape[-1]).tolist()
 
 
 def level_counts(labels: Labels) -> dict[str, int]:

@@ -15,7 +15,7 @@ import polars as pl
 
 from robreg import limits
 from robreg.errors import DataError, UsageError
-from robreg.types import Array, Record, stack_width
+from robreg.types import LONG_COLUMN, Array, Record, stack_width
 from robreg.wording import keywords
 
 if TYPE_CHECKING:
@@ -167,8 +167,8 @@ def plain_matrices(frame: pl.DataFrame, wanted: Container[str]) -> Iterator[tupl
     """Those of these columns that are stored as numbers: their names, and a matrix (columns, rows) with NaN in gaps."""
     columns = zip(frame.columns, frame.dtypes, strict=True)
     names = [name for name, dtype in columns if type(dtype) in PLAIN_TYPES and name in wanted]
-    if stack_width(frame.height) == 1:
-        yield from (([name], frame[name].cast(pl.Float64).to_numpy()[None]) for name in names)
+    if frame.height >= LONG_COLUMN:
+        yield from (([name], frame[name].to_numpy().astype(float, copy=False)[None]) for name in names)
     elif names:
         yield names, (frame if len(names) == frame.width else frame[names]).to_numpy().astype(float, copy=False).T
 
