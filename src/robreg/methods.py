@@ -6,6 +6,7 @@ from pkgutil import resolve_name
 from typing import Any, Literal
 
 PENALISED = ("lam", "standardize")
+OF_THE_MEAN = ("constraint", "absorb", "link", "exposure")
 
 _imported = cache(resolve_name)
 
@@ -18,7 +19,9 @@ class Method:
     shared: tuple[str, ...] = ()  # options that apply, and that the steps around the estimator take
     penalty: Literal["l1", "l2"] | None = None  # one that is part of the method; its λ is `auto` by default
     withstands_wild_predictors: bool = False
-    preparation: str = "preparation:prepare"  # module:function in `fitting`, which turns the rows into its problem
+    preparation: str = (
+        "preparation.linear:prepare"  # module:function in `fitting`, which turns the rows into its problem
+    )
     in_compare: bool = True  # by default
 
     @property
@@ -38,16 +41,12 @@ METHODS = {
         "truncated:truncated",
         "the mean",
         own=("alpha", "keep_all"),
-        shared=(*PENALISED, "penalty", "constraint", "absorb", "drop_doubtful"),
+        shared=(*PENALISED, *OF_THE_MEAN, "penalty", "drop_doubtful"),
         withstands_wild_predictors=True,
     ),
-    "ols": Method("least_squares:least_squares", "the mean", shared=("constraint", "absorb")),
-    "ridge": Method(
-        "least_squares:least_squares", "the mean", shared=(*PENALISED, "constraint", "absorb"), penalty="l2"
-    ),
-    "lasso": Method(
-        "least_squares:least_squares", "the mean", shared=(*PENALISED, "constraint", "absorb"), penalty="l1"
-    ),
+    "ols": Method("least_squares:least_squares", "the mean", shared=OF_THE_MEAN),
+    "ridge": Method("least_squares:least_squares", "the mean", shared=(*PENALISED, *OF_THE_MEAN), penalty="l2"),
+    "lasso": Method("least_squares:least_squares", "the mean", shared=(*PENALISED, *OF_THE_MEAN), penalty="l1"),
     "huber": Method("huber:huber", "the typical row", shared=(*PENALISED, "penalty", "constraint", "absorb")),
     "mm": Method("high_breakdown:mm", "the typical row", withstands_wild_predictors=True),
     "lts": Method("high_breakdown:lts", "the typical row", withstands_wild_predictors=True),

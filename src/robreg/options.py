@@ -98,7 +98,28 @@ class Options:
         str | None, Option("-f --formula", "TEXT", "Such as 'y ~ a + log(b) + poly(c, 3) + cat(zip) + a:b'.", COLUMNS)
     ] = None
     intercept: Annotated[bool, Option("--no-intercept", help="Fit through the origin.", panel=COLUMNS)] = True
-    weights: Annotated[str | None, Option("--weights", "COL", "A column of inverse variances.", COLUMNS)] = None
+    link: Annotated[
+        str,
+        Option(
+            "--link",
+            "identity|log",
+            "log: effects multiply, as for costs and counts.",
+            COLUMNS,
+            choices=("identity", "log"),
+        ),
+    ] = "identity"
+    exposure: Annotated[
+        str | None, Option("--exposure", "COL", "Under --link log, the mean is proportional to this column.", COLUMNS)
+    ] = None
+    weights: Annotated[
+        str | None,
+        Option(
+            "--weights",
+            "COL",
+            "Inverse variances: a column, an expression such as 1/x^2, or auto to fit them to the level.",
+            COLUMNS,
+        ),
+    ] = None
     counts: Annotated[str | None, Option("--counts", "COL", "A column of repeat counts.", COLUMNS)] = None
     cluster: Annotated[
         Names,
@@ -257,6 +278,10 @@ class Options:
             ),
             "--keep-all and --alpha set no row aside, so they take no --drop-doubtful.": (
                 self.drop_doubtful and (self.keep_all or self.alpha)
+            ),
+            "--exposure needs --link log.": self.exposure and self.link != "log",
+            "--link log takes no --alpha, --bounds or --sigma: the papers' results are for squared errors.": (
+                self.link == "log" and (self.alpha or self.bounds or self.sigma)
             ),
             "--penalty needs --lambda: a number, or auto.": self.penalty and self.lam is None,
             "--no-standardize changes only a penalty, so it needs --lambda.": (

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import statsmodels.api as sm
 
-from robreg.design.block import Block, Family
+from robreg.design.block import Block
+from robreg.design.family import Family
 from robreg.design.problem import in_memory
 from robreg.estimators import Estimate, Influence
 from robreg.estimators.irls import irls

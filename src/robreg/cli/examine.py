@@ -35,6 +35,7 @@ def score(
     by: Annotated[
         list[str] | None, option("--by", help="Also score each value of these columns.", metavar="COLS")
     ] = None,
+    scale: Scale = "fitted",
     as_json: Json = False,
     quiet: Quiet = False,
     **shared: Any,
@@ -46,7 +47,7 @@ def score(
     robreg score model.json today.csv --json | jq .total_ratio
     """
     with progress_bar(quiet):
-        found = robreg.score(robreg.load(model), data, by, **shared)
+        found = robreg.score(robreg.load(model), data, by, scale=scale, **shared)
     emit(lambda: found, lambda: of_score(found), as_json, quiet, warnings=found["warnings"])
 
 

@@ -1,4 +1,4 @@
-"""Some rows of a problem, and the family that gives their residuals."""
+"""Some rows of a problem."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
@@ -38,6 +38,8 @@ class Block(NamedTuple):
     cluster: Array | None = None
     second_cluster: Array | None = None
     time: Array | None = None
+    offset: Array | None = None  # a known part of a link's linear predictor
+    source: Block | None = None  # under a link, the same rows as they were read
 
     @classmethod
     def of(cls, x: Array, y: Array) -> Block:
@@ -47,9 +49,9 @@ class Block(NamedTuple):
     def join(cls, blocks: Sequence[Block]) -> Block:
         if len(blocks) == 1:
             return blocks[0]
-        matrices, *columns = zip(*blocks, strict=True)
+        matrices, *columns, sources = zip(*blocks, strict=True)
         joined: list[Any] = [None if parts[0] is None else np.concatenate(parts) for parts in columns]
-        return cls(matrices[0].joined(matrices[1:]), *joined)
+        return cls(matrices[0].joined(matrices[1:]), *joined)._replace(source=sources[0] and cls.join(sources))
 
     @property
     def nbytes(self) -> int:
@@ -59,6 +61,10 @@ class Block(NamedTuple):
     def n(self) -> float:
         """The number of rows, each as often as it counts."""
         return float(self.counts.sum())
+
+    @property
+    def as_read(self) -> Block:
+        return self.source or self
 
     @property
     def clusters(self) -> list[Array]:
@@ -110,8 +116,8 @@ class Block(NamedTuple):
     def distinct(self) -> Block:
         """With each run of identical rows as one row that counts for them all."""
         is_alike = self.y[1:] == self.y[:-1]
-        if self.sqrt_weight is not None:
-            is_alike &= np.diff(self.sqrt_weight) == 0
+        for column in (self.sqrt_weight, self.offset):
+            is_alike &= column is None or np.diff(column) == 0
         repeats = self.x.repeats(is_alike.nonzero()[0] + 1)
         if not len(repeats):
             return self
@@ -144,6 +150,12 @@ class Block(NamedTuple):
     def residuals(self, theta: Array) -> Array:
         """Pearson's, for one θ (p,) or for each row of (k, p)."""
         return self.scaled(self.y - self.x.times(theta))
+
+    def misses(self, r: Array) -> Array:
+        """Those residuals in the response's units."""
+        if self.source is None:
+            return self.unscaled(r)
+        return self.source.unscaled(self.source.unscaled(self.scaled(r)))
 
     def moves(self, step: Array) -> Array:
         """How far a step of θ lowers those residuals."""
@@ -184,15 +196,3 @@ class Block(NamedTuple):
 
     def cross_products(self) -> CrossProducts:
         return CrossProducts(self.gram(), self.total(self.scaled_y), self.n)
-
-
-class Family:
-    """The identity link, with a variance that does not follow the mean.
-
-    Another family gives, at each θ, the working response and weights of Fisher's scoring. The reweighting loop and all
-    inference take their residuals from those, and are otherwise the same.
-    """
-
-    def linearised(self, block: Block, theta: Array) -> Block:
-        """Rows whose linear fit at θ has this family's Pearson residuals, scores and curvature."""
-        return block

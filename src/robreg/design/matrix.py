@@ -192,7 +192,9 @@ class FeatureMatrix:
         return FeatureMatrix(self._values * factor[:, None])
 
     def selected(self, columns: Sequence[int] | Array) -> FeatureMatrix:
-        """`columns` must be in order."""
+        """`columns` must be in order. The leading ones need no copy."""
+        if len(columns) and columns[-1] == len(columns) - 1:
+            return FeatureMatrix(self._values[:, : len(columns)], self.absorbed)
         return FeatureMatrix(self._values.T[np.asarray(columns, int)].T, self.absorbed)
 
     def transformed(self, matrix: Array) -> FeatureMatrix:

@@ -7,7 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from robreg.design.block import Block, CrossProducts, Family
+from robreg.design.block import Block, CrossProducts
+from robreg.design.family import IDENTITY_LINK, Family
 from robreg.design.matrix import FeatureMatrix
 from robreg.design.sampling import NEARLY_ALL, SAMPLE_ROWS, large_sample, sample_size, subsample
 from robreg.numerics.gram import Gram
@@ -97,7 +98,9 @@ class Columns:
         return replace(self, indicators=positions(self.indicators), measurements=positions(self.measurements))
 
     def response(self, block: Block) -> Array:
-        """As it was before any effects were absorbed."""
+        """As it was read, before any effects were absorbed."""
+        if block.source:
+            return block.source.y
         return block.y if self.absorbed is None else block.y + block.x.effects(self.absorbed.response)
 
 
@@ -115,7 +118,6 @@ class Penalty:
 
 CONSTANT = 1e-7  # a column whose standard deviation is this share of its size does not vary
 NO_PENALTY = Penalty()
-IDENTITY_LINK = Family()
 ROWLESS_FIELDS = ("coordinates", "intercept", "zero_tolerance", "seed", "columns", "penalty", "family")
 
 
@@ -180,6 +182,11 @@ class Problem:
     def with_cross_products(self, products: CrossProducts) -> Problem:
         """With its cross products from a pass that had other work too, which saves theirs."""
         return replace(self, known_n=products.n, known_products=products)
+
+    def linearised(self, theta: Array) -> Problem:
+        """The least-squares problem that a link's is, near θ."""
+        change = partial(self.family.linearised, theta=theta)
+        return self.with_blocks(self.blocks.view(change), self.rows, parent=(self, change), family=IDENTITY_LINK)
 
     def under(self, penalty: Penalty) -> Problem:
         return replace(self, penalty=penalty, known_n=self.n, known_products=vars(self).get("products"))

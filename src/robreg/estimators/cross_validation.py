@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from robreg.design.block import Block, CrossProducts
 from robreg.design.conditioning import Subspace
-from robreg.design.problem import Problem, in_memory
+from robreg.design.family import Family
+from robreg.design.problem import Problem
 from robreg.design.sampling import counts_by_fold, folds
 from robreg.estimators.irls import irls
 from robreg.estimators.narrowing import WorkingSet, centred_response
@@ -18,7 +19,7 @@ from robreg.numerics.linalg import reciprocal, solve
 from robreg.numerics.losses import Loss
 from robreg.numerics.region import Region
 from robreg.numerics.regulariser import Regulariser, minimise_l1
-from robreg.numerics.scales import mad_scale, nonzero_mad_scale, quantile
+from robreg.numerics.scales import mad_scale, nonzero_mad_scale
 from robreg.numerics.summaries import merge
 from robreg.types import Array
 
@@ -105,7 +106,7 @@ def cross_validated_wide_lasso(problem: Problem, regulariser: Regulariser) -> Ch
         r = np.zeros(len(fold))
         for k, train in trains.items():
             theta = train.solve(lam, partial(fit, rows=train.rows, lam=lam))
-            r[fold == k] = _sparse_residuals(sample, theta)[fold == k]
+            r[fold == k] = _sparse_residuals(problem.family, sample, theta)[fold == k]
         losses.append(float(sample.counts @ np.square(r)) / sample.n)
         best = int(np.argmin(losses))
         if len(losses) - best > PATIENCE and losses[-1] > losses[best] * (TURNED if best > 2 else TURNED_AT_ONCE):
@@ -113,11 +114,16 @@ def cross_validated_wide_lasso(problem: Problem, regulariser: Regulariser) -> Ch
     return Choice(problem, regulariser.at(float(lams[best])), LambdaPath(lams[: len(losses)].tolist(), losses))
 
 
-def _sparse_residuals(rows: Block, theta: Array) -> Array:
+def _sparse_residuals(family: Family, rows: Block, theta: Array) -> Array:
     used = np.flatnonzero(theta)
     if len(used) > len(theta) / 2:
-        return rows.residuals(theta)
-    return rows.selected(used).residuals(theta[used])
+        return family.residuals(rows, theta)
+    return family.residuals(rows.selected(used), theta[used])
+
+
+def _scores(family: Family, loss: Loss, rows: Block, theta: Array, scale: float) -> Array:
+    scores = family.scores(rows, theta)
+    return np.asarray(scores * loss.weight(scores / scale))
 
 
 def _fold_sums(block: Block, seed: int, count: int) -> tuple[_Fold, ...]:
@@ -131,8 +137,8 @@ def _fold_sums(block: Block, seed: int, count: int) -> tuple[_Fold, ...]:
 
 
 def robustly_cross_validated(problem: Problem, loss: Loss, regulariser: Regulariser) -> RobustChoice:
-    """For a robust loss, which also scores the held-out rows so that gross errors cannot decide. It runs on a
-    sample, and carries λ over to all rows by its rate: 1/n for l2, 1/√n for l1."""
+    """For a link, or a robust loss, which also scores the held-out rows so that gross errors cannot decide. It runs
+    on a sample, and carries λ over to all rows by its rate: 1/n for l2, 1/√n for l1."""
     regulariser = replace(regulariser, region=Region())
     if problem.n >= problem.p or regulariser.l1:
         return _robust_choice(problem, loss, regulariser)
@@ -150,8 +156,7 @@ class _RobustPath:
         self.theta = start
         self.working = None
         if regulariser.l1 and problem.n < problem.p:
-            r = rows.residuals(start)
-            self.working = WorkingSet(rows, regulariser.sizes, start, r * loss.weight(r / scale))
+            self.working = WorkingSet(rows, regulariser.sizes, start, _scores(problem.family, loss, rows, start, scale))
         self.problem = problem.with_block(rows if self.working or rows.counts.all() else rows.take(rows.counts > 0))
 
     def fit(self, lam: float, scale: float) -> Array:
@@ -165,21 +170,20 @@ class _RobustPath:
         self, subspace: Subspace, start: Array, rows: Block, lam: float, scale: float
     ) -> tuple[Array, Array]:
         narrow = subspace.block(rows)
-        problem = in_memory(narrow.take(narrow.counts > 0), self.problem.zero_tolerance)
+        problem = self.problem.with_block(narrow.take(narrow.counts > 0))
         regulariser = Regulariser(subspace.sizes, lam, l1=True)
         theta = irls(problem, self.loss, start, scale, regulariser, tolerance=ROBUST_TOLERANCE).theta
-        r = narrow.residuals(theta)
-        return theta, r * self.loss.weight(r / scale)
+        return theta, _scores(problem.family, self.loss, narrow, theta, scale)
 
 
 def _robust_choice(problem: Problem, loss: Loss, regulariser: Regulariser) -> RobustChoice:
     sample, fold = _dealt(problem.sample(ROBUST_ROWS), problem.seed)
     origin = np.zeros(problem.p)
-    origin[: problem.intercept] = quantile(sample.y, sample.counts)
-    r = sample.residuals(origin)
+    origin[: problem.intercept] = problem.family.level(sample)
+    r = problem.family.residuals(sample, origin)
     scale = nonzero_mad_scale(r, sample.counts) or problem.zero_tolerance
     least_scale = 1e-4 * scale
-    lams = _robust_grid(problem, sample, r * loss.weight(r / scale), regulariser)
+    lams = _robust_grid(problem, sample, origin, _scores(problem.family, loss, sample, origin, scale), regulariser)
 
     path_of = partial(_RobustPath, problem, loss=loss, regulariser=regulariser, start=origin, scale=scale)
     trains = {k: path_of(sample.weighted(fold != k)) for k in np.unique(fold) if (fold != k).any()}
@@ -188,7 +192,7 @@ def _robust_choice(problem: Problem, loss: Loss, regulariser: Regulariser) -> Ro
     for lam in lams:
         r = r.copy()
         for k, train in trains.items():
-            r[fold == k] = _sparse_residuals(sample, train.fit(lam, scale))[fold == k]
+            r[fold == k] = _sparse_residuals(problem.family, sample, train.fit(lam, scale))[fold == k]
         held_out.append(r)
         scales.append(scale)
         scale = max(min(scale, mad_scale(r, sample.counts)), least_scale)
@@ -201,14 +205,14 @@ def _robust_choice(problem: Problem, loss: Loss, regulariser: Regulariser) -> Ro
     return RobustChoice(float(lams[best]), theta, scales[best], LambdaPath(lams.tolist(), losses.tolist()))
 
 
-def _robust_grid(problem: Problem, sample: Block, scores: Array, regulariser: Regulariser) -> Array:
+def _robust_grid(problem: Problem, sample: Block, origin: Array, scores: Array, regulariser: Regulariser) -> Array:
     if regulariser.l1 and problem.n < problem.p:
         scores = centred_response(sample._replace(y=sample.unscaled(scores)), problem.intercept)
         top = WorkingSet(sample, regulariser.sizes, np.zeros(problem.p), scores).entry.max()
         return lasso_grid(top, True, ROBUST_LASSO_LAMBDAS)
     score = sample.total(scores) / sample.n
     count = ROBUST_LASSO_LAMBDAS if regulariser.l1 else 26
-    return lambda_grid(sample.gram() / sample.n, score, regulariser, sample.n, count)
+    return lambda_grid(problem.family.linearised(sample, origin).gram() / sample.n, score, regulariser, sample.n, count)
 
 
 def _dealt(sample: Block, seed: int) -> tuple[Block, Array]:

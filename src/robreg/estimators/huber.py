@@ -6,6 +6,7 @@ import numpy as np
 
 from robreg.design.absorbed import fit_effects
 from robreg.design.block import Block
+from robreg.design.family import IDENTITY_LINK, Family
 from robreg.design.problem import Penalty, Problem, order_statistics
 from robreg.errors import FitError
 from robreg.estimators import Estimate
@@ -89,8 +90,8 @@ SETTLED = 0.003  # standard errors
 ROUGHLY = 1e-3  # the tolerance of one step of the effects, since the next makes up for it
 
 
-def less_effects(block: Block, effects: Array) -> Block:
-    return block._replace(y=block.y - block.x.effects(effects))
+def less_effects(block: Block, effects: Array, family: Family = IDENTITY_LINK) -> Block:
+    return family.less(block, block.x.effects(effects))
 
 
 def pilot_effects(problem: Problem, levels: int) -> Array:

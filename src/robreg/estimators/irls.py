@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from robreg.design.block import Block, Family
+from robreg.design.block import Block
+from robreg.design.family import Family, deviance_gain
 from robreg.design.problem import Problem
 from robreg.errors import FitError
 from robreg.numerics.gram import Gram
@@ -62,10 +63,11 @@ def irls(
 
     Newton's curvature ψ′(u) is quick, and the weight ψ(u)/u is safe. Each step uses a mix of the two, with a share
     `damping` of the weight, which rises after a step that fails.
+    Under a link the loss is its deviance, and a step that fails is halved.
     With `rescale`, the scale is estimated anew at each θ; the loop ends early if it vanishes, at an exact fit.
     A `hessian`, such as that of a sample, serves for as long as the steps shrink fast.
     """
-    regulariser = regulariser or Regulariser.none(problem.p)
+    regulariser = regulariser or Regulariser.none(len(theta))
     n = problem.n
     here = start = _Point(theta, scale)
     last: _Point | None = None  # where the step to `here` began
@@ -91,6 +93,11 @@ def irls(
             stalled = gain < 1e-3 * (tolerance * here.scale) ** 2 and abs(here.scale / last.scale - 1) < 1e-6
             stalls = stalls + 1 if stalled else 0
             if gain < -1e-13 * n * here.scale**2 and (last is not start or regulariser.region.contains(start.theta)):
+                if not problem.family.is_linear:  # a link's step may overshoot
+                    here = _Point((last.theta + here.theta) / 2, here.scale)
+                    last_length = np.inf
+                    needs_hessian = True
+                    continue
                 if step_was_safe:  # only rounding can spoil such a step
                     return IrlsFit(*last, hessian)
                 here, last = last, None
@@ -125,10 +132,10 @@ def irls(
 
 
 def _sums(block: Block, family: Family, loss: Loss, here: _Point, last: _Point | None, damping: float | None) -> _Sums:
+    gain = deviance_gain(block, last.theta, here.theta) if last and not family.is_linear else 0.0
     block = family.linearised(block, here.theta)
     r = block.residuals(here.theta)
-    gain = 0.0
-    if last:
+    if last and family.is_linear:
         moved = block.moves((here.theta - last.theta) / last.scale)
         reach = FAR + 2 * np.abs(moved)
         now = np.clip(r / last.scale, -reach, reach)

@@ -44,6 +44,7 @@ class Window(Record, frozen=True):
     spread: Spread | None = None  # the values are divided by it
 
     def values(self, block: Block) -> Array:
+        block = block.as_read
         columns = np.flatnonzero(self.theta[: block.x.width]).tolist()
         if len(columns) > 1 or len(self.theta) > block.x.width:
             values = block.x.times(self.theta)

@@ -22,7 +22,7 @@ from robreg.model.summary import SCHEMA_VERSION, finite
 from robreg.numerics.losses import truncation
 from robreg.numerics.scales import catoni_level
 from robreg.numerics.summaries import Top
-from robreg.options import COMPARE_OPTIONS, DEFAULT_METHOD, Names, Options, sorted_out, split_names
+from robreg.options import COMPARE_OPTIONS, DEFAULT_METHOD, Names, Options, methods_taking, sorted_out, split_names
 from robreg.progress import watch
 from robreg.stores import Store
 from robreg.stores.loading import opened
@@ -104,7 +104,8 @@ def _kept(rows: Rows, screen: Fitted) -> float:
 
 def _plans(methods: Names, options: Options) -> dict[str, Options]:
     """The options of each method's fits."""
-    names = split_names(methods) or [name for name, method in METHODS.items() if method.in_compare]
+    possible = methods_taking("link") if options.link == "log" else METHODS
+    names = split_names(methods) or [name for name in possible if METHODS[name].in_compare]
     plans = {}
     for name in names:
         plan = replace(options, method=name, keep_all=False, time=None)
@@ -138,7 +139,7 @@ def _held_out(rows: Rows, y: Array, fold: Array, screen: Fitted, by_fold: Sequen
     sqrt_weight = np.full(len(rows), np.nan)
     for at, block in screen.blocks(rows):
         counts[at] = np.where(screen.rule.keeps(block), block.counts, np.nan)
-        sqrt_weight[at] = block.scaled_ones
+        sqrt_weight[at] = block.as_read.scaled_ones
     residuals = np.full((len(by_fold[0]), len(rows)), np.nan)
     for k, fits in enumerate(by_fold):
         inside = fold == k

@@ -1,13 +1,12 @@
 """`robreg.effects`: each variable's average effect on the prediction, and its curve."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import stdtr, stdtrit
 
 from robreg.design.sampling import draws
 from robreg.errors import DataError, UsageError
@@ -15,10 +14,10 @@ from robreg.evaluation import opened_for, roles_in
 from robreg.features.bases import Levels, Plain
 from robreg.fitting.profiling import counted_rows
 from robreg.fitting.selection import role_columns
-from robreg.model.fitted import Fitted
+from robreg.inference.covariance import intervals
+from robreg.model.fitted import NO_EVENTS, Fitted
 from robreg.model.model import Model
 from robreg.model.summary import SCHEMA_VERSION, finite
-from robreg.numerics.linalg import submatrix
 from robreg.numerics.summaries import Top, merge
 from robreg.stores import Store
 from robreg.stores.loading import Table
@@ -31,6 +30,7 @@ from robreg.wording import counted, listing
 
 SAMPLE_ROWS = 2000  # set a variable's range, and stand for the variables with which it interacts in its curve
 CURVE_POINTS = 60
+INFERENCES = ("std_error", "ci_low", "ci_high", "p_value")
 
 Entry = dict[str, Any]
 Group = tuple[str, ...]
@@ -38,8 +38,7 @@ Setting = tuple[str, str | None]  # a category and its level, or a number and No
 
 
 class _Means(NamedTuple):
-    features: Total
-    predictions: float  # their weighted sum
+    total: Total
     drawn: Top  # the numbers of some rows drawn at random
 
 
@@ -80,6 +79,8 @@ class _Variables:
         bases = [factor.basis for term in features.terms for factor in term]
         categories = {basis.x.column: basis.levels for basis in bases if isinstance(basis, Levels)}
         columns = {column.name: features.columns_of(column.name) for column in model.inputs}
+        if fit.encoder.roles.exposure:
+            columns[fit.encoder.roles.exposure].pop()
         labels = {*categories, *features.effect_positions}  # such a column cannot move by a little
         numbers = [c.name for c in model.inputs if c.kind != "text" and columns[c.name] and c.name not in labels]
         coefficients: dict[Setting, int] = {}
@@ -97,11 +98,13 @@ class _Variables:
         """For the effects that are no coefficient."""
         found: dict[Setting, Total] = {}
         for name in self.numbers:
-            if (name, None) not in self.coefficients:
+            if (name, None) not in self.coefficients or not fit.family.is_linear:
                 found[name, None] = derivative_total(fit, rows, name, sample.numbers[name])
         for name, levels in self.categories.items():
-            if (name, levels[-1]) not in self.coefficients:
+            if (name, levels[-1]) not in self.coefficients or fit.zero_slopes is not None:
                 found |= {(name, level): level_total(fit, rows, name, level) for level in levels}
+            elif not fit.family.is_linear:  # the other levels' are multiples of it
+                found[name, levels[0]] = level_total(fit, rows, name, levels[0])
         return found
 
 
@@ -117,7 +120,7 @@ class Averages:
 
     @property
     def rows(self) -> int:
-        return self.means.features.rows
+        return self.means.total.rows
 
     def effects(self) -> Iterator[Entry]:
         for name in self.variables.numbers:
@@ -131,21 +134,30 @@ class Averages:
         values = self.sample.numbers[name]
         grid = np.linspace(values.min(), values.max(), CURVE_POINTS)
         own = fit.encoder.features.columns_of(name)
-        mean = self.means.features.mean
-        mean_prediction = self.means.predictions / self.means.features.weight
-        rows = self.sample.take(slice(1)) if (name, None) in self.variables.coefficients else self.sample
+        is_alone = (name, None) in self.variables.coefficients and fit.family.is_linear
+        rows = self.sample.take(slice(1)) if is_alone else self.sample
+        overall, as_sampled = self.means.total.mean, features_total(fit, rows).mean
         points = []
         for value in grid.tolist():
-            change = np.zeros(len(mean))
             with np.errstate(all="ignore"):
-                change[own] = features_total(fit, at_value(rows, name, value)).mean[own] - mean[own]
-            if np.isfinite(change).all():
-                # Absorbed levels have no covariance, so the band is then that of the change alone.
-                gradient = change if fit.encoder.features.absorbed else change + mean
-                offset = mean_prediction + float((change - gradient) @ fit.slopes[: len(mean)])
-                found = self._inference(np.flatnonzero(gradient), gradient[gradient != 0], offset, own)
+                moved = features_total(fit, at_value(rows, name, value)).mean
+            if np.isfinite(moved).all():
+                mean = self._on_all_rows(moved, overall, as_sampled, own)
+                if fit.encoder.features.absorbed:  # which have no covariance, so the band is that of the change alone
+                    mean[1:] -= overall[1:] * (1 if fit.family.is_linear else mean[0] / overall[0])
+                found = self._inference(mean, own)
                 points.append({"value": value} | {key: found[key] for key in ("estimate", "ci_low", "ci_high")})
         return {"variable": name, **self._group, "points": points}
+
+    def _on_all_rows(self, moved: Array, overall: Array, as_sampled: Array, own: list[int]) -> Array:
+        """A mean that was found on a sample, with what the sample lacks of the whole table made up."""
+        if not self.fit.family.is_linear:
+            return np.asarray(moved * overall[0] / as_sampled[0])
+        mean = overall.copy()
+        columns = np.add(own, 1)
+        mean[columns] = moved[columns]
+        mean[0] += (moved - overall)[columns] @ self.fit.slopes[own]
+        return mean
 
     def notes(self) -> Iterator[str]:
         try:
@@ -156,7 +168,7 @@ class Averages:
         for (name, level), total in self.totals.items():
             if total.rows < self.rows:
                 yield f"The effect of {name} leaves out {counted(self.rows - total.rows, 'row')} with no finite slope."
-            if level is None and not total.vector.any():
+            if level is None and not total.vector[1:].any():
                 yield f"The prediction moves with {name} only in jumps, which a slope does not count. See --plot."
         for name in features.effect_positions:
             if name in self.variables.categories:
@@ -165,7 +177,9 @@ class Averages:
                 yield f"{name} is absorbed as a category, so it has no slope of its own."
         if unknown := {name: None for (name, _), total in self.totals.items() if np.isnan(total.weight)}:
             yield f"Some effects of {listing(unknown)} need a combination of levels that no training row has."
-        slopes = range(features.intercept, len(features.names))
+        slopes: Iterable[int] = range(features.intercept, len(features.names) - bool(self.fit.encoder.roles.exposure))
+        if self.fit.zero_slopes is not None:
+            slopes = [j for j in slopes if self.fit.zero_slopes[j] > NO_EVENTS]
         if left_out := [features.names[j] for j in slopes if j not in self._has_error]:
             yield f"The effects take as zero the collinear terms that the fit left out: {listing(left_out)}."
 
@@ -182,49 +196,50 @@ class Averages:
         return dict.fromkeys(kept, False) | dict(zip(kept, errors, strict=False))
 
     def _effect(self, name: str, level: str | None, reference: str | None) -> Entry:
-        if (name, level) in self.variables.coefficients:
-            columns = np.array([self.variables.coefficients[name, level]])
-            weights = np.ones(1)
-        else:
-            gradient = self.totals[name, level].mean
-            if reference is not None:
-                gradient = gradient - self.totals[name, reference].mean
-            columns = np.intersect1d(np.flatnonzero(gradient), self.fit.encoder.features.columns_of(name)).astype(int)
-            weights = gradient[columns]
-        found = self._inference(columns, weights, 0.0, columns.tolist())
-        if level is not None and name in self.fit.encoder.features.effect_positions:
-            absorbed = self._absorbed(name, level) - self._absorbed(name, reference)
-            found = dict.fromkeys(found) | {"estimate": finite(weights @ self.fit.slopes[columns] + absorbed)}
-        elif self._has_error.keys().isdisjoint(columns.tolist()):
+        fit = self.fit
+        effect = self._difference(name, level, reference)
+        own = [j for j in fit.encoder.features.columns_of(name) if effect[1 + j]]
+        if fit.family.is_linear:  # the other columns have only rounding
+            effect = np.where(np.isin(np.arange(-1, len(effect) - 1), own), effect, 0)
+            effect[0] = effect[1:][own] @ fit.slopes[own]
+        found = self._inference(effect, own)
+        if level is not None and name in fit.encoder.features.effect_positions:
+            absorbed = (self._absorbed(name, level) - self._absorbed(name, reference)) * fit.family.is_linear
+            found = dict.fromkeys(found) | {"estimate": finite(effect[0] + absorbed)}
+        elif self._has_error.keys().isdisjoint(own):
             found = dict.fromkeys(found)
         return {"variable": name, "level": level, "reference": reference, **self._group, **found}
+
+    def _difference(self, name: str, level: str | None, reference: str | None) -> Array:
+        """An effect, and then its gradient."""
+        if (name, level) in self.totals:
+            return self.totals[name, level].mean - (0 if reference is None else self.totals[name, reference].mean)
+        column = self.variables.coefficients[name, level]
+        own = np.eye(1, 1 + len(self.fit.encoder.centre), 1 + column)[0]
+        if self.fit.family.is_linear:
+            return own
+        at_reference = self.totals[name, reference].mean
+        return np.asarray(np.exp(self.fit.slopes[column]) * (at_reference + at_reference[0] * own) - at_reference)
 
     def _absorbed(self, name: str, level: str | None) -> float:
         features = self.fit.encoder.features
         (levels,) = (category.levels for category in features.absorbed if category.x.column == name)
         return float(self.fit.slopes[features.effect_positions[name][levels.index(level or "")]])
 
-    def _inference(self, columns: Array, weights: Array, offset: float, own: list[int]) -> Entry:
-        """For offset + weights·slopes[columns], by the rules of a coefficient. One of `own` with no error denies it."""
+    def _inference(self, mean: Array, own: list[int]) -> Entry:
+        """For a value and its gradient, by the rules of a coefficient. One of `own` with no error denies it."""
         fit = self.fit
-        estimate = offset + weights @ fit.slopes[columns]
-        found = {"estimate": finite(estimate), "std_error": None, "ci_low": None, "ci_high": None, "p_value": None}
+        estimate, gradient = mean[0], mean[1:]
+        found = {"estimate": finite(estimate)} | dict.fromkeys(INFERENCES)
         if fit.covariance is None or not all(self._has_error.get(j, True) for j in own):
             return found
-        covariance = fit.known_covariance()
-        variance = weights @ submatrix(covariance.matrix, np.asarray(columns, int), np.asarray(columns, int)) @ weights
+        variance = gradient @ (fit.covariance.matrix @ gradient)
         if not variance > 0:
             return found
-        error = np.sqrt(variance)
-        centre = offset + weights @ covariance.slopes[columns]
-        df = covariance.df_of(columns)
-        half_width = error * stdtrit(df, (1 + fit.summary.bounds.confidence) / 2)
-        return found | {
-            "std_error": finite(error),
-            "ci_low": finite(centre - half_width),
-            "ci_high": finite(centre + half_width),
-            "p_value": finite(2 * stdtr(df, -abs(centre) / error)),
-        }
+        centre = estimate + gradient @ (fit.covariance.slopes - fit.slopes[: len(gradient)])
+        df = fit.covariance.df_of(np.flatnonzero(gradient))
+        (inferences,) = intervals(np.array([centre]), np.sqrt([variance]), df, fit.summary.bounds.confidence).tolist()
+        return found | dict(zip(INFERENCES, inferences, strict=True))
 
 
 def averages_in(model: Model, table: Table) -> list[Averages]:
@@ -259,8 +274,7 @@ def averages_in(model: Model, table: Table) -> list[Averages]:
 
 
 def _means(fit: Fitted, rows: Rows) -> _Means:
-    predictions = weights_of(fit, rows) @ fit.predict(rows)[0]
-    return _Means(features_total(fit, rows), predictions, Top.of(SAMPLE_ROWS, draws(rows.row, 0, 4), rows.row))
+    return _Means(features_total(fit, rows), Top.of(SAMPLE_ROWS, draws(rows.row, 0, 4), rows.row))
 
 
 def _rows(model: Model, table: Table) -> Store[Rows]:
@@ -278,7 +292,7 @@ def _rows(model: Model, table: Table) -> Store[Rows]:
     return table.rows([*model.inputs, *present]).view(usable)
 
 
-# How the mean of φ over some rows moves with one variable. An average effect is this gradient times the slopes.
+# How the mean prediction of some rows moves with one variable.
 
 STEP = 1e-5  # of a value's size: about the cube root of the precision of a float
 LEAST_SIZE = 1e-3  # of the variable's spread, for values near zero
@@ -287,7 +301,7 @@ ROUNDING = 1e-3  # a smaller difference, in predictions per spread of the variab
 
 
 class Total(NamedTuple):
-    """Σ w·v over some rows, for a vector v with an entry for each column of φ."""
+    """Σ w·v over some rows, for a vector v: a prediction, and then its gradient with respect to the slopes."""
 
     vector: Array
     weight: float
@@ -311,7 +325,7 @@ def described_rows(fit: Fitted, rows: Rows) -> Iterator[Rows]:
     """In blocks and filled, those that have a prediction, less any whose response would have them set aside."""
     target = fit.encoder.roles.target
     for part in map(fit.encoder.recoding.apply, rows.slices(fit.encoder.block_rows)):
-        wanted = np.isfinite(fit.predict(part)[0]) & fit.determines(part)
+        wanted = np.isfinite(fit.values(part)) & fit.determines(part)
         if all(name in part.numbers for name in target.columns):
             for positions, block in fit.blocks(part):
                 weights = fit.rule.weights(block, block.residuals(fit.slopes))
@@ -322,7 +336,7 @@ def described_rows(fit: Fitted, rows: Rows) -> Iterator[Rows]:
 
 def features_total(fit: Fitted, rows: Rows) -> Total:
     weights = weights_of(fit, rows)
-    return Total(fit.encoder.matrix(rows).total(weights), weights.sum(), len(rows))
+    return Total(fit.total(rows, weights), weights.sum(), len(rows))
 
 
 def at_value(rows: Rows, name: str, value: float | Array) -> Rows:
@@ -330,7 +344,7 @@ def at_value(rows: Rows, name: str, value: float | Array) -> Rows:
 
 
 def level_total(fit: Fitted, rows: Rows, name: str, level: str) -> Total:
-    """That of φ, had every row this level, in the terms that take it as a number too. NaN if that is undetermined."""
+    """Had every row this level, in the terms that take it as a number too. NaN if that is undetermined."""
     rows = replace(rows, labels=rows.labels | {name: Labels(pl.repeat(level, len(rows), eager=True))})
     if name in rows.numbers:
         rows = at_value(rows, name, _value_of(level))
@@ -344,7 +358,7 @@ def _value_of(level: str) -> float:
 
 
 def derivative_total(fit: Fitted, rows: Rows, name: str, typical: Array) -> Total:
-    """Σ w·∂φ/∂x, from the parabola through φ at one, two and three small steps from x.
+    """Σ w·∂v/∂x, from the parabola through v at one, two and three small steps from x.
 
     The steps go toward the middle of the `typical` values. So they stay where a logarithm or a spline is defined, and
     do not cross a jump at x itself. A row is left out if its slope does not settle, as that of √x at 0.
@@ -356,12 +370,12 @@ def derivative_total(fit: Fitted, rows: Rows, name: str, typical: Array) -> Tota
     size = np.maximum(STEP * np.clip(np.abs(x), LEAST_SIZE * spread, spread), np.spacing(np.abs(x)))
     step = np.where(x > middle, -1, 1) * 2 ** np.ceil(np.log2(size))  # a power of two adds without rounding
 
-    matrices = [fit.encoder.matrix(at_value(rows, name, x + k * step)) for k in (1, 2, 3)]
-    predictions = np.array([matrix.times(fit.slopes) for matrix in matrices])
+    moved = [at_value(rows, name, x + k * step) for k in (1, 2, 3)]
+    predictions = np.array([fit.means(each, fit.encoder.products(each, fit.slopes)[0]) for each in moved])
     near, far = np.diff(predictions, axis=0) / step
     rounding = ROUNDING * (fit.summary.scale + np.abs(predictions[0])) / spread
     smooth = np.flatnonzero(np.abs(near - far) <= BEND * np.abs(near) + rounding)
 
     weights = weights_of(fit, rows)[smooth]
-    first, second, third = (matrix.take(smooth).total(weights / step[smooth]) for matrix in matrices)
+    first, second, third = (fit.total(each.take(smooth), weights / step[smooth]) for each in moved)
     return Total(2.5 * (second - first) - 1.5 * (third - second), weights.sum(), len(smooth))

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from robreg.design.family import poisson_deviance
 from robreg.errors import DataError
 from robreg.evaluation import NO_LABEL, labelled_rows, opened_for, roles_in
+from robreg.features import Variable
 from robreg.model.model import Model
-from robreg.model.predictor import natural_order
+from robreg.model.predictor import Request, natural_order
 from robreg.model.summary import SCHEMA_VERSION, finite
 from robreg.numerics.summaries import Moments, Top, merge
 from robreg.options import Names, split_names
@@ -34,22 +36,27 @@ class _Sums(NamedTuple):
     residual: float  # Σ w·r
     absolute: float  # Σ w·|r|
     squares: float  # Σ w·r²
+    deviance: float | None  # Σ w·Poisson's, under a log link
     worst: Top
 
 
 Segments = dict[tuple[str, ...], _Sums]
 
 
-def score(model: Model, data: Any, by: Names = None, **reading: Any) -> dict[str, Any]:
+def score(model: Model, data: Any, by: Names = None, *, scale: str = "fitted", **reading: Any) -> dict[str, Any]:
     """The risk and other metrics of a model on labelled rows, and on each segment that the columns `by` make.
 
-    Each row counts by the model's counts and weights, if the data have them.
+    Each row counts by the model's counts and weights, if the data have them. `scale="original"` undoes a transform of
+    the target.
     """
+    request = Request(scale=scale)
+    request.check(model.fits, aggregate=bool(model.members))
+    target = Variable(model.roles.target.column) if scale == "original" else model.roles.target
     whole_names = [by] if isinstance(by, str) else list(map(str, by or ()))  # a comma may belong to a name
     with opened_for([model], data, reading, [*whole_names, *split_names(by)]) as table:
         names = list(dict.fromkeys(map(table.resolve, split_names(by, table.header))))
         store = labelled_rows(table, model.inputs, model.roles, names)
-        segments = store.reduce(lambda rows: _segments(model, rows, names))
+        segments = store.reduce(lambda rows: _segments(model, rows, names, target, request))
     if not segments:
         raise DataError("No row has both a response and a prediction.")
     _refuse_if_too_many(len(segments))
@@ -61,7 +68,7 @@ def score(model: Model, data: Any, by: Names = None, **reading: Any) -> dict[str
         warnings.append(f"The data lack the model's weights, {model.roles.weights}, so the scores are unweighted.")
     found = {
         "schema_version": SCHEMA_VERSION,
-        "target": model.roles.target.name,
+        "target": target.name,
         "weights": weights,
         "rows_dropped": dropped,
         **_metrics(sums),
@@ -93,6 +100,7 @@ def _metrics(sums: _Sums) -> dict[str, Any]:
         "risk": finite(sums.squares / weight),
         "rmse": finite(np.sqrt(sums.squares / weight)),
         "mae": finite(sums.absolute / weight),
+        **({} if sums.deviance is None else {"deviance": finite(sums.deviance / weight)}),
         "r2": finite(1 - sums.squares / sums.actual.squares) if sums.actual.squares and sums.rows > 1 else None,
         "predicted_total": finite(total - sums.residual),
         "actual_total": finite(total),
@@ -100,10 +108,11 @@ def _metrics(sums: _Sums) -> dict[str, Any]:
     }
 
 
-def _segments(model: Model, rows: Rows, by: Sequence[str]) -> Segments:
+def _segments(model: Model, rows: Rows, by: Sequence[str], target: Variable, request: Request) -> Segments:
     roles = model.roles
-    y = roles.target.values(rows)
-    residuals = y - model.predict_rows(rows)[0]
+    y = target.values(rows)
+    (predictions,) = model.predict_rows(rows, request)
+    residuals = y - predictions
     counts = rows.numbers[roles.counts] if roles.counts in rows.numbers else np.ones(len(rows))
     weights = counts * rows.numbers[roles.weights] if roles.weights in rows.numbers else counts
 
@@ -117,6 +126,7 @@ def _segments(model: Model, rows: Rows, by: Sequence[str]) -> Segments:
             residual=r @ w,
             absolute=np.abs(r) @ w,
             squares=(r * r) @ w,
+            deviance=None if roles.family.is_linear else poisson_deviance(y[at], predictions[at]) @ w,
             worst=Top.of(WORST_ROWS, w * r * r, rows.row[at]),
         )
 

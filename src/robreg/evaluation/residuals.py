@@ -75,9 +75,9 @@ def residuals(model: Model, table: Table, worst: int, sample: int = 0) -> Residu
         for fit, _, block in blocks(rows):
             r = block.residuals(fit.slopes)
             kept = fit.rule.keeps(block)
-            squares = block.counts * kept * np.square(block.unscaled(r))
+            squares = block.counts * kept * np.square(block.misses(r))
             outlying = fit.rule.stands_out(r, np.ones(len(r)))
-            own = _GroupSums(LeverageSums.of(block, height), squares @ outlying, squares.sum())
+            own = _GroupSums(LeverageSums.of(_with_slopes(fit, block), height), squares @ outlying, squares.sum())
             found[fit.group] = merge(found.get(fit.group), own)
         return found
 
@@ -93,7 +93,7 @@ def residuals(model: Model, table: Table, worst: int, sample: int = 0) -> Residu
             (worst_here,) = Top.of(worst, points["badness"], np.arange(len(positions))).records
             shown = np.union1d(worst_here, np.flatnonzero(draws(block.row, 0, 4) < rate))
             points["leverage"] = np.zeros(len(positions))
-            points["leverage"][shown] = np.minimum(leverages[fit.group](block.take(shown)), 1)
+            points["leverage"][shown] = np.minimum(leverages[fit.group](_with_slopes(fit, block.take(shown))), 1)
             points["x"] = rows.numbers[only][positions] if only else np.zeros(len(positions))
             points["fit"] = np.full(len(positions), fit_numbers[fit.group])
             badness.append(points["badness"])
@@ -111,6 +111,11 @@ def residuals(model: Model, table: Table, worst: int, sample: int = 0) -> Residu
     return Residuals(worst_points, sample_points, found.rows, found.outliers, only)
 
 
+def _with_slopes(fit: Fitted, block: Block) -> Block:
+    """Without any column of the exposure."""
+    return block.selected(range(block.x.width - 1)) if fit.encoder.roles.exposure else block
+
+
 def _judged(fit: Fitted, block: Block, dominated: bool) -> Points:
     rule = fit.rule
     r = block.residuals(fit.slopes)
@@ -118,8 +123,8 @@ def _judged(fit: Fitted, block: Block, dominated: bool) -> Points:
     weight = rule.weights(block, r) * kept
     doubtful = kept & rule.is_doubtful(block)
     outlier = ~kept | doubtful | rule.stands_out(r, weight) & bool(rule.loss or dominated)
-    actual = block.y + fit.encoder.y_centre
-    residual = block.unscaled(r)
+    actual = block.as_read.y + fit.encoder.y_centre
+    residual = block.misses(r)
     return {
         "badness": np.arctan(np.log1p(np.abs(r) / rule.scale)) + 2 * outlier,  # the outliers first, whatever their size
         "row": block.row,

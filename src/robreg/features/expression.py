@@ -239,7 +239,7 @@ FUNCTION_HINTS = {
     ("pow", "power", "square"): "Powers are written poly(x, 2) or I(x^2).",
     ("sin", "cos"): "Waves are written trig(x, order, period).",
     ("scale", "center", "standardize"): "Give the centre and the unit yourself, as in I((x - 40) / 10).",
-    ("offset",): "Subtract the offset from the target in the table first.",
+    ("offset",): "For offset(log(x)), give --link log --exposure x. Otherwise subtract it from the target first.",
     ("ifelse",): "A comparison is 1 or 0, as in I(x * (x > 0)).",
     ("fe", "absorb"): "For fixed effects, give --absorb firm,year.",
     ("cluster",): "For clustered errors, give --cluster.",

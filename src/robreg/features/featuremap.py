@@ -67,6 +67,7 @@ class FeatureMap(Record, frozen=True, dict=True):
                 raise DataError(_too_wide(term, width))
             terms.append(factors)
         terms += [[Factor(Gap(Variable(name)), skip=0)] for name in profile.flagged]
+        terms += [[Factor(Plain(Variable(formula.exposure)), skip=0)]] if formula.exposure else []
         absorbed = [Levels.learn(profile, Variable(name)) for name in formula.absorbed]
         return cls(formula.intercept, terms, absorbed=absorbed)
 

@@ -37,6 +37,7 @@ class Formula:
     intercept: bool = True
     absorbed: tuple[str, ...] = ()  # text columns whose levels each have an effect that is not listed
     references: dict[str, str] = field(default_factory=dict)  # the chosen level, by column
+    exposure: str | None = None  # φ's last column. It gets no slope, and is there to be screened and watched
 
 
 def names_in(text: str) -> list[str] | None:

@@ -48,6 +48,8 @@ class Constraints:
             return NO_CONSTRAINTS
         terms = prepared.terms
         wishes = [wish for text in texts for wish in _wishes(text.strip(), terms, prepared.problem.intercept)]
+        if not prepared.problem.family.is_linear and any(wish.kind == "sup" for wish in wishes):
+            raise UsageError("--link log takes no sup<=H. Constrain the coefficients.")
         low = np.full(len(terms), -np.inf)
         high = np.full(len(terms), np.inf)
         for wish in wishes:

@@ -28,7 +28,7 @@ def suspects_of(result: Result) -> Iterator[Suspects]:
     """One for each window that sets rows aside, or puts them in doubt."""
     fit = result.fit
     errors, doubts = fit.estimate.verdict
-    windows = fit.rule.windows + fit.rule.doubts  # theirs, in the coordinates of the fit
+    windows = result.rule.windows + result.rule.doubts if errors or doubts else ()
     for k, (finding, window, cause) in enumerate(zip(errors + doubts, windows, fit.sums.causes, strict=True)):
         if cause.size:
             yield Suspects(
@@ -64,7 +64,7 @@ def _column_and_value(result: Result, window: Window, value: float) -> tuple[str
     if window.of_residual:
         return encoder.roles.target.name, value + encoder.y_centre
     spread = coordinates.spread
-    column = int(np.abs(coordinates.slopes(window.theta[: coordinates.p]) * spread).argmax())
+    column = int(np.abs(window.theta[: len(spread)] * spread).argmax())
     feature = value * spread[column] + encoder.centre[column]
     return encoder.features.names[column], encoder.features.variable_value(column, feature)
 

@@ -8,9 +8,10 @@ from robreg.features import matrices_of
 from robreg.fitting.preparation import Prepared, Training
 from robreg.inference.prediction import INVERTIBLE, Calibration, are_inverse_variances, smearing
 from robreg.model.baseline import Baseline, Histogram, histograms_of
-from robreg.model.fitted import Covariance, Fitted, SymmetricMatrix
+from robreg.model.fitted import Covariance, Fitted, Function, SymmetricMatrix
 from robreg.model.summary import Summary
 from robreg.numerics.summaries import Extent
+from robreg.tables.rows import Rows
 from robreg.types import Array
 lazy from robreg.fitting.result import Result
 
@@ -30,6 +31,7 @@ def frozen(result: Result, summary: Summary) -> Fitted:
         encoder=prepared.encoder,
         slopes=result.slopes,
         null_slopes=result.function.null_slopes,
+        zero_slopes=result.function.zero_slopes,
         reporting=prepared.reporting,
         covariance=result.covariance if has_errors else None,
         rule=result.rule,
@@ -46,7 +48,11 @@ def frozen(result: Result, summary: Summary) -> Fitted:
 def calibration(result: Result, weighted: bool = False) -> Calibration:
     rows = result.fit.estimate.rows
     learnt = Calibration.learn(
-        rows, rows.sample(CALIBRATION_ROWS), result.estimate.theta, result.fit.stiffened, weighted
+        rows,
+        result.fit.linearised(rows.sample(CALIBRATION_ROWS)),
+        result.estimate.theta,
+        result.fit.stiffened,
+        weighted,
     )
     return structs.replace(learnt, log_spread=result.coordinates.slopes(learnt.log_spread))
 
@@ -86,7 +92,7 @@ def rough_ranges(result: Result) -> dict[str, tuple[float, float]]:
     names = [x.name for x in variables]
     low, high = np.reshape([training.profile.ranges[name] for name in names], (-1, 2)).T
     if result.fit.sums.outliers.size and rule.loss and variables:
-        block = encoder.block(sample)
+        block = encoder.roles.family.linearised(encoder.block(sample), slopes)
         heeded = (rule.weights(block, block.residuals(slopes)) >= OUTLIER_WEIGHT) & rule.keeps(block)
         if heeded.any():
             matrices = (each[:, heeded] for each in matrices_of(variables, sample))
@@ -110,7 +116,7 @@ ROUNDING_MARGIN = 1000  # over the most that the null slopes give a training row
 LEAST_TOLERANCE = 1e-8
 
 
-def null_slopes(training: Training, prepared: Prepared) -> Array | None:
+def null_slopes(training: Training, prepared: Prepared, function: Function) -> Array | None:
     """Slopes that give every training row zero, and a row that the fit cannot determine over 1 in size.
 
     A number that was left out as collinear is no part of them: the fit says that it takes its slope as zero.
@@ -130,6 +136,10 @@ def null_slopes(training: Training, prepared: Prepared) -> Array | None:
     if not slopes.any():
         return None
     encoder = prepared.encoder
-    rounding = training.rows.reduce(lambda rows: Extent.of(np.abs(encoder.products(rows, slopes)[0])))
+
+    def sizes(rows: Rows) -> Extent:
+        return Extent.of(np.abs(encoder.products(rows, slopes)[0][~function.is_zero(rows)]))
+
+    rounding = training.rows.reduce(sizes)
     tolerance = max(ROUNDING_MARGIN * rounding.high, LEAST_TOLERANCE)
     return np.asarray(slopes / tolerance)

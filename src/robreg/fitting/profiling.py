@@ -66,17 +66,26 @@ class DataSummary(NamedTuple):
 def counted_rows(rows: Rows, roles: Roles) -> Rows:
     """The complete rows that have a weight and a count."""
     rows = rows.complete()
-    for name, what in ((roles.weights, "a weight"), (roles.counts, "a count")):
-        if name in rows.numbers:
-            values = rows.numbers[name]
-            if (wrong := (values < 0) | ((values % 1 != 0) & (name == roles.counts))).any():
-                kind = "a whole number, 0 or more" if name == roles.counts else "0 or more"
-                first = wrong.argmax()
-                raise DataError(
-                    f"Row {rows.row[first]}, column '{name}': {what} must be {kind}, not {values[first]:g}."
-                )
-            rows = rows if values.all() else rows.take(values > 0)
+    if roles.weights in rows.numbers:
+        weights = rows.numbers[roles.weights]
+        _require(weights >= 0, rows, roles.weights, "a weight must be 0 or more")
+        rows = rows if weights.all() else rows.take(weights > 0)
+    if roles.counts in rows.numbers:
+        counts = rows.numbers[roles.counts]
+        _require((counts >= 0) & (counts % 1 == 0), rows, roles.counts, "a count must be a whole number, 0 or more")
+        rows = rows if counts.all() else rows.take(counts > 0)
+    if roles.link == "log":
+        target = roles.target.column
+        _require(rows.numbers[target] >= 0, rows, target, "under --link log, a response must be 0 or more")
+    if roles.exposure:
+        _require(rows.numbers[roles.exposure] > 0, rows, roles.exposure, "an exposure must be positive")
     return rows
+
+
+def _require(holds: Array, rows: Rows, name: str, rule: str) -> None:
+    if not holds.all():
+        first = holds.argmin()
+        raise DataError(f"Row {rows.row[first]}, column '{name}': {rule}, not {rows.numbers[name][first]:g}.")
 
 
 def counts_of(rows: Rows, roles: Roles) -> Array:
@@ -100,7 +109,8 @@ def gap_counts(rows: Rows) -> dict[str, int]:
 def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Roles, seed: int) -> DataSummary:
     """`height` is about the number of rows."""
     calls = [call for term in formula.terms for call in term]
-    variables = list(dict.fromkeys([roles.target, *[x for call in calls for x in call.variables]]))
+    exposure = [Variable(roles.exposure)] if roles.exposure else []
+    variables = list(dict.fromkeys([roles.target, *[x for call in calls for x in call.variables], *exposure]))
     rate = max(SAMPLE_ROWS, 10 * sum([call.least_width for call in calls])) / height
 
     def summarise(given: Rows) -> DataSummary:

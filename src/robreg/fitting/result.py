@@ -1,6 +1,6 @@
 """One fit, from its prepared rows to results in the user's terms."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,6 +12,7 @@ from msgspec import structs
 from robreg.design.problem import Coordinates
 from robreg.errors import DataError, FitError
 from robreg.estimators import Estimate
+from robreg.estimators.log_link import under_link
 from robreg.estimators.outlier_rule import OutlierRule, Verdict
 from robreg.fitting import freezing, summarising
 from robreg.fitting.constraints import Constraints
@@ -43,11 +44,14 @@ class Result:
 
     @classmethod
     def of(cls, training: Training, options: Options, prepared: Prepared | None = None) -> Result:
-        prepare = absorbing.prepare if options.absorb else METHODS[options.method].load_preparation()
-        prepared = prepared or prepare(training, options)
+        prepared = prepared or _preparation(options)(training, options)
         constraints = Constraints.parse(options.constraint or (), prepared)
-        estimator = partial(METHODS[options.method].load_estimator(), **prepared.arguments)
-        estimate = constraints.fit(estimator, prepared.problem, prepared.encoder.y_centre)
+        estimator = METHODS[options.method].load_estimator()
+        if options.link == "log":
+            estimator = partial(under_link, estimator)
+        estimate = constraints.fit(
+            partial(estimator, **prepared.arguments), prepared.problem, prepared.encoder.y_centre
+        )
         if not np.isfinite(estimate.theta).all():
             raise FitError("The fit overflowed. Rescale the largest columns.")
         return cls(training, options, prepared, constraints, estimate)
@@ -67,7 +71,15 @@ class Result:
 
     @cached_property
     def function(self) -> Function:
-        return Function(self.prepared.encoder, self.slopes, null_slopes(self.training, self.prepared))
+        prepared = self.prepared
+        zero_slopes = None if prepared.separation is None else self._unscaled(prepared.separation)
+        function = Function(prepared.encoder, self.slopes, None, zero_slopes)
+        return structs.replace(function, null_slopes=null_slopes(self.training, prepared, function))
+
+    def _unscaled(self, theta: Array) -> Array:
+        """From the scaled features as they were, and any effects, to φ."""
+        spread = self.coordinates.spread
+        return np.concatenate([theta[: len(spread)] / spread, theta[len(spread) :]])
 
     @cached_property
     def fit(self) -> Fit:
@@ -76,6 +88,7 @@ class Result:
         problem = prepared.problem
         if subspace:
             problem = subspace.problem(problem) if self.estimate.verdict.errors else self.estimate.rows
+            problem = replace(problem, family=prepared.problem.family)
         fit = Fit(
             problem,
             self.estimate,
@@ -108,11 +121,10 @@ class Result:
     def rule(self) -> OutlierRule:
         """For rows as the model encodes them."""
         rule = self.estimate.rule or self.fit.rule
-        if not (absorption := self.prepared.absorption):
+        if not (verdict := self.prepared.verdict):
             return rule.mapped(self.coordinates.slopes)
-        spread, verdict = self.coordinates.spread, absorption.verdict
         rule = structs.replace(rule, windows=verdict.windows, doubts=rule.doubts and verdict.doubtful_windows)
-        return rule.mapped(lambda theta: np.r_[theta[: len(spread)] / spread, theta[len(spread) :]])
+        return rule.mapped(self._unscaled)
 
     @cached_property
     def has_error(self) -> Array:
@@ -132,14 +144,18 @@ class Result:
     histograms = cached_property(freezing.histograms)
 
 
+def _preparation(options: Options) -> Callable[..., Prepared]:
+    return absorbing.prepare if options.absorb else METHODS[options.method].load_preparation()
+
+
 def with_and_without_doubts(training: Training, options: Options) -> tuple[Result, Result | None]:
     """The fit to report. And if it keeps rows in doubt that change the answer, the fit without them."""
     result = Result.of(training, options)
     estimate, prepared = result.estimate, result.prepared
     if not (estimate.rule and estimate.verdict.doubts):
         return result, None
-    if prepared.absorption:  # the effects are those of the rows kept, so they are fitted again
-        dropping = absorbing.prepare(training, options, prepared.absorption.verdict.dropping_doubts())
+    if prepared.verdict:  # the preparation is that of the rows kept
+        dropping = _preparation(options)(training, options, prepared.verdict.dropping_doubts())
     else:
         dropping = replace(prepared, arguments=prepared.arguments | {"verdict": estimate.verdict.dropping_doubts()})
     without = Result.of(training, options, dropping)
@@ -152,7 +168,7 @@ def with_and_without_doubts(training: Training, options: Options) -> tuple[Resul
 def _differ(result: Result, without: Result) -> bool:
     """Whether the predictions change by more than the excess risk to be expected without the doubtful rows."""
     rows = without.prepared.encoder.block(result.training.profile.sample)
-    rows = rows.weighted(without.rule.keeps(rows))
+    rows = without.function.family.linearised(rows.weighted(without.rule.keeps(rows)), without.slopes)
     change = rows.counts @ np.square(rows.moves(result.slopes - without.slopes)) / rows.n
     fit = without.fit
     if fit.estimate.regulariser.lam or not fit.has_bound:

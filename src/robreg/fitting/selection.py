@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 from msgspec import structs
 
@@ -61,7 +62,7 @@ def purpose_of(options: Options) -> Purpose:
     if options.features and options.target:
         used = [*_possible_names(options.features), options.target]
     if used is not None:
-        used += [*labels, *(name for name in (options.weights, options.counts, options.time) if name)]
+        used += [*labels, *(name for name in (options.weights, options.counts, options.time, options.exposure) if name)]
     return Purpose(
         columns=None if used is None else frozenset(map(folded, used)),
         beside=may_tell_time if options.chooses_errors else None,
@@ -80,6 +81,7 @@ def select(table: Table, options: Options) -> Selection:
         return list(dict.fromkeys(map(table.resolve, split_names(names, table.header))))
 
     weights, counts, time = (name and table.resolve(name) for name in (options.weights, options.counts, options.time))
+    exposure = options.exposure and table.resolve(options.exposure)
     clusters = resolved(options.cluster)
     if len(clusters) > MOST_CLUSTERINGS:
         raise UsageError(f"--cluster takes at most {MOST_CLUSTERINGS} columns.")
@@ -90,7 +92,7 @@ def select(table: Table, options: Options) -> Selection:
     absorbed = resolved(options.absorb)
     if len(absorbed) > MOST_ABSORBED:
         raise UsageError(f"--absorb takes at most {MOST_ABSORBED} columns.")
-    reserved = {weights, counts, *clusters, *by, *absorbed, *excluded}
+    reserved = {weights, counts, exposure, *clusters, *by, *absorbed, *excluded}
 
     def others(target: str) -> list[str]:
         names = list(_usable(table, [name for name in table.header if name not in reserved and name != target], notes))
@@ -111,26 +113,28 @@ def select(table: Table, options: Options) -> Selection:
         named = options.target
         target = table.resolve(named) if named is not None else _default_target(table, candidates, notes)
         features = [name for name in features if name not in excluded] or others(target)
-        if not features:
+        if not (features or exposure):
             raise DataError(f"There is no column to predict {target} from. {' '.join(notes)}".strip())
         formula = Formula(Variable(target), [(Call("", (Variable(name),)),) for name in features])
-    formula = replace(
-        formula, intercept=bool(absorbed) or (formula.intercept and options.intercept), absorbed=tuple(absorbed)
-    )
+    intercept = bool(absorbed) or (formula.intercept and options.intercept)
+    formula = replace(formula, intercept=intercept, absorbed=tuple(absorbed), exposure=exposure)
+    if options.link == "log" and formula.target.transforms:
+        raise UsageError(f"--link log takes the target as it is: write {formula.target.column} before the ~.")
     if not formula.terms and not formula.intercept:
         raise UsageError("The formula has no terms.")
 
     inputs = list(dict.fromkeys([*_inputs(table, formula), *(Column(name, "text") for name in (*absorbed, *by))]))
+    if exposure:
+        inputs = list(dict.fromkeys([*inputs, Column(exposure, "number")]))
     if options.missing == "impute":
-        inputs = [structs.replace(column, optional=column.name not in by) for column in inputs]
+        inputs = [structs.replace(column, optional=column.name not in (*by, exposure)) for column in inputs]
     inputs = [_with_marks(table, column) if column.kind == "text" else column for column in inputs]
     notes += _notes_on_marks(table, inputs)
     if formula.target.column in {*(column.name for column in inputs), weights, counts}:
         raise UsageError(f"{formula.target.column} is the target, so it cannot also be a feature, a weight or a group.")
     _check_target(table, formula.target.column)
-    roles = Roles(
-        formula.target, weights, counts, **dict(zip(("cluster", "second_cluster"), clusters, strict=False)), time=time
-    )
+    cluster, second_cluster = [*clusters, None, None][:MOST_CLUSTERINGS]
+    roles = Roles(formula.target, weights, counts, cluster, second_cluster, time, cast(Any, options.link), exposure)
     percent = [
         c.name for c in (*inputs, *role_columns(roles)) if c.kind == "number" and "%" in table.evidence[c.name].units
     ]

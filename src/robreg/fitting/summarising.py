@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
+from robreg.design.family import LOG_LINK
 from robreg.estimators import Withheld
 from robreg.features.bases import Levels, Plain
 from robreg.features.featuremap import FeatureMap
@@ -67,7 +68,7 @@ def summarise(result: Result, without_doubtful: Result | None) -> Summary:
         reference_levels=_reference_levels(prepared.encoder.features),
         standard_errors=fit.sandwich.meat.name,
         empirical_risk=float(sums.variation.unexplained / problem.n),
-        kept_risk=float(sums.kept_squares / estimate.rows.n),
+        kept_risk=float(sums.kept_variation.unexplained / estimate.rows.n),
         r2=sums.variation.r2(problem.intercept),
         r2_kept=sums.kept_variation.r2(problem.intercept) if sums.set_aside.size else None,
         scale=float(residual_deviation if estimate.scale is None else estimate.scale),
@@ -91,6 +92,8 @@ def _details(result: Result, coefficients: list[Coefficient], suspects: list[Sus
         plain = prepared.to_user @ plain + prepared.offset
         if np.isfinite(plain).all() and (estimate.exact or _differs_clearly(coefficients, plain)):
             details["least_squares"] = plain.tolist()
+    if (deviance := result.fit.sums.deviance) is not None:
+        details |= {"link": "log", "exposure": result.training.roles.exposure, "deviance": deviance / estimate.rows.n}
     if estimate.regulariser.region:
         details["active_constraints"] = estimate.regulariser.region.active(estimate.theta)
     return details
@@ -138,7 +141,13 @@ def coefficients(result: Result) -> list[Coefficient]:
             least = 1e-7 * np.minimum(standard_errors(to_user, sandwich.of_unregularised), _sizes(result))
         errors = np.where(result.has_error & (errors > least), errors, np.nan)
         inferences = intervals(centres, errors, sandwich.df_of_terms, result.options.confidence).tolist()
-    return listed(prepared.terms, values.tolist(), inferences)
+    found = listed(prepared.terms, values.tolist(), inferences)
+    return found if result.options.link == "identity" else [*map(_with_ratios, found)]
+
+
+def _with_ratios(own: Coefficient) -> Coefficient:
+    ratio, low, high = map(finite, LOG_LINK.mean(np.array([own.estimate, own.ci_low, own.ci_high], float)))
+    return structs.replace(own, ratio=ratio, ratio_low=low, ratio_high=high)
 
 
 def listed(terms: list[str], values: list[float], inferences: list[Any]) -> list[Coefficient]:
@@ -166,6 +175,10 @@ def _bounds(result: Result) -> Bounds:
         finite(risk.expected) if fit.has_bound else None,
         "best linear predictor" if fit.aims_at_mean else "the method's own target",
     )
+    if options.link == "log":
+        mean = fit.sums.powers.predictions / fit.estimate.rows.n
+        relative_error = bounds.excess_risk and finite(np.sqrt(bounds.excess_risk / mean))
+        return structs.replace(bounds, target="best multiplicative predictor", relative_error=relative_error)
     if options.bounds or is_kernel:
         bounds = with_theorems(bounds, fit, options.sigma)
     if not options.bounds:

@@ -142,12 +142,13 @@ class Constants(Struct, forbid_unknown_fields=True):
 
 
 class Bounds(Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """`excess_risk` holds in probability. The fields after `target` come with --bounds."""
+    """`excess_risk` holds in probability. The fields from `noise_bound` on come with --bounds."""
 
     confidence: float
     excess_risk: float | None
     expected_excess_risk: float | None
-    target: Literal["best linear predictor", "the method's own target"]
+    target: Literal["best linear predictor", "best multiplicative predictor", "the method's own target"]
+    relative_error: float | None = None  # under a log link: √(excess_risk / mean prediction)
     noise_bound: float | None = None  # σ of (1.2) and Theorem 1, which bounds the noise's deviation at every x
     fixed_design: FixedDesign | None = None
     theorem_1: Theorem1 | None = None

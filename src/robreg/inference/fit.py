@@ -83,9 +83,12 @@ class Fit:
         is_of_another = estimate.regulariser.lam and estimate.influence.unregularised is not None
         return estimate.gram.rank if is_of_another else self.own_dimension
 
+    def linearised(self, rows: Block) -> Block:
+        return self.problem.family.linearised(rows, self.estimate.theta)
+
     @cached_property
     def _sample(self) -> _Sample:
-        rows = self.problem.family.linearised(self.estimate.rows.sample(SAMPLE_ROWS), self.estimate.theta)
+        rows = self.linearised(self.estimate.rows.sample(SAMPLE_ROWS))
         r = rows.residuals(self.estimate.theta)
         return _Sample(rows, r, self.estimate.influence.scores(rows, r))
 

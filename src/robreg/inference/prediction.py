@@ -46,10 +46,10 @@ class Calibration(Record, frozen=True):
             sample, leverage = sample.take(usable), leverage[usable]
         columns = np.zeros(1, int) if absorbed else sample.x.narrow_columns  # those that the spread may follow
         narrow = sample.selected(columns)._replace(sqrt_weight=None)
-        r = sample.y - sample.x.times(theta)
-        fitted = problem.columns.response(sample) - r
-        if weighted:
-            r = sample.scaled(r)
+        r = sample.residuals(theta)
+        fitted = problem.columns.response(sample) - sample.misses(r)
+        if not weighted:
+            r = sample.as_read.unscaled(r)
         if usable.any():
             r /= 1 - leverage
         gamma = np.zeros(theta.shape)
@@ -91,8 +91,8 @@ class Calibration(Record, frozen=True):
 def are_inverse_variances(sample: Block, theta: Array) -> bool:
     """Unless, as under survey weights, the residuals clearly have one size without them: by Laplace's likelihood."""
     sizes = np.abs(sample.residuals(theta))
-    with_weights = sample.counts @ sizes / np.exp(sample.counts @ np.log(sample.scaled_ones) / sample.n)
-    without = sample.counts @ sample.unscaled(sizes)
+    with_weights = sample.counts @ sizes / np.exp(sample.counts @ np.log(sample.as_read.scaled_ones) / sample.n)
+    without = sample.counts @ sample.as_read.unscaled(sizes)
     return bool(with_weights <= without * np.exp(CLEAR_LOG_LIKELIHOOD / sample.n))
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from robreg.design.block import Block, Family
+from robreg.design.block import Block
+from robreg.design.family import Family
 from robreg.design.problem import Columns
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.inference.covariance import Errors, Meat, meat_sums
@@ -38,7 +39,7 @@ class RowSet(NamedTuple):
             return NO_ROWS
         at = at[block.counts[at] > 0]
         counts = block.counts[at]
-        squares = np.square(block.unscaled(r)[at])
+        squares = np.square(block.misses(r)[at])
         worst = Top.of(LISTED_ROWS, np.abs(r[at]), block.row[at])
         return cls(len(at), float(counts @ response[at]), float(counts @ squares), worst)
 
@@ -67,15 +68,32 @@ class Variation(NamedTuple):
     unexplained: float
 
     @classmethod
-    def of(cls, block: Block, y: Array, r: Array) -> Variation:
-        weights = block.at_weight(block.counts)
+    def of(cls, block: Block, y: Array, misses: Array) -> Variation:
+        weights = block.as_read.at_weight(block.counts)
         weighted = weights * y
-        return cls(weights.sum(), weighted.sum(-1), np.vecdot(weighted, y), np.vecdot(block.counts * r, r))
+        return cls(weights.sum(), weighted.sum(-1), np.vecdot(weighted, y), np.vecdot(weights * misses, misses))
 
     def r2(self, intercept: bool) -> float | None:
         """With no intercept, the variation is about zero, as in R."""
         variation = self.squares - (self.total**2 / self.weight if intercept else 0)
         return float(1 - self.unexplained / variation) if variation > 0 else None
+
+
+class PowerSums(NamedTuple):
+    """Sums in the user's units, which tell how a total of such rows varies."""
+
+    predictions: float
+    squares: float
+    cubes: float
+    fourth_powers: float
+
+    @classmethod
+    def of(cls, block: Block, y: Array, misses: Array) -> PowerSums:
+        misses = misses * (block.counts > 0)
+        squares = misses * misses
+        counted = block.counts * squares
+        predictions = (y - misses) @ block.counts
+        return cls(predictions, counted.sum(-1), np.vecdot(counted, misses), np.vecdot(counted, squares))
 
 
 class Sums(NamedTuple):
@@ -85,6 +103,10 @@ class Sums(NamedTuple):
     squares: float  # over all rows, in the user's units
     variation: Variation
     kept_variation: Variation
+    kept_squares: float  # of the Pearson residuals of the rows not set aside
+    deviance: float | None  # of those rows, under a link
+    powers: PowerSums  # of their residuals
+    predictions: Extent  # of those rows, with 0 for the others
     succession: Succession | tuple[()]
     held_out: Array | None  # under a penalty, Σ of the squared leave-one-out residuals, and of their squares
     leverage: Extent
@@ -94,11 +116,6 @@ class Sums(NamedTuple):
     causes: tuple[Cause, ...]
     meat: Meat
     score: Array | None  # Σ score·x, of a regularised fit
-
-    @property
-    def kept_squares(self) -> float:
-        """Of the residuals of the rows not set aside, at their weights."""
-        return self.kept_variation.unexplained
 
 
 @dataclass(frozen=True)
@@ -137,16 +154,20 @@ class Summing:
             score_leverage = (score_leverage + of_effects * fit_weight).clip(max=1)
         centred = self.columns.response(block)
         y = centred + self.y_centre
-        misses = block.unscaled(r)
+        misses = block.misses(r)
         scores = self.scores(block, r)
-        variation = Variation.of(block, centred, r)
+        variation = Variation.of(block, centred, misses)
         return Sums(
             response=y @ block.counts,
             magnitude=np.abs(y) @ block.counts,
             residual=misses @ block.counts,
             squares=np.square(misses) @ block.counts,
             variation=variation,
-            kept_variation=variation if used is block else Variation.of(used, centred, r),
+            kept_variation=variation if used is block else Variation.of(used, centred, misses),
+            kept_squares=np.vecdot(used.counts * r, r),
+            deviance=None if self.family.is_linear else used.counts @ self.family.residuals(used, self.theta) ** 2,
+            powers=PowerSums.of(used, y, misses),
+            predictions=Extent.of((y - misses) * (used.counts > 0)),
             succession=Succession.of(self.timed(used), r, self.residual_scale) if self.timed else (),
             held_out=_held_out(used, r, leverage) if self.regulariser.lam else None,
             leverage=Extent.of(leverage),

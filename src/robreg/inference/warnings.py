@@ -78,7 +78,8 @@ def zero_slopes(fit: Fit) -> Iterator[Caveat]:
 def missed_total(fit: Fit, target: str, method: str) -> Iterator[Caveat]:
     """Only a miss that is large, and more than noise."""
     sums = fit.sums
-    if abs(sums.residual) <= max(MISSED_SHARE * sums.magnitude, 3 * fit.residual_scale * np.sqrt(fit.problem.n)):
+    rows = fit.problem.n if fit.problem.family.is_linear else sums.magnitude
+    if abs(sums.residual) <= max(MISSED_SHARE * sums.magnitude, 3 * fit.residual_scale * np.sqrt(rows)):
         return
     fitted = sums.response - sums.residual
     share = f" ({fitted / sums.response:.0%})" if fitted * sums.response >= 0 and sums.response else ""

@@ -1,10 +1,12 @@
 """From a table's rows to the blocks of one fit, and from its slopes to the coefficients that users read."""
 
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from robreg.design.block import Block
+from robreg.design.family import FAMILIES, Family
 from robreg.design.matrix import CodedMatrix, Codes, FeatureMatrix
 from robreg.features import Recoding, Variable
 from robreg.features.featuremap import FeatureMap
@@ -26,6 +28,12 @@ class Roles(Record, frozen=True):
     cluster: str | None = None
     second_cluster: str | None = None
     time: str | None = None
+    link: Literal["identity", "log"] = "identity"
+    exposure: str | None = None
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.link]
 
     @property
     def clusters(self) -> list[str]:
@@ -107,7 +115,15 @@ class Encoder(Record, frozen=True, dict=True):
             cluster=rows.keys.get(roles.cluster or ""),
             second_cluster=rows.keys.get(roles.second_cluster or ""),
             time=rows.keys.get(MOMENT),
+            offset=self.offset(rows),
         )
+
+    def offset(self, rows: Rows) -> Array | None:
+        """The logarithm of any exposure; NaN unless that is positive."""
+        if self.roles.exposure is None:
+            return None
+        exposure = rows.numbers[self.roles.exposure]
+        return np.asarray(np.log(np.where(exposure > 0, exposure, np.nan)))
 
     def uncentred(self, slopes: Array) -> Array:
         """Slopes (p, ...) of φ − centre as coefficients of the named terms, but for `y_centre`."""

@@ -108,7 +108,8 @@ def _check_fit(fit: Fitted, rows: Rows) -> None:
     )
     df = fit.covariance.column_df if fit.covariance else None
     _require(df is None or len(df) == width, "its degrees of freedom differ")
-    _require(fit.null_slopes is None or len(fit.null_slopes) == len(fit.slopes), "its null slopes differ")
+    for slopes in (fit.null_slopes, fit.zero_slopes):
+        _require(slopes is None or len(slopes) == len(fit.slopes), "its null or zero slopes differ")
     for calibration in filter(None, (fit.calibration, fit.weighted_calibration)):
         bands = (len(calibration.edges) + 1, len(calibration.tails))
         _require(calibration.lower.shape == calibration.upper.shape == bands, "its intervals are incomplete")
@@ -130,6 +131,7 @@ Json = dict[str, Any]
 ToSlopes = Callable[[Any], list[float]]
 
 AS_WRITTEN = {"decimal": None, "unit": None, "date_order": None, "free_dates": False, "levels": "text"}
+NO_LINK = {"link": "identity", "exposure": None}
 NEW_ROLES = {"second_cluster": None, "time": None}
 
 
@@ -150,12 +152,15 @@ def _in_version_3(model: Json) -> Json:
         return fit | {
             "rule": fit["rule"] | {"windows": windows, "doubts": []},
             "law": fit["law"] and fit["law"] | {"column_degrees": None},
+            "encoder": fit["encoder"] | {"roles": fit["encoder"]["roles"] | NO_LINK},
             "null_slopes": None,
+            "zero_slopes": None,
             "weighted_calibration": None,
         }
 
     columns = {column["name"]: AS_WRITTEN for column in model["inputs"] if column["kind"] == "text"}
     return model | {
+        "roles": model["roles"] | NO_LINK,
         "conventions": {"na": [], "dash_zero": False, "strip_flags": False, "columns": columns},
         "fits": [*map(of_fit, model["fits"])],
         "members": [*map(_in_version_3, model["members"])],

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import field
 
 from robreg.design.block import Block
+from robreg.design.family import Family
 from robreg.errors import DataError
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.inference.covariance import student
@@ -19,6 +20,7 @@ from robreg.numerics.linalg import LowRank, Matrix
 from robreg.tables.rows import Rows
 from robreg.types import Array, Record
 
+NO_EVENTS = -0.5  # between the values that `zero_slopes` give
 TOO_LARGE = 1e200  # a row's squared length
 
 
@@ -47,7 +49,8 @@ class Covariance(Record, frozen=True):
 
 
 class Function(Record, frozen=True):
-    """Its value is `encoder.y_centre` + (φ − `encoder.centre`)·`slopes`.
+    """Its value is `encoder.y_centre` + (φ − `encoder.centre`)·`slopes`; under a log link, the exposure times the
+    exponential of that.
 
     After those of φ, `slopes` has the effects of any absorbed levels.
     """
@@ -55,15 +58,37 @@ class Function(Record, frozen=True):
     encoder: Encoder
     slopes: Array
     null_slopes: Array | None  # give about zero to a row that the training rows determine, and others over 1 in size
+    zero_slopes: Array | None  # give −1 or less to a row like those that had no events, and others 0
+
+    @property
+    def family(self) -> Family:
+        return self.encoder.roles.family
 
     def values(self, rows: Rows) -> Array:
-        return np.asarray(self.encoder.products(rows, self.slopes)[0] + self.encoder.y_centre)
+        return self.means(rows, self.encoder.products(rows, self.slopes)[0] + self.encoder.y_centre)
+
+    def means(self, rows: Rows, predictors: Array) -> Array:
+        """From values of the linear part."""
+        offset = self.encoder.offset(rows)
+        means = self.family.mean(predictors if offset is None else predictors + offset)
+        return means if self.zero_slopes is None else np.where(self.is_zero(rows) & ~np.isnan(means), 0, means)
+
+    def total(self, rows: Rows, weights: Array) -> Array:
+        """The weighted sum of the values, and then its gradient with respect to the slopes of φ."""
+        x = self.encoder.matrix(rows)
+        means = self.means(rows, x.times(self.slopes) + self.encoder.y_centre)
+        return np.concatenate([[weights @ means], x.total(weights * self.family.variance(means))])
+
+    def is_zero(self, rows: Rows) -> Array:
+        if self.zero_slopes is None:
+            return np.zeros(len(rows), bool)
+        return np.asarray(self.encoder.products(rows, self.zero_slopes)[0] < NO_EVENTS)
 
     def determines(self, rows: Rows) -> Array:
         """False where the training rows say nothing of a row's combination of known levels."""
         if self.null_slopes is None:
             return np.ones(len(rows), bool)
-        return np.asarray(~(np.abs(self.encoder.products(rows, self.null_slopes)[0]) > 1))
+        return np.asarray(~(np.abs(self.encoder.products(rows, self.null_slopes)[0]) > 1) | self.is_zero(rows))
 
 
 class Fitted(Function, frozen=True):
@@ -106,13 +131,15 @@ class Fitted(Function, frozen=True):
         fitted, log_spread, weighted_log_spread = self.encoder.products(
             rows, self.slopes, self.calibration.log_spread, weighted.log_spread
         )
+        fitted = self.means(rows, fitted)
         offsets = np.array(self.calibration.offsets(fitted, log_spread, coverage))
         noise = self._relative_noise(rows)
         if self.weighted_calibration:
             own = noise * np.array(weighted.offsets(fitted, weighted_log_spread, coverage))
             offsets = np.where(np.isnan(noise), offsets, own)
+        offsets *= np.sqrt(self.family.variance(fitted))
         if not self.calibration.resolves(coverage):  # then it is at least as wide as the widest that is resolved
-            half_width = self._t_half_width(rows, noise, coverage)
+            half_width = self._t_half_width(rows, self.family.variance(fitted), noise, coverage)
             lower, upper = offsets
             offsets = np.array([np.minimum(lower, -half_width), np.maximum(upper, half_width)])
         found: Array = np.vstack([fitted, fitted + offsets]) + self.encoder.y_centre
@@ -135,7 +162,7 @@ class Fitted(Function, frozen=True):
         centre, variance = self._moments(rows, self.covariance)
         half_width = self.covariance.half_width(variance, coverage)
         half_width[self._rests_on_withheld(rows)] = np.nan
-        return np.array([centre - half_width, centre + half_width])
+        return self.means(rows, np.array([centre - half_width, centre + half_width]))
 
     def _rests_on_withheld(self, rows: Rows) -> Array:
         """Whether each row has a term that rests on too few clusters, so that its variance is about zero."""
@@ -149,15 +176,16 @@ class Fitted(Function, frozen=True):
         (centred,) = self.encoder.products(rows, probe)
         return np.asarray(~np.isclose(centred, -self.encoder.centre @ probe, rtol=1e-12, atol=0))
 
-    def _t_half_width(self, rows: Rows, relative_noise: Array, coverage: float) -> Array:
-        """t·√(s² + xᵀVx), which holds a new row if the noise is Gaussian; NaN if V is not known."""
+    def _t_half_width(self, rows: Rows, slope: Array, relative_noise: Array, coverage: float) -> Array:
+        """t·√(s² + xᵀVx), which holds a new row if the noise is Gaussian; NaN if V is not known. `slope` is dμ/dη."""
         features = self.encoder.features
         df = self.summary.n - self.summary.effective_dimension
         if self.covariance is None or features.absorbed or features.kernel or df <= 0:
             return np.full(len(rows), np.nan)
-        noise_variance = self.summary.kept_risk * self.summary.n / df * relative_noise**2
+        risk = self.summary.deviance or self.summary.kept_risk
+        noise_variance = risk * self.summary.n / df * relative_noise**2 * slope
         _, variance = self._moments(rows, self.covariance)
-        return self.covariance.half_width(noise_variance + variance, coverage)
+        return self.covariance.half_width(noise_variance + variance * slope**2, coverage)
 
     def _moments(self, rows: Rows, covariance: Covariance) -> tuple[Array, Array]:
         """The function at each row, and its variance xᵀVx."""
@@ -169,11 +197,14 @@ class Fitted(Function, frozen=True):
         return centre + self.encoder.y_centre, variance.clip(min=0)
 
     def blocks(self, rows: Rows) -> Iterator[tuple[Array, Block]]:
-        """The rows that have a response and a prediction: their positions, and their block."""
+        """The rows that have a response and a prediction: their positions, and their block, linearised at the fit."""
         size = self.encoder.block_rows
         for number, part in enumerate(rows.slices(size)):
             block = self.encoder.block(part)
             finite = block.squared_lengths() + np.square(block.residuals(self.slopes)) < TOO_LARGE
+            if self.zero_slopes is not None:
+                block = self.family.less(block, np.where(self.is_zero(part), -np.inf, 0))
+            block = self.family.linearised(block, self.slopes)
             good = np.flatnonzero(finite & part.usable & (block.scaled_ones > 0) & self.determines(part))
             yield number * size + good, block if len(good) == len(part) else block.take(good)
 

@@ -16,7 +16,7 @@ from robreg.features.featuremap import FeatureMap
 from robreg.inference.covariance import student
 from robreg.inference.prediction import INVERTIBLE
 from robreg.model.encoder import Encoder, Roles
-from robreg.model.fitted import Fitted
+from robreg.model.fitted import NO_EVENTS, Fitted
 from robreg.model.summary import Failure, Summary
 from robreg.tables import Conventions
 from robreg.tables.numbers import plain_number
@@ -189,7 +189,8 @@ class _Unknown:
 
     @property
     def commonest(self) -> int:
-        return int(self.shares.argmax())
+        """Of those with a mean above zero."""
+        return int((self.shares * (self.effects is None or np.isfinite(self.effects))).argmax())
 
 
 def predict_with_unknowns(fit: Fitted, rows: Rows, coverage: float | None, average_unseen: bool) -> Array:
@@ -211,7 +212,9 @@ def predict_with_unknowns(fit: Fitted, rows: Rows, coverage: float | None, avera
     for unknown in unseen:
         reach[unknown.where] += _reach_of_new_level(fit, rows, unknown, coverage)
     noise = _noise(fit, rows, gaps, coverage) if gaps else found[1:] - found[0]
-    lower, upper = noise + np.array([[-1], [1]]) * (np.hypot(noise, reach) - np.abs(noise))
+    sides = np.array([[-1], [1]])
+    reach = fit.family.shifted(centre, sides * reach) - centre
+    lower, upper = noise + sides * (np.hypot(noise, reach) - np.abs(noise))
     # Gaps may go with more noise than complete rows have, and then the calibration knows it.
     calibrated_lower, calibrated_upper = found[1:] - found[0]
     ends = centre + np.array([lower.clip(max=calibrated_lower), upper.clip(min=calibrated_upper)])
@@ -261,7 +264,11 @@ def _additive_effects(fit: Fitted, category: Levels) -> Array | None:
     features, positions = fit.encoder.features.part_reading(category.x.column)
     if features.kernel or len(list(features.bases())) > 1:
         return None
-    effects: Array = np.r_[np.zeros(len(category.levels) - len(positions)), fit.slopes[positions]]
+    reference = np.zeros(len(category.levels) - len(positions))
+    effects: Array = np.r_[reference, fit.slopes[positions]]
+    if fit.zero_slopes is not None:
+        events = np.r_[reference, fit.zero_slopes[positions]]
+        effects[events - events.max() < NO_EVENTS] = -np.inf
     return effects
 
 
@@ -272,7 +279,8 @@ def _averaged(fit: Fitted, rows: Rows, unseen: Sequence[_Unknown]) -> Array:
     first, *rest = unseen
     found = _averaged(fit, rows, rest)
     if first.effects is not None:
-        found[first.where] += first.shares @ first.effects - first.effects[first.commonest]
+        average = fit.family.predictor(first.shares @ fit.family.mean(first.effects - first.effects[first.commonest]))
+        found[first.where] = fit.family.shifted(found[first.where], average)
     elif len(index := np.flatnonzero(first.where)):
         part = rows.take(index)
         first, *rest = (unknown.take(index) for unknown in unseen)
@@ -287,7 +295,9 @@ def _moves(fit: Fitted, rows: Rows, unknown: _Unknown) -> Iterator[tuple[Array, 
     part = _only(rows, features.table_columns).take(index)
     if unknown.effects is not None:
         (held,) = _categories(features)[unknown.column].positions(part.take(slice(1)))
-        yield unknown.shares, (unknown.effects - unknown.effects[held])[:, None]
+        with np.errstate(invalid="ignore"):
+            moves = unknown.effects - unknown.effects[held]
+        yield unknown.shares, np.where(np.isfinite(moves), moves, 0)[:, None]
         return
     encoder = Encoder(fit.encoder.roles, features, np.zeros(len(features.names)), y_centre=0, mean_weight=1)
     slopes = fit.slopes[positions]

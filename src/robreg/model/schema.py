@@ -59,6 +59,8 @@ class Roles(Part):
     cluster: str | None
     second_cluster: str | None
     time: str | None
+    link: Literal["identity", "log"]
+    exposure: str | None
 
 
 # The feature map φ
@@ -272,6 +274,7 @@ class Fit(Part):
     encoder: Encoder
     slopes: Vector
     null_slopes: Vector | None
+    zero_slopes: Vector | None
     reporting: Reporting
     law: SamplingLaw | None
     rule: OutlierRule

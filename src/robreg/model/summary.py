@@ -22,6 +22,9 @@ class Coefficient(Struct, forbid_unknown_fields=True, gc=False):
     ci_low: float | None
     ci_high: float | None
     p_value: float | None
+    ratio: float | UnsetType | None = UNSET  # under a log link: exp(estimate), and its interval
+    ratio_low: float | UnsetType | None = UNSET
+    ratio_high: float | UnsetType | None = UNSET
 
 
 class Outliers(Struct, forbid_unknown_fields=True):
@@ -69,6 +72,8 @@ class Summary(Struct, forbid_unknown_fields=True, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     method: str
     target: str
+    link: Literal["log"] | UnsetType = UNSET
+    exposure: str | UnsetType | None = UNSET
     status: Literal["converged", "exact_fit"]
     n: int
     rows_dropped: int
@@ -81,6 +86,7 @@ class Summary(Struct, forbid_unknown_fields=True, kw_only=True):
     standard_errors: str
     empirical_risk: float  # over all n rows, at their weights
     kept_risk: float  # over the rows not set aside
+    deviance: float | UnsetType = UNSET  # under a log link: Poisson's, a mean over those rows
     r2: float | UnsetType | None = UNSET  # over all n rows, at their weights
     r2_kept: float | UnsetType | None = UNSET  # over the rows not set aside, if any are
     scale: float

@@ -93,6 +93,7 @@ class Trim(Record, frozen=True, tag="trim"):
 
 Loss = Huber | Cauchy | Bisquare | Trim
 
+SQUARES = Trim(np.inf)
 BREAKDOWN = Bisquare(1.54764)  # its mean ρ is half its maximum at a standard Gaussian
 
 

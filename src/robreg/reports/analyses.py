@@ -17,6 +17,7 @@ def of_score(score: Mapping[str, Any]) -> list[Part]:
     rows = [
         ("Risk", f"{number(score['risk'])} (mean squared error; its root is {number(score['rmse'])})"),
         ("MAE", number(score["mae"])),
+        *([("Deviance", f"{number(score['deviance'])} (Poisson's, for each row)")] if "deviance" in score else []),
         ("R²", number(score["r2"], 3)),
         ("Total", f"{totals}: {percent(score['total_ratio'])}"),
     ]

@@ -107,6 +107,8 @@ def _facts(summary: Summary, of_least_squares: bool) -> dict[str, Value]:
     return {
         "target": summary.target,
         "method": summary.method,
+        "link": summary.link or None,
+        "exposure": summary.exposure or None,
         "quantile": summary.tau if isinstance(summary.tau, float) else None,
         "penalty": summary.penalty if summary.lam else None,
         "lambda": summary.lam or None,

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 from math import inf, sqrt
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import UNSET
 
 from robreg.inference.bounds import Assumption, Bounds
 from robreg.model.fitted import Fitted
@@ -41,8 +42,10 @@ def _in_brief(fit: Fitted) -> Iterator[Part]:
 def title(summary: Summary) -> str:
     method = f"{summary.method} (τ = {summary.tau:g})" if isinstance(summary.tau, float) else summary.method
     what = f"aggregate of {counted(len(summary.weights), 'model')} for" if summary.weights else "fit of"
+    what = f"log-link {what}" if summary.link else what
+    per = f" per {summary.exposure}" if summary.exposure else ""
     dropped = f" ({summary.rows_dropped:,} left out)" if summary.rows_dropped else ""
-    return f"{method} {what} {summary.target} on {counted(summary.n, 'row')}{dropped}"
+    return f"{method} {what} {summary.target}{per} on {counted(summary.n, 'row')}{dropped}"
 
 
 def coefficients(summary: Summary, listed: Sequence[int] | None = None) -> Grid:
@@ -50,7 +53,8 @@ def coefficients(summary: Summary, listed: Sequence[int] | None = None) -> Grid:
     confidence = f"{100 * summary.bounds.confidence:g}%"
     given = {"without doubtful": summary.without_doubtful, "least squares": summary.least_squares}
     others = {name: estimates for name, estimates in given.items() if estimates}
-    header = ["term", "estimate", *others, "std error", f"{confidence} low", f"{confidence} high", "p"]
+    ratio = ["ratio"] if summary.link else []
+    header = ["term", "estimate", *others, "std error", *ratio, f"{confidence} low", f"{confidence} high", "p"]
     positions = range(len(summary.coefficients)) if listed is None else listed
     return Grid(header, [_line(summary.coefficients[j], [each[j] for each in others.values()]) for j in positions])
 
@@ -58,13 +62,15 @@ def coefficients(summary: Summary, listed: Sequence[int] | None = None) -> Grid:
 def _line(coefficient: Coefficient, other_estimates: list[float | None]) -> list[str]:
     digits = _digits(coefficient)
     estimate, error = estimate_and_error(coefficient)
+    interval: list[Any] = [coefficient.ci_low, coefficient.ci_high]
+    if coefficient.ratio is not UNSET:
+        interval = [coefficient.ratio, coefficient.ratio_low, coefficient.ratio_high]
     return [
         coefficient.term,
         estimate,
         *(number(other, digits) for other in other_estimates),
         error,
-        number(coefficient.ci_low, digits),
-        number(coefficient.ci_high, digits),
+        *(number(value, max(digits, _ratio_digits(coefficient))) for value in interval),
         p_value(coefficient.p_value),
     ]
 
@@ -81,6 +87,13 @@ def _digits(coefficient: Coefficient) -> int:
     return min(max(MIN_DIGITS, len(f"{t:.0f}") + 1), MAX_DIGITS)
 
 
+def _ratio_digits(coefficient: Coefficient) -> int:
+    """A ratio near 1 needs those of its standard error."""
+    if coefficient.ratio is UNSET or not coefficient.std_error:
+        return MIN_DIGITS
+    return min(len(f"{1 / coefficient.std_error:.0f}") + 2, MAX_DIGITS)
+
+
 def facts(model: Model) -> Facts:
     fit = model.fits[0]
     accuracy = _accuracy(fit.summary, fit.has_intervals_of_least_squares)
@@ -93,6 +106,8 @@ def _accuracy(summary: Summary, of_least_squares: bool) -> Iterator[tuple[str, s
     if r2 := _r2(summary):
         yield "R²", r2
     yield "Risk", _risk(summary)
+    if summary.deviance is not UNSET:
+        yield "Deviance", f"{number(summary.deviance)} (Poisson's, for each row used)"
     yield "Noise", _noise(summary, of_least_squares)
     if summary.status == "exact_fit":
         yield "Exact fit", "the rows used lie on the fit, with no noise"
@@ -119,19 +134,26 @@ def _risk(summary: Summary) -> str:
 
 
 def _noise(summary: Summary, of_least_squares: bool) -> str:
-    text = f"typical size {number(summary.scale, 3)}; {summary.standard_errors} standard errors"
+    growth = " × √prediction" if summary.link else ""
+    text = f"typical size {number(summary.scale, 3)}{growth}; {summary.standard_errors} standard errors"
     if of_least_squares:
         return f"{text}, intervals and p are those of least squares on the rows used"
     return text
 
 
 def _bound(summary: Summary, excess_risk: float) -> str:
+    confidence = f"with {100 * summary.bounds.confidence:g}% confidence"
+    if summary.link:
+        return (
+            f"{confidence}, the excess deviance is at most {number(excess_risk, 3)}: predictions are within "
+            f"{percent(summary.bounds.relative_error)} (root mean square, by size) of the best multiplicative predictor"
+        )
     aim = "the best linear predictor"
     if summary.bounds.target != "best linear predictor":
         aim = f"what {summary.method} aims at, which need not be the mean"
     distance = sqrt(max(excess_risk, 0))
     return (
-        f"with {100 * summary.bounds.confidence:g}% confidence, the excess risk is at most {number(excess_risk, 3)}: "
+        f"{confidence}, the excess risk is at most {number(excess_risk, 3)}: "
         f"predictions are within {number(distance, 3)} (root mean square) of {aim}"
     )
 
@@ -328,7 +350,8 @@ def _title(model: Model) -> str:
     first = model.fits[0].summary
     groups = counted(len(model.fits) + len(model.failures), "group")
     failed = f", {len(model.failures):,} failed" if model.failures else ""
-    return f"{first.method} fit of {first.target} by {listing(model.by)}: {groups}{failed}"
+    method = f"{first.method} log-link" if first.link else first.method
+    return f"{method} fit of {first.target} by {listing(model.by)}: {groups}{failed}"
 
 
 def _group_line(outcome: Summary | Failure, terms: list[str]) -> list[str]:

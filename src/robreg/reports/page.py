@@ -119,7 +119,9 @@ def _equation(model: Model) -> Iterator[str]:
         terms.append(f"+ {counted(more, 'more term')}")
     terms += [f"+ the effect of {category.x.name}" for category in model.fits[0].encoder.features.absorbed]
     if summary.coefficients:
-        yield f"{summary.target} ≈ {' '.join(terms).removeprefix('+ ')}"
+        predictor = " ".join(terms).removeprefix("+ ")
+        exposure = f"{summary.exposure} × " if summary.exposure else ""
+        yield f"{summary.target} ≈ {f'{exposure}exp({predictor})' if summary.link else predictor}"
 
 
 def _theory(model: Model) -> Iterator[Part]:

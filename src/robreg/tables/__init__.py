@@ -15,7 +15,7 @@ import polars as pl
 
 from robreg import limits
 from robreg.errors import DataError, UsageError
-from robreg.types import LONG_COLUMN, Array, Record, stack_width
+from robreg.types import LONG_COLUMN, Array, Record
 from robreg.wording import keywords
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """The rows that the screen looks at, and the gauges on which some of them may lie far out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -187,6 +187,7 @@ def column_gauges(problem: Problem, glance: Block, rows: Block) -> list[Gauge]:
 
 EFFORT = Effort(random_starts=40, survivors=(6, 2))
 REWEIGHTINGS = 4
+WIDE_ROWS_PER_COLUMN = 3
 
 
 class Pilot(NamedTuple):
@@ -195,6 +196,15 @@ class Pilot(NamedTuple):
     theta: Array
     scale: float
     withstands_leverage: bool = False
+
+
+def has_few_rows(problem: Problem) -> bool:
+    """Too few for a start without the penalty."""
+    return problem.penalty.lam != 0 and problem.n < WIDE_ROWS_PER_COLUMN * problem.p
+
+
+def pilot_for(problem: Problem) -> Callable[[Problem], Pilot]:
+    return penalised_pilot if has_few_rows(problem) else mm_pilot
 
 
 def mm_pilot(problem: Problem) -> Pilot:

@@ -13,7 +13,7 @@ from robreg.estimators.irls import stages
 from robreg.estimators.least_squares import least_squares
 from robreg.estimators.outlier_rule import OutlierRule, Verdict, Window, inside
 from robreg.estimators.screen import kept_by, screen
-from robreg.estimators.screen.sample import Pilot, mm_pilot, penalised_pilot
+from robreg.estimators.screen.sample import Pilot, has_few_rows, mm_pilot, penalised_pilot
 from robreg.estimators.truncated.game import ALPHA, Game, Noise, within_tolerance
 from robreg.estimators.truncated.shrinkage import Shrunk, WinsorisedFit, shrunk, winsorised_fit
 from robreg.numerics.linalg import outer
@@ -21,8 +21,6 @@ from robreg.numerics.losses import Cauchy, Huber
 from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.scales import catoni_level, mad_scale
 from robreg.types import Array
-
-WIDE_ROWS_PER_COLUMN = 3
 
 
 def truncated(
@@ -33,8 +31,7 @@ def truncated(
 ) -> Estimate:
     """`verdict` is that of a screen that has been made already."""
     verdict = Verdict() if keep_all else verdict
-    is_wide = problem.penalty.lam != 0 and problem.n < WIDE_ROWS_PER_COLUMN * problem.p
-    guide = (wide if is_wide else default)(problem, verdict)
+    guide = (wide if has_few_rows(problem) else default)(problem, verdict)
     if alpha is None:
         return guide
     regulariser = problem.regulariser.at(guide.regulariser.lam)

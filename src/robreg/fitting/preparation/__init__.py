@@ -1,14 +1,14 @@
 """What every method's preparation starts from, and what it gives."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from robreg import limits
-from robreg.design.conditioning import centre_and_spread, conditioned, conditioned_on_all_rows
+from robreg.design.conditioning import centre_and_spread
 from robreg.design.problem import Columns, Coordinates, Penalty, Problem
 from robreg.errors import DataError
 from robreg.estimators.outlier_rule import Verdict
@@ -31,10 +31,9 @@ from robreg.model.encoder import Encoder, Reporting, Roles
 from robreg.numerics.linalg import Matrix, low_rank
 from robreg.options import Options
 from robreg.stores import Store
-from robreg.stores.machine import free_memory
-from robreg.tables.rows import Column, Rows
+from robreg.tables.rows import Column, Rows, Tally
 from robreg.types import Array
-from robreg.wording import counted, listing
+from robreg.wording import counted
 
 NO_RECODING = Recoding()
 CENTRING_ROWS = 256
@@ -95,12 +94,32 @@ class Training:
     @cached_property
     def y_centre(self) -> float:
         """The median response, if an intercept can stand for it."""
+        return self.median_response if self.roles.family.is_linear else 0.0
+
+    @cached_property
+    def median_response(self) -> float:
+        """Or 0, if there is no intercept."""
         y = np.sort(self.roles.target.values(self.typical_rows))
         return float(y[len(y) // 2]) if self.formula.intercept else 0.0
 
     @cached_property
     def zero_tolerance(self) -> float:
         return float(zero_tolerance_of(self.roles.target.values(self.typical_rows)))
+
+    @cached_property
+    def eventless(self) -> dict[str, list[str]]:
+        """Under a log link, the levels in which every response is 0, by column."""
+        if self.roles.family.is_linear or not (names := [*self.profile.levels]):
+            return {}
+        target = self.roles.target
+
+        def with_events(rows: Rows) -> dict[str, Tally]:
+            events = np.flatnonzero(target.values(rows))
+            return {name: Tally.of(rows.labels[name].take(events)) for name in names}
+
+        seen = {name: set(tally.counts["label"].cast(str)) for name, tally in self.rows.reduce(with_events).items()}
+        empty = {name: [level for level in self.profile.levels[name] if level not in seen[name]] for name in names}
+        return {name: levels for name, levels in empty.items() if levels and seen[name]}
 
     def check_size(self, least_rows: int, p: int) -> None:
         data = self.data
@@ -179,12 +198,12 @@ class Absorption:
 
     of_features: Array  # (features, levels)
     of_response: Array
-    verdict: Verdict  # of the screen, for the rows as they were
     disconnection: Array  # effects that cancel in every row
     singletons: Callable[[Array], Array] | None = None  # from θ and the other effects, those of their levels
 
     def effects(self, theta: Array) -> Array:
         """Those that go with these coefficients of the scaled features."""
+        theta = theta[: 1 + len(self.of_features)]  # without any exposure
         effects: Array = self.of_response - theta[1:] @ self.of_features
         return effects + self.singletons(np.r_[theta, effects]) if self.singletons else effects
 
@@ -199,6 +218,8 @@ class Prepared:
     arguments: dict[str, Any] = field(default_factory=dict)  # the estimator's own
     details: dict[str, Any] = field(default_factory=dict)  # the method's own fields of the summary
     absorption: Absorption | None = None
+    verdict: Verdict | None = None  # of a screen that the preparation has made, for the scaled features as they were
+    separation: Array | None = None  # for those features and any effects: as `Function.zero_slopes`
     warnings: list[Caveat] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -231,104 +252,3 @@ class Prepared:
 def own_options(options: Options, names: tuple[str, ...]) -> dict[str, Any]:
     """Those of them that have a value."""
     return {name: value for name in names if (value := getattr(options, name)) is not None}
-
-
-# The preparation of a linear method: its features, in coordinates that are safe to compute in.
-
-# What a wide fit holds at its peak, as measured: the libraries, then for each column and each cell.
-BASE_BYTES = 200e6
-WIDE_COLUMN_BYTES = 7e3
-WIDE_CELL_BYTES = 130
-NAMED_COLLINEAR = 5  # so many columns get a warning each
-
-
-def prepare(training: Training, options: Options) -> Prepared:
-    method = METHODS[options.method]
-    arguments = own_options(options, method.own)
-    penalised = options.fixed_lambda != 0
-    features = FeatureMap.learn(training.formula, training.profile, centre_powers=not penalised)
-    p = len(features.names)
-    training.check_size(least_rows=2 if penalised else p + 1, p=p)
-    wide = is_wide(training, options, p)
-    check_width(training, p, wide)
-    encoder, spread = training.scaled(features, training.y_centre)
-    problem = training.problem(encoder, spread, options)
-    if wide:
-        problem = problem.under(replace(problem.penalty, shape="wide", spanning=options.bounds))
-    as_given = Prepared(problem, encoder, Reporting(problem.coordinates.kept), arguments)
-    if penalised:
-        return as_given
-    problem = without_collinearity(problem, features)
-    if problem.coordinates.collinear and options.constraint:  # leaving a column out would change Θ
-        return as_given
-    if not method.withstands_wild_predictors:
-        problem = conditioned_on_all_rows(problem)
-    warnings = list(left_out(problem.coordinates, features))
-    return Prepared(problem, encoder, reporting(encoder, problem.coordinates), arguments, warnings=warnings)
-
-
-def without_collinearity(problem: Problem, features: FeatureMap) -> Problem:
-    problem = conditioned(problem)
-    if problem.p <= features.intercept and features.terms:
-        raise DataError(f"No feature varies: {listing(features.names[features.intercept :])}.")
-    return problem
-
-
-def reporting(encoder: Encoder, coordinates: Coordinates) -> Reporting:
-    """With a null space only if a slope that is kept reaches a coefficient that is not."""
-    if coordinates.collinear:
-        slopes = np.zeros(len(encoder.centre))
-        slopes[coordinates.kept] = np.cos(coordinates.kept)  # any that do not cancel
-        if encoder.uncentred(slopes)[list(coordinates.collinear)].any():
-            return Reporting(coordinates.kept, coordinates.null_space())
-    return Reporting(coordinates.kept)
-
-
-def left_out(coordinates: Coordinates, features: FeatureMap) -> Iterator[Caveat]:
-    names = features.names
-    constant = []
-    combined = []
-    for column, combination in coordinates.collinear.items():
-        involved = np.array(coordinates.kept, int)[np.abs(combination) > 1e-6 * np.abs(combination).max(initial=0)]
-        makers = [names[j] for j in involved if j >= features.intercept]
-        if not makers:
-            constant.append(names[column])
-        elif names[column] not in makers:  # x beside poly(x, 2) is no loss
-            combined.append((names[column], makers))
-    if constant:
-        yield Caveat("constant", f"Left out as constant: {listing(constant)}.")
-    for name, makers in combined[:NAMED_COLLINEAR]:
-        yield Caveat("collinear", f"{name} is left out: it is collinear with {listing(makers)}.")
-    if others := combined[NAMED_COLLINEAR:]:
-        yield Caveat("collinear", f"Also left out as collinear: {listing(name for name, _ in others)}.")
-
-
-def is_wide(training: Training, options: Options, p: int) -> bool:
-    """Constraints and the game at a given α need every column at once."""
-    has_only_a_penalty = options.fixed_lambda != 0 and not options.constraint and options.alpha is None
-    return has_only_a_penalty and training.data.n < p and training.data.rows <= limits.GRAM_COLUMNS
-
-
-def check_width(training: Training, p: int, wide: bool = False) -> None:
-    rows = training.data.rows
-    if wide and rows * p <= limits.WIDE_CELLS:
-        _check_memory(rows, p, training.memory_limit)
-    if p <= limits.GRAM_COLUMNS:
-        return
-    if not wide:
-        raise DataError(
-            f"The features come to {p:,} columns; the limit is {limits.GRAM_COLUMNS:,}. More need a linear method with "
-            f"a penalty, at most {limits.GRAM_COLUMNS:,} rows, and neither --constraint nor --alpha."
-        )
-    if rows * p > limits.WIDE_CELLS:
-        raise DataError(f"{rows:,} rows of {p:,} features pass the limit of {limits.WIDE_CELLS:,} cells.")
-
-
-def _check_memory(rows: int, p: int, limit: float | None) -> None:
-    needed = WIDE_COLUMN_BYTES * p + WIDE_CELL_BYTES * rows * p
-    if needed > BASE_BYTES and BASE_BYTES + needed > (limit or BASE_BYTES + free_memory()):
-        room = "--memory-limit allows" if limit else "is free"
-        raise DataError(
-            f"A fit with more columns than rows cannot be streamed. {rows:,} rows of {p:,} features need about "
-            f"{(BASE_BYTES + needed) / 1e6:,.0f} MB, which is more than {room}. Allow more, or use fewer features."
-        )

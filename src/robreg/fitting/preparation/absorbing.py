@@ -14,20 +14,24 @@ from robreg import limits
 from robreg.design.absorbed import EXPLAINED, AbsorbedGram, fit_effects
 from robreg.design.block import Block
 from robreg.design.conditioning import conditioned, with_columns
+from robreg.design.family import Family
 from robreg.design.matrix import FeatureMatrix
 from robreg.design.problem import Absorbed, Columns, Coordinates, Penalty, Problem
 from robreg.errors import DataError
 from robreg.estimators.cross_validation import robustly_cross_validated
 from robreg.estimators.huber import huber_effects, less_effects, pilot_effects
+from robreg.estimators.log_link import chosen_penalty, with_effects
 from robreg.estimators.outlier_rule import Verdict, Window
 from robreg.estimators.screen import kept_by, screen
 from robreg.estimators.screen.sample import Pilot, mm_pilot
 from robreg.features.featuremap import FeatureMap
-from robreg.fitting.preparation import Absorption, Prepared, Training, check_width, left_out, own_options
+from robreg.fitting.preparation import Absorption, Prepared, Training, log_link, own_options
+from robreg.fitting.preparation.linear import check_width, left_out
 from robreg.inference.warnings import Caveat
 from robreg.methods import METHODS
 from robreg.model.encoder import Reporting
 from robreg.numerics.losses import Huber
+from robreg.numerics.regulariser import Regulariser
 from robreg.options import Options
 from robreg.types import Array
 from robreg.wording import counted, listing
@@ -44,31 +48,32 @@ class _Levels(NamedTuple):
 
 
 def prepare(training: Training, options: Options, verdict: Verdict | None = None) -> Prepared:
-    """`verdict` is that of a screen that has been made already."""
+    """`verdict` is that of a screen that an earlier preparation has made."""
     method = METHODS[options.method]
-    features = FeatureMap.learn(training.formula, training.profile, centre_powers=False)
-    training.check_size(least_rows=2, p=len(features.names))
-    check_width(training, len(features.names))
-    encoder, spread = training.scaled(features, training.y_centre)
-    every_row = training.problem(encoder, spread, options)
+    given = _as_given(training, options)
+    features = given.encoder.features
+    pilot = partial(absorbed_pilot, levels=features.effect_count)
+    if options.link == "log":
+        given = log_link.linked(
+            training, options, given, lambda rows: screen(_without_singletons(rows)[0], pilot), verdict
+        )
+    every_row = given.problem
     problem, levels = _without_singletons(every_row)
-    if training.roles.weights and problem is not every_row and problem.n:  # the rows left out set no mean weight
-        encoder = structs.replace(encoder, mean_weight=float(encoder.mean_weight * problem.mean_weight()))
-        every_row = training.problem(encoder, spread, options)
-        problem, levels = _without_singletons(every_row)
     dimension = sum(int(np.count_nonzero(each.rows)) - 1 for each in levels)
     if problem.n <= problem.p + max(np.count_nonzero(each.rows) for each in levels) - 1:
         raise DataError(
             f"Too few rows: {problem.n:,.0f} share a level with another, for {counted(dimension, 'absorbed effect')}."
         )
-
     screens = "keep_all" in method.options and not options.keep_all
-    if verdict is None:
-        verdict = screen(problem, partial(_pilot, levels=features.effect_count)) if screens else Verdict()
-    effects, gram = fit_effects(kept_by(problem, verdict.windows), _features_and_response)
-    explained = _explained(problem, effects)
+    verdict = given.verdict or verdict or (screen(problem, pilot) if screens else Verdict())
+
+    kept = kept_by(problem, verdict.windows)
     penalty = problem.penalty
     details: dict[str, Any] = {}
+    if options.link == "log":
+        kept, penalty, details = _at_maximum_likelihood(kept, features.effect_count)
+    effects, gram = fit_effects(kept, _features_and_response)
+    explained = _explained(problem, effects)
     if method.aims_at != "the mean":
         effects[-1], penalty, details = _robust_effects(_within(problem, effects[:-1], explained), effects.shape[1])
     within = _within(problem, effects[:-1], explained, effects[-1])
@@ -81,22 +86,62 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
     if len(coordinates.kept) == 1:
         raise DataError(f"No feature varies within the levels of {listing(training.formula.absorbed)}.")
 
-    absorption = Absorption(effects[:-1], effects[-1], verdict, gram.null_effects())
+    absorption = Absorption(effects[:-1], effects[-1], gram.null_effects())
     if problem is not every_row:
         absorption = replace(absorption, singletons=partial(_singleton_effects, every_row, problem))
-    arguments = own_options(options, method.own)
-    if screens:
-        arguments["verdict"] = verdict.changed(partial(_within_window, absorption, coordinates))
-    return Prepared(
-        within,
-        encoder,
-        Reporting(coordinates.kept[1:]),
+    arguments = given.arguments
+    if screens and problem.family.is_linear:
+        arguments = arguments | {"verdict": verdict.changed(partial(_within_window, absorption, coordinates))}
+    return replace(
+        given,
+        problem=within,
+        reporting=Reporting(coordinates.kept[1:]),
         arguments=arguments,
         details=details,
         absorption=absorption,
-        warnings=_warnings(coordinates, features, explained),
-        notes=_notes(features, round(every_row.n - problem.n)),
+        verdict=verdict,
+        warnings=[*given.warnings, *_warnings(coordinates, features, explained, given.separation)],
+        notes=[*given.notes, *_notes(features, round(every_row.n - problem.n))],
     )
+
+
+def _as_given(training: Training, options: Options) -> Prepared:
+    """Before any effects are taken out."""
+    features = FeatureMap.learn(log_link.with_references(training), training.profile, centre_powers=False)
+    training.check_size(least_rows=2, p=len(features.names))
+    check_width(training, len(features.names))
+    encoder, spread = training.scaled(features, training.y_centre)
+    problem = training.problem(encoder, spread, options)
+    if training.roles.weights and (shared := _without_singletons(problem)[0]) is not problem and shared.n:
+        mean_weight = float(encoder.mean_weight * shared.mean_weight())  # the rows left out have no part in it
+        encoder = structs.replace(encoder, mean_weight=mean_weight)
+        problem = training.problem(encoder, spread, options)
+    return Prepared(problem, encoder, Reporting([]), own_options(options, METHODS[options.method].own))
+
+
+def _at_maximum_likelihood(problem: Problem, levels: int) -> tuple[Problem, Penalty, dict[str, Any]]:
+    """The rows of a link, linearised there. Any λ is chosen beside the effects of the fit without it."""
+    regulariser = Regulariser.none(problem.p)
+
+    def absorbed(rows: Problem, like: Problem) -> tuple[Problem, Array]:
+        effects, _ = fit_effects(rows, _features_and_response)
+        explained = _explained(problem, effects)
+        return like.view(partial(_partialled, like.family, effects[:-1], explained, effects[-1])), effects
+
+    def least_squares(rows: Problem) -> Array:
+        within, effects = absorbed(rows, rows)
+        theta = regulariser.step(*within.moments, np.zeros(problem.p))
+        return np.concatenate([theta, effects[-1] - theta[1:] @ effects[:-1]])
+
+    whole = np.zeros(problem.p + levels)
+    whole[0] = problem.family.level(problem.sample())
+    whole = with_effects(problem, whole, least_squares, regulariser)
+    if problem.penalty.lam == 0:
+        return problem.linearised(whole), problem.penalty, {}
+    regulariser, path = chosen_penalty(absorbed(problem.linearised(whole), problem)[0])
+    whole = with_effects(problem, whole, least_squares, regulariser)
+    penalty = replace(problem.penalty, lam=regulariser.lam, units=regulariser.sizes)
+    return problem.linearised(whole), penalty, {"lambda_path": path} if path else {}
 
 
 def _robust_effects(problem: Problem, levels: int) -> tuple[Array, Penalty, dict[str, Any]]:
@@ -168,31 +213,30 @@ def _features(block: Block) -> list[Array]:
     return [*block.x.dense().T[1:]]
 
 
-def _partialled(block: Block, of_features: Array, explained: Array, of_response: Array | None = None) -> Block:
+def _partialled(family: Family, of_features: Array, explained: Array, of_response: Array | None, block: Block) -> Block:
     x = np.empty((block.x.width, len(block.y)))
     x[0] = 1
     for j, effects in enumerate(of_features, 1):  # a column at a time stays in the cache
         np.subtract(block.x.column(j), block.x.effects(effects), out=x[j])
     x[explained] = 0
     block = block._replace(x=FeatureMatrix(x.T, block.x.absorbed))
-    return block if of_response is None else less_effects(block, of_response)
+    return block if of_response is None else less_effects(block, of_response, family)
 
 
 def _within(problem: Problem, of_features: Array, explained: Array, of_response: Array | None = None) -> Problem:
-    change = partial(_partialled, of_features=of_features, explained=explained, of_response=of_response)
-    return problem.derived(change, columns=Columns())
+    return problem.derived(partial(_partialled, problem.family, of_features, explained, of_response), columns=Columns())
 
 
 def _explained(problem: Problem, effects: Array) -> Array:
     """The columns of which the effects leave nothing. Values are capped, so that a wild one cannot hide the rest."""
     sample = problem.sample()
     before = sample.x.dense()
-    after = _partialled(sample, effects[: problem.p - 1], np.zeros(0, int)).x.dense()
+    after = _partialled(problem.family, effects[: problem.p - 1], np.zeros(0, int), None, sample).x.dense()
     size = np.minimum(np.square(before), 1).sum(0)
     return np.flatnonzero(np.minimum(np.square(after), 1).sum(0) < EXPLAINED * size)
 
 
-def _pilot(problem: Problem, levels: int) -> Pilot:
+def absorbed_pilot(problem: Problem, levels: int) -> Pilot:
     """A robust fit of the rows as they are. Its θ goes on with the effects."""
     of_features, _ = fit_effects(problem, _features, tolerance=1e-6)
     within = _within(problem, of_features, _explained(problem, of_features))
@@ -234,7 +278,7 @@ def _singleton_effects(every_row: Problem, shared: Problem, theta: Array) -> Arr
             peeled.append((category, rows))
             left[rows] = False
     # No row that was peeled later has the level in which this one was alone.
-    r = singles.y - singles.x.times(theta)
+    r = every_row.family.meeting(singles) - singles.x.times(theta)
     effects = np.zeros(len(used))
     for category, rows in reversed(peeled):
         unexplained = r[rows] - singles.x.take(rows).effects(effects)
@@ -242,9 +286,11 @@ def _singleton_effects(every_row: Problem, shared: Problem, theta: Array) -> Arr
     return effects
 
 
-def _warnings(coordinates: Coordinates, features: FeatureMap, explained: Array) -> list[Caveat]:
+def _warnings(
+    coordinates: Coordinates, features: FeatureMap, explained: Array, separation: Array | None
+) -> list[Caveat]:
     others = {column: makers for column, makers in coordinates.collinear.items() if column not in explained}
-    found = list(left_out(replace(coordinates, collinear=others), features))
+    found = list(left_out(replace(coordinates, collinear=others), features, separation))
     if len(explained):
         names = listing(features.names[j] for j in explained)
         found.append(Caveat("absorbed", f"Left out, since the absorbed effects explain all of it: {names}."))

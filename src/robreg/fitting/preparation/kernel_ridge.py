@@ -14,7 +14,8 @@ from robreg.design.block import Block
 from robreg.design.sampling import draws
 from robreg.errors import DataError
 from robreg.features.featuremap import FeatureMap, Kernel, KernelName
-from robreg.fitting.preparation import Prepared, Training, check_width
+from robreg.fitting.preparation import Prepared, Training
+from robreg.fitting.preparation.linear import check_width
 from robreg.model.encoder import Reporting
 from robreg.model.summary import KernelSummary
 from robreg.numerics.linalg import squared_row_norms

@@ -9,7 +9,8 @@ from robreg.design.conditioning import conditioned_on_all_rows
 from robreg.design.problem import Problem
 from robreg.errors import DataError
 from robreg.features.featuremap import FeatureMap
-from robreg.fitting.preparation import Prepared, Training, check_width, left_out, reporting, without_collinearity
+from robreg.fitting.preparation import Prepared, Training
+from robreg.fitting.preparation.linear import check_width, left_out, reporting, without_collinearity
 from robreg.model.encoder import Encoder
 from robreg.options import Options
 from robreg.stores import Store
@@ -22,7 +23,9 @@ def prepare(training: Training, options: Options) -> Prepared:
     training.check_size(least_rows=2, p=len(features.names))
     check_width(training, len(features.names))
     encoder, spread = training.scaled(features, y_centre=0.0)  # its answer depends on where zero is
-    problem = conditioned_on_all_rows(without_collinearity(training.problem(encoder, spread, options), features))
+    problem = conditioned_on_all_rows(
+        without_collinearity(training.problem(encoder, spread, options), features, training)
+    )
     return Prepared(
         problem,
         encoder,

@@ -303,6 +303,8 @@ def _unknowns(model: Predictor, rows: Rows, positions: Array) -> list[Fault]:
                 blame(basis.x.column, NEW_LEVEL, index[basis.positions(part) < 0])
         for x in fit.encoder.features.variables():
             blame(_only_column(x), f"outside the domain of {x.name}", index[np.isnan(x.values(part))])
+        if exposure := fit.encoder.roles.exposure:
+            blame(exposure, "not positive, as an exposure must be", index[part.numbers[exposure] <= 0])
         blame(None, "no training rows have or connect this combination of levels", index[~fit.determines(part)])
     for grouped in (model, *model.members):
         for group, index in rows.groups(grouped.by) if grouped.by else ():

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -12,10 +13,10 @@ from robreg.features.bases import Levels
 from robreg.features.featuremap import Factor, FeatureMap
 from robreg.inference.prediction import INVERTIBLE, Logarithm
 from robreg.model.encoder import Encoder
-from robreg.model.fitted import Fitted
+from robreg.model.fitted import NO_EVENTS, Fitted
 from robreg.model.predictor import Predictor, Request, member_name
 from robreg.reports.sql.inputs import Inputs
-from robreg.reports.sql.syntax import ALIAS, double, guarded, identifier, number, total
+from robreg.reports.sql.syntax import ALIAS, double, first_of, guarded, identifier, number, total
 from robreg.reports.sql.terms import EXP, term, variable
 from robreg.tables import match_name
 from robreg.tables.rows import Column
@@ -43,6 +44,8 @@ def query(model: Predictor, table: str, request: Request, name: str = "predictio
     if not name or match_name(name, [model.roles.target.column, *(column.name for column in model.inputs)]):
         raise UsageError(f"The new column cannot be named {name!r}. Choose another name with --name.")
     request.check(model.fits, aggregate=bool(model.members))
+    if request.unseen == "average" and not all(each.roles.family.is_linear for each in (model, *model.members)):
+        raise UsageError("Under a log link, SQL takes no --unseen average. Score it with `robreg predict`.")
     source = ".".join(map(identifier, parts))
     new = identifier(name)
     return (
@@ -104,11 +107,20 @@ def _function(fit: Fitted, columns: Mapping[str, str], inputs: Inputs, is_origin
     quantities = {x: variable(x, filled) for x in encoder.features.variables()}
     values = {x: quantity.sql for x, quantity in quantities.items()}
     conditions = [condition for quantity in quantities.values() for condition in quantity.conditions]
+    of_known_levels = partial(_linear, encoder, offset=0, values=values, inputs=replace(inputs, averages_unseen=False))
+    is_zero = "FALSE" if fit.zero_slopes is None else f"{of_known_levels(fit.zero_slopes)} < {number(NO_EVENTS)}"
     if fit.null_slopes is not None:  # a new level makes this NULL, and is judged elsewhere
-        null = _linear(encoder, fit.null_slopes, 0, values, replace(inputs, averages_unseen=False))
-        conditions.append(f"COALESCE(ABS({null}), 0) <= 1")
+        conditions.append(f"COALESCE(ABS({of_known_levels(fit.null_slopes)}), 0) <= 1 OR {is_zero}")
     fitted = _linear(encoder, fit.slopes, encoder.y_centre, values, inputs)
-    return guarded(conditions, _untransformed(fit, fitted) if is_original else fitted)
+    if fit.family.is_linear:
+        return guarded(conditions, _untransformed(fit, fitted) if is_original else fitted)
+    mean = guarded([f"{fitted} < {number(LARGEST_EXPONENT)}"], EXP.format(fitted))
+    if fit.zero_slopes is not None:
+        mean = first_of([(f"{is_zero} AND {fitted} IS NOT NULL", number(0))], mean)
+    if encoder.roles.exposure:
+        conditions.append(f"{columns[encoder.roles.exposure]} > 0")
+        mean = f"{columns[encoder.roles.exposure]} * {mean}"
+    return guarded(conditions, mean)
 
 
 def _linear(encoder: Encoder, slopes: Array, offset: float, values: Mapping[Variable, str], inputs: Inputs) -> str:
