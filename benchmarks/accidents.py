@@ -37,6 +37,7 @@ def spoilt(rng, problem, x, y, kind, share, noise=None):
     predictor, slope = (new_y, 0) if j is None else (new_x[:, j], problem.best[1 + j])
     rows = rng.permutation(len(y))[: max(1, round(share * len(y)))]
     kind(Accident(rng, new_x, new_y, rows, noise or problem.residuals.std(), predictor, slope, problem.best[1:]))
+    new_x, new_y = problem.readable(new_x, new_y)
     return new_x, new_y, (new_y != y) | (new_x != x).any(1)
 
 

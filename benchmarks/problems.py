@@ -17,6 +17,9 @@ ROWS_PER_COLUMN = 8
 LEAST_FILLED = 0.7
 LEAST_UNEXPLAINED = 1e-4  # of a response's variance; with less, it is a formula of the other columns
 SIMULATED_ROWS = 20_000
+LARGEST_EXPONENT = 200
+LEAST_MEAN = 1e-3  # of the response's
+NEWTON_STEPS = 40
 
 
 def with_intercept(x):
@@ -57,12 +60,114 @@ class Problem:
     def _factors(self):
         return np.linalg.qr(with_intercept(self.x))
 
+    def fitted(self, x, y):
+        return least_squares(x, y)
+
+    def readable(self, x, y):
+        """Spoilt rows, as a fit would take them."""
+        return x, y
+
     def excess_risk(self, coefficients):
         return float(np.square(self._factors.R @ (coefficients - self.best)).sum() / len(self.y))
 
     def usual_risk(self, n):
         """The excess risk that least squares can expect on n rows."""
         return float(np.square(self._factors.Q).sum(1) @ np.square(self.residuals) / n)
+
+
+@dataclass(frozen=True)
+class Multiplicative(Problem):
+    """For a log link. Its risk is Poisson's deviance."""
+
+    has_exposure: bool = False  # as the last column
+
+    @classmethod
+    def like(cls, problem):
+        rows = np.random.default_rng(0).permutation(len(problem.y))[:SIMULATED_ROWS]
+        return cls(problem.table, problem.response, problem.x[rows], problem.y[rows])
+
+    @cached_property
+    def _units(self):
+        return np.median(self.x, axis=0), self.x.std(0)
+
+    def _design(self, x):
+        """And the offset."""
+        centre, spread = self._units
+        design = with_intercept((x - centre) / spread)
+        return (design[:, :-1], np.log(x[:, -1])) if self.has_exposure else (design, np.zeros(len(x)))
+
+    @cached_property
+    def _whole(self):
+        return self._design(self.x)
+
+    def fitted(self, x, y):
+        return poisson(*self._design(x), y)
+
+    def readable(self, x, y):
+        """What would be negative changes sign."""
+        return np.c_[x[:, :-1], np.abs(x[:, -1])] if self.has_exposure else x, np.abs(y)
+
+    def mean(self, coefficients):
+        design, offset = self._whole
+        return np.exp((design @ coefficients + offset).clip(max=LARGEST_EXPONENT))
+
+    @cached_property
+    def best_mean(self):
+        return self.mean(self.fitted(self.x, self.y))
+
+    def excess_deviance(self, mean):
+        """A mean near zero is raised, so that a level with no events in a sample has a finite deviance."""
+        ours, best = (each.clip(min=LEAST_MEAN * self.y.mean()) for each in (mean, self.best_mean))
+        return float(abs(2 * np.mean(self.y * np.log(best / ours) + ours - best)))
+
+    def excess_risk(self, coefficients):
+        return self.excess_deviance(self.mean(coefficients))
+
+    @cached_property
+    def _unit_risk(self):
+        design, _ = self._whole
+        forms = np.vecdot(design @ np.linalg.pinv(design.T * self.best_mean @ design), design)
+        return float(forms @ np.square(self.y - self.best_mean))
+
+    def usual_risk(self, n):
+        return self._unit_risk / n
+
+
+def poisson(design, offset, y):
+    """By Newton's method, with steps halved until they gain."""
+
+    def predictor(theta):
+        return (design @ theta + offset).clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)
+
+    def loss(theta):
+        return np.sum(np.exp(predictor(theta)) - y * predictor(theta))
+
+    theta = np.eye(design.shape[1])[0] * np.log((y.sum() or 1) / np.exp(offset).sum())
+    for _ in range(NEWTON_STEPS):
+        mean = np.exp(predictor(theta))
+        hessian = design.T * mean @ design
+        size = np.sqrt(hessian.diagonal()) + 1e-150
+        step = np.linalg.lstsq(hessian / np.outer(size, size), (y - mean) @ design / size, rcond=1e-11)[0] / size
+        before = loss(theta)
+        while (after := loss(theta + step)) > before:
+            step /= 2
+        theta = theta + step
+        if before - after < 1e-7 * y.mean():
+            break
+    return theta
+
+
+def events(rng):
+    """Counts or costs, of policies within a year or of districts of very unequal size."""
+    rows = SIMULATED_ROWS
+    x = _predictors(rng, rows, rng.integers(1, 6))
+    exposure = rng.uniform(0.05, 1, rows) if rng.random() < 0.5 else rng.lognormal(0, rng.uniform(0.5, 1.5), rows)
+    slopes = rng.standard_normal(x.shape[1]) * log_uniform(rng, 0.1, 1.3) / np.sqrt(x.shape[1])
+    rate = log_uniform(rng, 0.1, 30) * np.exp(((x - x.mean(0)) @ slopes).clip(-4, 4)) * rng.gamma(5, 0.2, rows)
+    y = 1.0 * rng.poisson(exposure * rate)
+    if rng.random() < 0.5:
+        y = 500 * rng.gamma(y * rng.uniform(0.5, 2)) * rng.lognormal(0, 0.5, rows)
+    return Multiplicative("simulated", "events", np.c_[x, exposure], y, has_exposure=True)
 
 
 def r_tables():

@@ -118,14 +118,14 @@ def fold_of(name):
     return zlib.crc32(name.encode()) % FOLDS
 
 
-def held_out_weights():
+def held_out_weights(link="identity"):
     """For each fold."""
-    examples = screen_weights.gathered()
+    examples = screen_weights.gathered(link)
     tables = set(problems.r_tables())
-    return [
-        screen_weights.fitted([each for each in examples if each.source not in tables or fold_of(each.source) != fold])
-        for fold in range(FOLDS)
-    ]
+    outside = (
+        [each for each in examples if each.source not in tables or fold_of(each.source) != k] for k in range(FOLDS)
+    )
+    return [screen_weights.fitted(some, link) for some in outside]
 
 
 def print_table(groups):

@@ -8,7 +8,7 @@ import accidents
 import numpy as np
 import problems
 from accidents import spoilt
-from problems import least_squares, log_uniform, with_intercept
+from problems import log_uniform, with_intercept
 
 from robreg.design.block import Block
 from robreg.design.conditioning import centre_and_spread
@@ -17,7 +17,7 @@ from robreg.estimators.screen import MOST_SHARE
 from robreg.estimators.screen.sample import PilotedSample, mm_pilot
 from robreg.estimators.screen.score import scored
 
-SIMULATIONS = 2100
+SIMULATIONS = {"identity": 2100, "log": 900}
 ROUNDS = 3  # after a candidate of errors is set aside, the rest of the sample is an example too
 MOSTLY = 0.7
 ROWS_PER_COLUMN = 6
@@ -43,10 +43,14 @@ class Example(NamedTuple):
     purities: list[float]  # the share of errors in each
 
 
-def examples(source):
+def examples(source, link="identity"):
     """`source` is the name of an R table, or the number of a simulation."""
     rng = np.random.default_rng(zlib.crc32(str(source).encode()))
-    samples = _real_samples(rng, source) if isinstance(source, str) else _simulated_samples(rng, source)
+    if isinstance(source, str):
+        found = problems.of_r_table(source)
+        samples = _real_samples(rng, found if link == "identity" else never_negative(found))
+    else:
+        samples = (_simulated_samples if link == "identity" else _multiplicative_samples)(rng, source)
     return [example for sample in samples for example in _rounds(rng, str(source), *sample)]
 
 
@@ -72,8 +76,29 @@ def _gross(rng, problem, x, y):
     return "gross", problem, x, y, wrong
 
 
-def _real_samples(rng, name):
-    for problem in problems.of_r_table(name):
+def never_negative(found):
+    return [problems.Multiplicative.like(each) for each in found if each.y.min() >= 0]
+
+
+def _multiplicative_samples(rng, number):
+    """Every other one has an exposure. The rest are of the additive laws, moved up if need be."""
+    genuine = problems.events(rng)
+    if number % 2:
+        additive = problems.simulated(rng, problems.GENUINE[number // 2 % len(problems.GENUINE)])
+        genuine = problems.Multiplicative.like(replace(additive, y=additive.y - min(additive.y.min(), 0)))
+    for sizes in (SMALL_SIZES, *[GENUINE_SIZES] * 3):
+        x, y = _first(rng, genuine, *sizes)
+        yield _genuine("simulated", genuine, x, y)
+        yield _gross(rng, genuine, x, y)
+    line = problems.simulated(rng, problems.clean)
+    curve = problems.Multiplicative.like(replace(line, y=np.exp(line.y / line.y.std() * rng.uniform(0.1, 1))))
+    x, y = _first(rng, curve, *GENUINE_SIZES)
+    yield _genuine("lines", curve, x, y)
+    yield "textbook", curve, *spoilt(rng, curve, x, y, rng.choice(accidents.TEXTBOOK), log_uniform(rng, 0.02, 0.3))
+
+
+def _real_samples(rng, found):
+    for problem in found:
         for turn, slip in enumerate(accidents.SLIPS):
             x, y = _drawn(rng, problem, 80, 1500) if turn else _drawn(rng, problem, 30, 5000)
             yield _genuine("real", problem, x, y)
@@ -130,7 +155,7 @@ def _rounds(rng, source, family, problem, x, y, wrong):
     least = (1 - MOST_SHARE) * len(y)
 
     def risk(kept):
-        return problem.excess_risk(least_squares(x[kept], y[kept])) / usual_risk
+        return problem.excess_risk(problem.fitted(x[kept], y[kept])) / usual_risk
 
     for turn in range(ROUNDS):
         if not np.ptp(y):

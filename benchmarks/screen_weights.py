@@ -1,6 +1,6 @@
 """Fits the weights of the screen's evidence.
 
-    python benchmarks/screen_weights.py [--write]
+    python benchmarks/screen_weights.py [--link log] [--write]
 
 It draws samples from real tables and simulations, with and without errors, and lists the screen's candidates in each.
 A candidate's log odds are a sum of piecewise-linear curves of its evidence. They are fitted as a conditional
@@ -12,6 +12,7 @@ It says whether the result is the product's table, and --write replaces that.
 import argparse
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +21,9 @@ import screen_examples
 from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
-from robreg.estimators.screen import weights
+from robreg.estimators.screen import log_weights, weights
 
+WEIGHTS = {"identity": weights, "log": log_weights}
 FOR, AGAINST = 1, -1
 SHAPES = {  # the knots of each curve, and which way it runs
     "gap": ((-1, 0, 1, 2, 4), FOR),
@@ -45,7 +47,7 @@ SHAPES = {  # the knots of each curve, and which way it runs
 # How much each family of examples counts, which sets the balance between cutting real tails and missing errors. Heavy
 # tails count far more, since their mean is what the default is for, and slips hide in them whatever it does. So do the
 # genuine tails of small tables, where an error that is only put in doubt is easily looked up.
-IMPORTANCE = {  # usually, under heavy tails, and in a small table
+ADDITIVE = {  # usually, under heavy tails, and in a small table
     "real": (6, 100, 6),
     "simulated": (0.4, 4, 20),
     "lines": (5, 5, 8),
@@ -53,6 +55,9 @@ IMPORTANCE = {  # usually, under heavy tails, and in a small table
     "textbook": (5, 5, 5),
     "gross": (3, 12, 3),
 }
+# A log link is for skewed responses, in which a slip can seldom be told from the tail.
+MULTIPLICATIVE = ADDITIVE | {"real": (30, 100, 10), "simulated": (4, 10, 10), "slips": (4, 2, 2), "gross": (20, 20, 5)}
+IMPORTANCE = {"identity": ADDITIVE, "log": MULTIPLICATIVE}
 SMALL_TABLE = 50  # rows
 LATER_ROUND = 0.5
 RISK_UNIT = 3  # times that of least squares; a lesser excess matters little
@@ -66,10 +71,11 @@ RIDGE = 0.5
 SAME_WITHIN = 0.1
 
 
-def gathered():
-    sources = [*problems.r_tables(), *range(screen_examples.SIMULATIONS)]
+def gathered(link="identity"):
+    sources = [*problems.r_tables(), *range(screen_examples.SIMULATIONS[link])]
+    examples = partial(screen_examples.examples, link=link)
     with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
-        return [each for found in pool.map(screen_examples.examples, sources, chunksize=6) for each in found]
+        return [each for found in pool.map(examples, sources, chunksize=6) for each in found]
 
 
 def regrets(example):
@@ -86,12 +92,12 @@ def ramps(values, knots, direction):
     return np.array(direction) * np.clip((values[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
 
 
-def fitted(examples, shapes=SHAPES):
+def fitted(examples, link="identity", shapes=SHAPES):
     """The prior and the curves. Each curve is zero for the average candidate of genuine rows."""
     evidence = [each for example in examples for each in example.evidence]
     parts = [ramps(np.array([each[name] for each in evidence]), *shape) for name, shape in shapes.items()]
     features = np.column_stack([np.ones(len(evidence)), *parts])
-    found = _most_likely(features, examples)
+    found = _most_likely(features, examples, IMPORTANCE[link])
 
     is_genuine = np.concatenate([example.purities for example in examples]) == 0
     prior, curves = found.x[0], {}
@@ -104,19 +110,19 @@ def fitted(examples, shapes=SHAPES):
     return round(float(prior), 2), curves
 
 
-def _importance(example):
-    usual, if_heavy, if_small = IMPORTANCE[example.family]
+def _importance(example, by_family):
+    usual, if_heavy, if_small = by_family[example.family]
     importance = if_heavy if example.is_heavy else if_small if example.rows < SMALL_TABLE else usual
     return importance * (LATER_ROUND if example.round else 1)
 
 
-def _most_likely(features, examples):
+def _most_likely(features, examples, by_family):
     """The intercept, and the rise over each stretch, which is never negative."""
     regret = np.concatenate([regrets(example) for example in examples])
     sizes = np.array([1 + len(example.risks) for example in examples])
     starts = sizes.cumsum() - sizes
     is_candidate = np.isin(np.arange(sizes.sum()), starts, invert=True)
-    importance = np.array([*map(_importance, examples)])
+    importance = np.array([_importance(example, by_family) for example in examples])
     rightness = np.exp(-SHARPNESS * np.minimum(regret, 2))
     cost = 1 + COST * regret
     centre = np.r_[0, features[:, 1:].mean(0)]
@@ -138,10 +144,11 @@ def _most_likely(features, examples):
     return found
 
 
-def source_of(prior, curves):
+def source_of(prior, curves, link):
+    option = " --link log" * (link == "log")
     lines = "".join(f'    "{name}": {curve},\n' for name, curve in curves.items())
     return (
-        '"""The weights of the evidence, as benchmarks/screen_weights.py fits and writes them."""\n\n'
+        f'"""The weights of the evidence, as benchmarks/screen_weights.py{option} fits and writes them."""\n\n'
         f"PRIOR = {prior}  # the log odds of the average candidate of genuine rows\n\n"
         "# For each piece: some of its values, and what they add to the log odds. It is straight between them, and "
         "flat beyond.\n"
@@ -152,12 +159,14 @@ def source_of(prior, curves):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--write", action="store_true")
-    write = parser.parse_args().write
-    examples = gathered()
-    prior, curves = fitted(examples)
-    source = source_of(prior, curves)
+    parser.add_argument("--link", choices=list(WEIGHTS), default="identity")
+    args = parser.parse_args()
+    weights = WEIGHTS[args.link]
+    examples = gathered(args.link)
+    prior, curves = fitted(examples, args.link)
+    source = source_of(prior, curves, args.link)
     print(f"{source}\n{len(examples):,} examples, {sum(len(each.risks) for each in examples):,} candidates")
-    if write:
+    if args.write:
         Path(weights.__file__).write_text(source)
         return
     gaps = [np.subtract(points, weights.CURVES[name][1]) for name, (_, points) in curves.items()]

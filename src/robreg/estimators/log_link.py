@@ -1,53 +1,49 @@
-"""A method under --link log: Poisson's pseudo-likelihood is maximised, and the method then fits the least-squares
-problem that it is near that maximum. For ols, ridge and lasso, that is one more of Newton's steps."""
+"""ols, ridge, lasso and the default under --link log: the maximum of Poisson's pseudo-likelihood, on the rows kept.
+
+The default is not shrunk here. On real tables, that cost more in the rows of small mean than it gained in the others.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-from msgspec import structs
 
 from robreg.design.block import Block
 from robreg.design.family import Family, deviance_gain
 from robreg.design.problem import Penalty, Problem
 from robreg.errors import FitError
-from robreg.estimators import Estimate, Influence
+from robreg.estimators import ON_THE_FIT, Estimate, Influence
 from robreg.estimators.cross_validation import LambdaPath, robustly_cross_validated
 from robreg.estimators.irls import irls, stages
+from robreg.estimators.least_squares import least_squares
 from robreg.estimators.narrowing import narrowly
-from robreg.estimators.outlier_rule import Verdict
+from robreg.estimators.outlier_rule import OutlierRule, Verdict
 from robreg.estimators.screen import kept_by
 from robreg.numerics.gram import Gram
-from robreg.numerics.losses import SQUARES
+from robreg.numerics.losses import SQUARES, Trim
 from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.summaries import Extent
 from robreg.types import Array
 
 SMALL_TOLERANCE = 1e-6  # standard errors
 LARGE_TOLERANCE = 0.1  # which the last step squares
-TOTALS_TOLERANCE = 1e-3
+ANY_RESIDUAL = Trim(1e100)  # every row that is kept has full weight
 
 
-def under_link(
-    estimator: Callable[..., Estimate], problem: Problem, verdict: Verdict | None = None, **own: Any
-) -> Estimate:
+def log_linear(problem: Problem, verdict: Verdict | None = None) -> Estimate:
     """`verdict` is that of the screen, if the method has one."""
     rows = kept_by(problem, verdict.windows) if verdict else problem
     regulariser, path = chosen_penalty(rows)
     penalty = replace(problem.penalty, lam=regulariser.lam, units=regulariser.sizes)
     working = rows.linearised(maximum_likelihood(rows, regulariser)).under(penalty)
-    if verdict is None:
-        estimate = estimator(working, **own)
-    else:
-        estimate = _with_verdict(_keeping_totals(estimator(working, verdict=Verdict(), **own), rows), verdict)
+    estimate = least_squares(working).with_details(lambda_path=path)  # which is one more of Newton's steps
     if regulariser.lam and rows.has_unpenalised_fit:
-        unpenalised = under_link(estimator, problem.under(Penalty()), verdict, **own)
-        scores = partial(_scores_at, problem.family, unpenalised.theta, unpenalised.influence.scores)
+        unpenalised = log_linear(problem.under(Penalty()), verdict)
+        scores = partial(_scores_at, problem.family, unpenalised.theta)
         influence = replace(unpenalised.influence, scores=scores, unregularised=unpenalised.theta)
         estimate = replace(estimate, influence=influence)
-    return estimate.with_details(lambda_path=path)
+    return _screened(estimate, verdict) if verdict else estimate
 
 
 def chosen_penalty(problem: Problem) -> tuple[Regulariser, LambdaPath | None]:
@@ -88,35 +84,19 @@ def _raw_scores(estimate: Estimate, rows: Block) -> Array:
     return estimate.rows.family.scores(rows, estimate.theta)
 
 
-def _scores_at(family: Family, theta: Array, scores: Callable[[Block, Array], Array], block: Block, _: Array) -> Array:
+def _scores_at(family: Family, theta: Array, block: Block, _: Array) -> Array:
     """Those of the fit θ, for rows that were linearised elsewhere."""
     there = family.linearised(block, theta)
-    return block.unscaled(there.scaled(scores(there, there.residuals(theta))))
+    return block.unscaled(there.scaled(there.residuals(theta)))
 
 
-def _keeping_totals(estimate: Estimate, rows: Problem) -> Estimate:
-    """Shrinkage keeps the totals only to first order. So the intercept and any unpenalised levels are fitted again."""
-    if estimate.exact or estimate.regulariser.region or not rows.intercept:
-        return estimate
-    theta, family = estimate.theta, rows.family
-    rows = estimate.subspace.problem(rows) if estimate.subspace else rows
-    columns = [0] if estimate.regulariser else [0, *rows.columns.indicators]
-    unrotated = rows.coordinates.unrotated if len(columns) > 1 else lambda block: block
-    levels = rows.view(lambda block: family.less(unrotated(block).selected(columns), block.x.times(theta)))
-    shift = np.zeros(len(columns))
-    scale = pearson_scale(rows, theta)
-    shift = irls(levels, SQUARES, shift, scale, tolerance=TOTALS_TOLERANCE).theta
-    step = np.zeros(len(theta))
-    step[columns] = shift
-    is_rotated = len(columns) > 1 and rows.coordinates.rotation is not None
-    return replace(estimate, theta=theta + (rows.coordinates.unrotation @ step if is_rotated else step))
-
-
-def _with_verdict(estimate: Estimate, verdict: Verdict) -> Estimate:
-    assert estimate.rule is not None
-    rule = structs.replace(estimate.rule, windows=verdict.windows, doubts=verdict.doubtful_windows)
-    influence = replace(estimate.influence, inflation=verdict.inflation)
-    return replace(estimate, rule=rule, verdict=verdict, influence=influence)
+def _screened(estimate: Estimate, verdict: Verdict) -> Estimate:
+    scale = pearson_scale(estimate.rows, estimate.theta)
+    rule = OutlierRule(scale, ANY_RESIDUAL, verdict.windows, verdict.doubtful_windows)
+    influence = replace(estimate.influence, allows_for_skew=True, inflation=verdict.inflation)
+    screened = replace(estimate, rule=rule, verdict=verdict, influence=influence)
+    screened = screened.with_details(truncation={"alpha": None, "game_value": None})
+    return replace(screened, exact=True) if scale <= ON_THE_FIT * estimate.rows.zero_tolerance else screened
 
 
 # Rows with no events that the features can set apart. The likelihood then has no maximum, and their mean is zero.

@@ -50,9 +50,9 @@ def _observation(result: Result, window: Window, cause: Cause) -> str:
     if not window.of_residual:
         side = "above" if window.low is None else "below" if window.high is None else "from"
         return f"in {rows}, {name} lies far {side} its other values"
-    if estimate.exact or not estimate.scale:
+    if estimate.exact:
         return f"in {rows}, {name} is off the fit that all the others lie on"
-    miss = np.exp(cause.log_misses / cause.size) / estimate.scale
+    miss = np.exp(cause.log_misses / cause.size) / (estimate.scale or result.rule.scale)
     if miss < BADLY:  # the fit has bent to them, or the noise is smaller at their level
         return f"in {rows}, {name} is out of line"
     return f"in {rows}, {name} misses the fit by about {_roughly(miss)} times the noise"

@@ -12,7 +12,7 @@ from msgspec import structs
 from robreg.design.problem import Coordinates
 from robreg.errors import DataError, FitError
 from robreg.estimators import Estimate
-from robreg.estimators.log_link import under_link
+from robreg.estimators.log_link import log_linear
 from robreg.estimators.outlier_rule import OutlierRule, Verdict
 from robreg.fitting import freezing, summarising
 from robreg.fitting.constraints import Constraints
@@ -46,9 +46,7 @@ class Result:
     def of(cls, training: Training, options: Options, prepared: Prepared | None = None) -> Result:
         prepared = prepared or _preparation(options)(training, options)
         constraints = Constraints.parse(options.constraint or (), prepared)
-        estimator = METHODS[options.method].load_estimator()
-        if options.link == "log":
-            estimator = partial(under_link, estimator)
+        estimator = log_linear if options.link == "log" else METHODS[options.method].load_estimator()
         estimate = constraints.fit(
             partial(estimator, **prepared.arguments), prepared.problem, prepared.encoder.y_centre
         )

@@ -47,8 +47,8 @@ def reasons_of(suspects: list[Suspects], verdict: str) -> list[str]:
 
 
 class Truncation(Struct, omit_defaults=True, forbid_unknown_fields=True):
-    alpha: float
-    game_value: float
+    alpha: float | None  # under a log link, no game is played
+    game_value: float | None
     set_aside: list[int]
     set_aside_count: int
     set_aside_share: float | None

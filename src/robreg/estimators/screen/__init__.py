@@ -12,7 +12,7 @@ from robreg.design.problem import Problem
 from robreg.estimators.outlier_rule import LIKELY, Finding, Verdict, Window, inside
 from robreg.estimators.screen.candidates import MARGIN
 from robreg.estimators.screen.sample import Pilot, PilotedSample, column_gauges
-from robreg.estimators.screen.score import Scored, scored
+from robreg.estimators.screen.score import ADDITIVE, Scored, Weights, scored
 from robreg.numerics.scales import order_statistic
 from robreg.types import Array
 
@@ -24,16 +24,16 @@ ALIKE = 0.7  # the lesser side over the greater
 MOST_SHARE = 0.42  # of the rows, in all
 
 
-def screen(problem: Problem, pilot_of: Callable[[Problem], Pilot]) -> Verdict:
+def screen(problem: Problem, pilot_of: Callable[[Problem], Pilot], weights: Weights = ADDITIVE) -> Verdict:
     def piloted(errors: tuple[Finding, ...]) -> PilotedSample:
         rows = kept_by(problem, Verdict(errors).windows)
         return PilotedSample.of(rows, pilot_of(rows))
 
     sample = piloted(())
-    verdict, sample = _peeled(sample, (1 - MOST_SHARE) * sample.rows.n, piloted)
+    verdict, sample = _peeled(sample, (1 - MOST_SHARE) * sample.rows.n, weights, piloted)
     if problem.is_small or not (widened := _with_extremes(sample, problem, verdict.windows)):
         return verdict
-    rare, _ = _peeled(widened, (1 - MOST_SHARE) * widened.rows.n, None)
+    rare, _ = _peeled(widened, (1 - MOST_SHARE) * widened.rows.n, weights, None)
     return Verdict(verdict.errors + rare.errors, verdict.doubts or rare.doubts)
 
 
@@ -42,12 +42,15 @@ def kept_by(problem: Problem, windows: tuple[Window, ...]) -> Problem:
 
 
 def _peeled(
-    sample: PilotedSample, least: float, piloted: Callable[[tuple[Finding, ...]], PilotedSample] | None
+    sample: PilotedSample,
+    least: float,
+    weights: Weights,
+    piloted: Callable[[tuple[Finding, ...]], PilotedSample] | None,
 ) -> tuple[Verdict, PilotedSample]:
     """And the rows left, whose counts sum to `least` or more. After a wild predictor, the pilot is fitted again."""
     errors: tuple[Finding, ...] = ()
     while True:
-        found = scored(sample, sample.rows.n - least, DOUBTFUL)
+        found = scored(sample, sample.rows.n - least, DOUBTFUL, weights)
         ranked = sorted((each for each in found if not _is_half(sample, each)), key=lambda each: -each.log_odds)
         if not (likely := [each for each in ranked if each.probability >= LIKELY]):
             doubts = [_finding(sample, each) for each in ranked if each.log_odds > DOUBTFUL and each.sway > 1]

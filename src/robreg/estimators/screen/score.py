@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import batched
 from math import exp, inf, tanh
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -36,16 +36,27 @@ REASONS = {  # what each piece says when it speaks for errors
 }
 
 
+class Weights(Protocol):
+    """`weights`, or for a log link `log_weights`."""
+
+    PRIOR: float
+    CURVES: dict[str, tuple[tuple[float, ...], tuple[float, ...]]]
+
+
+ADDITIVE: Weights = weights
+
+
 @dataclass(frozen=True)
 class Scored:
     candidate: Candidate
     evidence: Evidence
+    weights: Weights
 
     @cached_property
     def points(self) -> dict[str, float]:
         """What the prior and each piece add to the log odds."""
-        pieces = {name: float(_points(name, self.evidence[name])) for name in weights.CURVES}
-        return {"prior": weights.PRIOR} | pieces
+        pieces = {name: float(np.interp(self.evidence[name], *curve)) for name, curve in self.weights.CURVES.items()}
+        return {"prior": self.weights.PRIOR} | pieces
 
     @property
     def sway(self) -> float:
@@ -65,7 +76,9 @@ def strongest_reason(points: dict[str, float]) -> str:
     return REASONS[max(REASONS, key=points.__getitem__)]
 
 
-def scored(sample: PilotedSample, most: float, least_log_odds: float = -inf) -> Iterator[Scored]:
+def scored(
+    sample: PilotedSample, most: float, least_log_odds: float = -inf, weights: Weights = ADDITIVE
+) -> Iterator[Scored]:
     """The candidates that hold at most `most` of the counts, less any that cannot reach `least_log_odds`."""
     rows = len(sample.shares)
     least_others = min(sample.problem.p + 2, rows / 2 + 1)
@@ -74,9 +87,9 @@ def scored(sample: PilotedSample, most: float, least_log_odds: float = -inf) -> 
         return
     of_distances = _joined(evidence.of_distances(sample, some) for some in _stacks(found, rows))
     pieces = evidence.with_tail(of_distances | _of_refits(sample, found))
-    for k in np.flatnonzero(_greatest_log_odds(pieces) >= least_log_odds):
+    for k in np.flatnonzero(_greatest_log_odds(pieces, weights) >= least_log_odds):
         own = {name: float(values[k]) for name, values in pieces.items()}
-        yield Scored(found[k], own | evidence.of_other_columns(sample, found[k], own["valley"]))
+        yield Scored(found[k], own | evidence.of_other_columns(sample, found[k], own["valley"]), weights)
 
 
 def _of_refits(sample: PilotedSample, found: list[Candidate]) -> Evidence:
@@ -105,11 +118,9 @@ def _joined(parts: Iterable[Evidence]) -> Evidence:
     return {name: np.concatenate([first[name], *(each[name] for each in others)]) for name in first}
 
 
-def _greatest_log_odds(pieces: Evidence) -> Any:
+def _greatest_log_odds(pieces: Evidence, weights: Weights) -> Any:
     """Whatever the other pieces turn out to be."""
-    curves = weights.CURVES.items()
-    return weights.PRIOR + sum(_points(name, pieces[name]) if name in pieces else max(ys) for name, (_, ys) in curves)
-
-
-def _points(name: str, values: Any) -> Any:
-    return np.interp(values, *weights.CURVES[name])
+    points = (
+        np.interp(pieces[name], xs, ys) if name in pieces else max(ys) for name, (xs, ys) in weights.CURVES.items()
+    )
+    return weights.PRIOR + sum(points)

@@ -55,7 +55,11 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
     pilot = partial(absorbed_pilot, levels=features.effect_count)
     if options.link == "log":
         given = log_link.linked(
-            training, options, given, lambda rows: screen(_without_singletons(rows)[0], pilot), verdict
+            training,
+            options,
+            given,
+            lambda rows, weights: screen(_without_singletons(rows)[0], pilot, weights),
+            verdict,
         )
     every_row = given.problem
     problem, levels = _without_singletons(every_row)

@@ -15,7 +15,7 @@ from robreg.design.problem import Problem
 from robreg.errors import DataError
 from robreg.estimators.log_link import separation
 from robreg.estimators.outlier_rule import Verdict, Window
-from robreg.estimators.screen import kept_by
+from robreg.estimators.screen import kept_by, log_weights
 from robreg.features.featuremap import FeatureMap
 from robreg.features.formula import Formula
 from robreg.fitting.preparation import Prepared, Training
@@ -26,7 +26,7 @@ from robreg.options import Options
 from robreg.types import Array
 from robreg.wording import counted, listing
 
-type Screen = Callable[[Problem], Verdict]
+type Screen = Callable[..., Verdict]  # of a problem, with these `weights`
 
 
 def with_references(training: Training) -> Formula:
@@ -43,7 +43,7 @@ def linked(
 ) -> Prepared:
     """From the preparation of the same rows for an additive fit. `verdict` is that of a screen made already."""
     problem = additive.problem
-    arguments = dict(additive.arguments)
+    arguments = {}
     if "keep_all" in METHODS[options.method].options:
         verdict = verdict or (Verdict() if options.keep_all else _screened(problem, screen, training.median_response))
         arguments["verdict"] = verdict
@@ -67,7 +67,9 @@ def _screened(problem: Problem, screen: Screen, median: float) -> Verdict:
             window, theta=window.theta + np.eye(1, len(window.theta))[0] * median * window.of_residual
         )
 
-    return screen(problem.view(lambda block: block._replace(y=block.y - median))).changed(uncentred)
+    return screen(problem.view(lambda block: block._replace(y=block.y - median)), weights=log_weights).changed(
+        uncentred
+    )
 
 
 def _multiplicative(problem: Problem, p: int) -> Problem:
