@@ -167,7 +167,7 @@ def events(rng):
     y = 1.0 * rng.poisson(exposure * rate)
     if rng.random() < 0.5:
         y = 500 * rng.gamma(y * rng.uniform(0.5, 2)) * rng.lognormal(0, 0.5, rows)
-    return Multiplicative("simulated", "events", np.c_[x, exposure], y, has_exposure=True)
+    return Multiplicative("simulated", f"events {rng.integers(10**6)}", np.c_[x, exposure], y, has_exposure=True)
 
 
 def r_tables():

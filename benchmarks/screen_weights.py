@@ -44,6 +44,7 @@ SHAPES = {  # the knots of each curve, and which way it runs
     "gradient": ((0.05, 0.15, 0.3, 0.5, 0.8), AGAINST),
     "grouping": ((0, 0.03, 0.1, 0.25, 0.5), AGAINST),
 }
+LOG_SHAPES = SHAPES | {"heft": ((-3, -2, -1, 0, 1, 2, 4), FOR)}
 # How much each family of examples counts, which sets the balance between cutting real tails and missing errors. Heavy
 # tails count far more, since their mean is what the default is for, and slips hide in them whatever it does. So do the
 # genuine tails of small tables, where an error that is only put in doubt is easily looked up.
@@ -92,8 +93,9 @@ def ramps(values, knots, direction):
     return np.array(direction) * np.clip((values[:, None] - knots[:-1]) / np.diff(knots), 0, 1)
 
 
-def fitted(examples, link="identity", shapes=SHAPES):
+def fitted(examples, link="identity"):
     """The prior and the curves. Each curve is zero for the average candidate of genuine rows."""
+    shapes = LOG_SHAPES if link == "log" else SHAPES
     evidence = [each for example in examples for each in example.evidence]
     parts = [ramps(np.array([each[name] for each in evidence]), *shape) for name, shape in shapes.items()]
     features = np.column_stack([np.ones(len(evidence)), *parts])

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import robreg
 
@@ -60,3 +61,25 @@ def cli(*arguments, code=0, **options):
     assert done.returncode == code, done.stderr
     assert "Traceback" not in done.stderr and "Unexpected" not in done.stderr
     return done
+
+
+def policies(n=1500, seed=0):
+    """Costs that are mostly zero and skewed, and in `expected` their mean."""
+    rng = np.random.default_rng(seed)
+    age, zone, years = rng.standard_normal(n), rng.choice(list("abc"), n), rng.uniform(0.1, 2, n)
+    rate = years * np.exp(-0.5 + 0.3 * age + 0.5 * (zone == "c"))
+    claims = rng.poisson(rate)
+    cost = np.bincount(np.arange(n).repeat(claims), rng.lognormal(5.5, 1, claims.sum()), n)
+    more = {"broker": rng.integers(30, size=n), "month": rng.integers(12, size=n), "k": rng.integers(1, 4, n)}
+    return pd.DataFrame({"age": age, "zone": zone, "years": years, "cost": cost, "expected": rate * np.exp(6)} | more)
+
+
+RATES = {"formula": "cost ~ age + zone", "link": "log", "exposure": "years"}
+
+
+def standards(copies=8, seed=0, floor=0.0, power=1.0):
+    """Of a calibration curve, whose noise grows with the level."""
+    rng = np.random.default_rng(seed)
+    conc = np.repeat([1, 5, 25, 100, 500, 2000.0], copies)
+    noise = np.hypot(floor, 0.05 * (2 * conc) ** power)
+    return pd.DataFrame({"conc": conc, "area": 2 * conc + noise * rng.standard_normal(len(conc))})

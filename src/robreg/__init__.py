@@ -8,6 +8,7 @@ lazy from robreg.evaluation.effects import effects
 lazy from robreg.evaluation.hypotheses import test
 lazy from robreg.evaluation.metrics import score
 lazy from robreg.evaluation.residuals import outliers
+lazy from robreg.evaluation.totals import total
 lazy from robreg.fitting import fit
 lazy from robreg.model.model import Model, load
 lazy from robreg.reports.comparison import table
@@ -28,4 +29,5 @@ __all__ = [
     "score",
     "table",
     "test",
+    "total",
 ]

@@ -6,7 +6,7 @@ import threading
 import numpy as np
 import polars as pl
 import pytest
-from helpers import LINEAR_METHODS, column, fit, heavy, problem, table_of
+from helpers import LINEAR_METHODS, RATES, column, fit, heavy, policies, problem, table_of
 
 import robreg
 from robreg import progress
@@ -104,6 +104,22 @@ def test_memory_stream_and_cluster_agree(parts, cluster, method):
 def test_absorbed_effects_agree_on_a_cluster(parts, cluster, method):
     got = fit(parts[1], method=method, absorb="g", scheduler=cluster.scheduler_address)
     assert np.allclose(column(got), column(fit(parts[0], method=method, absorb="g")), rtol=1e-3)
+
+
+@pytest.mark.xdist_group("dask")
+@pytest.mark.parametrize(
+    "options",
+    [RATES | {"cluster": "broker"}, RATES | {"absorb": "broker"}, {"formula": "expected ~ years", "weights": "auto"}],
+)
+def test_links_and_fitted_weights_agree_everywhere(tmp_path, cluster, options):
+    table = policies(3000)
+    table.loc[:20, "cost"] = 1e8
+    table.loc[table.zone == "b", "cost"] = 0
+    table[:1000].to_csv(tmp_path / "1.csv", index=False)
+    table[1000:].to_parquet(tmp_path / "2.parquet", index=False)
+    want = fit(table, **options)
+    for place in ({"memory_limit": "200kB"}, {"scheduler": cluster.scheduler_address}):
+        assert column(fit(tmp_path, **options, **place), "ci_low") == pytest.approx(column(want, "ci_low"), rel=1e-3)
 
 
 @pytest.mark.xdist_group("dask")

@@ -14,7 +14,7 @@ from robreg.design.block import Block
 from robreg.design.problem import Columns, in_memory
 from robreg.estimators.noise import fitted_spread
 from robreg.estimators.outlier_rule import Finding, Verdict
-from robreg.estimators.screen import weights
+from robreg.estimators.screen import log_weights, weights
 from robreg.estimators.screen.candidates import candidates
 from robreg.estimators.screen.evidence import with_tail
 from robreg.estimators.screen.sample import Pilot, PilotedSample
@@ -59,10 +59,13 @@ def test_each_piece_decides_some_table(piece, monkeypatch):
     assert not is_judged_rightly(*DECIDED[piece])
 
 
-def test_the_weights_have_the_shapes_that_the_benchmark_fits_and_a_reason_each():
-    assert list(weights.CURVES) == list(screen_weights.SHAPES) and set(REASONS) == set(weights.CURVES)
-    for name, (knots, direction) in screen_weights.SHAPES.items():
-        assert weights.CURVES[name][0] == knots and (np.diff(weights.CURVES[name][1]) * direction >= 0).all()
+@pytest.mark.parametrize(
+    ("curves", "shapes"), [(weights.CURVES, screen_weights.SHAPES), (log_weights.CURVES, screen_weights.LOG_SHAPES)]
+)
+def test_the_weights_have_the_shapes_that_the_benchmark_fits_and_a_reason_each(curves, shapes):
+    assert list(curves) == list(shapes) and set(REASONS) >= set(curves)
+    for name, (knots, direction) in shapes.items():
+        assert curves[name][0] == knots and (np.diff(curves[name][1]) * direction >= 0).all()
 
 
 def sample_of(x, y, theta=None):

@@ -10,7 +10,7 @@ from sklearn.linear_model import Lasso, QuantileRegressor, Ridge
 import robreg
 from robreg import limits
 from robreg.design.sampling import folds
-from robreg.fitting import preparation
+from robreg.fitting.preparation import linear
 
 
 def problem(n=50, p=200, seed=0):
@@ -83,7 +83,7 @@ def test_a_narrowed_fit_is_the_fit_of_all_the_columns(method, penalty, lam, monk
     x[5, 7] = 1e5
     options = {"method": method, "penalty": penalty, "lam": lam, "bounds": True}
     narrowed = robreg.fit(table_of(x, y), **options).to_dict()
-    monkeypatch.setattr(preparation, "is_wide", lambda *_: False)
+    monkeypatch.setattr(linear, "is_wide", lambda *_: False)
     whole = robreg.fit(table_of(x, y), **options).to_dict()
     np.testing.assert_allclose(estimates(narrowed), estimates(whole), atol=1e-4)
     assert narrowed["outliers"] == whole["outliers"]

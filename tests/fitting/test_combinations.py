@@ -11,6 +11,7 @@ import robreg
 
 ROWS = 600
 PENALISED = ("truncated", "ridge", "lasso", "huber", "quantile")
+LINKED = ("truncated", "ols", "ridge", "lasso")
 CONSTRAINED = ("truncated", "ols", "ridge", "lasso", "huber")
 
 
@@ -22,6 +23,7 @@ def sources(tmp_path_factory):
         "shop": rng.integers(1, 13, ROWS),
         "side": rng.choice(["east", "west"], ROWS),
         "k": rng.integers(1, 4, ROWS),
+        "claims": rng.poisson(np.exp(1 + 0.3 * x[:, 0])) + 9999 * (np.arange(ROWS) < 6),
     }
     table = pl.DataFrame(table_of(x, y, **more)).sample(fraction=1, shuffle=True, seed=0)
     folder = tmp_path_factory.mktemp("parts")
@@ -41,7 +43,7 @@ def fits(draw):
     options = {
         "method": method,
         "formula": "y ~ x0 + " + draw(st.sampled_from(["x1", "shop", "cat(shop)", "x1*side", "k + poly(x1, 2)"])),
-        "weights": maybe("k", "shop"),
+        "weights": maybe("k", "shop", "1 / k^2", "auto"),
         "counts": maybe("k"),
         "cluster": maybe("shop", "side", "k"),
         "by": maybe("side", "k"),
@@ -50,6 +52,8 @@ def fits(draw):
     }
     if method in CONSTRAINED and not options["constraint"]:
         options["absorb"] = maybe("shop")
+    if method in LINKED and options["weights"] != "auto" and draw(st.booleans()):
+        options |= {"link": "log", "exposure": maybe("k"), "formula": "claims" + options["formula"][1:]}
     if method == "truncated":
         options["drop_doubtful"] = draw(st.booleans())
     if options["lam"] and method not in ("ridge", "lasso"):
@@ -65,11 +69,15 @@ def outcome(data, **options):
     return result.get("groups", [result])
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@settings(max_examples=70, derandomize=True, deadline=None, database=None)
 @given(options=fits(), source=st.sampled_from(["frame", "files", "stream"]))
 def test_every_combination_gives_the_plain_answer(sources, options, source):
     table, folder = sources
-    roles = {role: f"{options[role]} as {role}" for role in ("weights", "counts", "cluster") if options[role]}
+    roles = {
+        role: f"{options[role]} as {role}"
+        for role in ("weights", "counts", "cluster")
+        if options[role] in table.columns
+    }
     want = outcome(table, **options | roles)
     got = outcome(
         table if source == "frame" else folder, **options, memory_limit="60kB" if source == "stream" else None

@@ -27,7 +27,7 @@ app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 EXAMINING = (examine.score, examine.outliers, examine.show, examine.test, examine.effects)
-for command in (fit.fit, predict.predict, *EXAMINING, fit.compare, fit.aggregate):
+for command in (fit.fit, predict.predict, predict.total, *EXAMINING, fit.compare, fit.aggregate):
     app.command(cls=_Command, no_args_is_help=True)(command)
 
 

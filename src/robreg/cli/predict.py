@@ -1,4 +1,4 @@
-"""The command predict, and the summary that it leaves for a scheduler."""
+"""The commands predict and total, and the summary that predict leaves for a scheduler."""
 
 import json
 import re
@@ -9,12 +9,23 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from robreg.cli.options import Data, ModelFile, NewColumn, Quiet, Scale, Unseen, option, reading_options
-from robreg.cli.output import check_outputs, has_predictions, is_stdout, is_summary, progress_bar, remark, spare_others
+import robreg
+from robreg.cli.options import Data, Json, ModelFile, NewColumn, Quiet, Scale, Unseen, option, reading_options
+from robreg.cli.output import (
+    check_outputs,
+    emit,
+    has_predictions,
+    is_stdout,
+    is_summary,
+    progress_bar,
+    remark,
+    spare_others,
+)
 from robreg.errors import UsageError
 lazy from robreg.model.model import load
 lazy from robreg.model.predictor import Request
 lazy from robreg.model.scoring import BLOCK_BYTES, Batch
+lazy from robreg.reports.analyses import of_total
 lazy from robreg.stores.loading import Resources
 lazy from robreg.tables import Reading
 lazy from robreg.tables.writing import output_format, replacing, write_table
@@ -37,6 +48,9 @@ def predict(
         option("--mean-interval", help="Add mean_lower and mean_upper, a confidence interval.", metavar="0.9"),
     ] = None,
     scale: Scale = "fitted",
+    solve: Annotated[
+        str | None, option("--solve", help="Read the model backward: find this column from the target.", metavar="COL")
+    ] = None,
     name: NewColumn = "prediction",
     strict: Annotated[bool, option("--strict", help="A row with no prediction is an error.")] = False,
     unseen: Unseen = "empty",
@@ -59,6 +73,7 @@ def predict(
     \b
     robreg predict model.json new.csv > scored.csv
     robreg predict model.json batches/ --interval 0.9 -o scored.parquet
+    robreg predict curve.json readings.csv --solve conc --interval 0.9
     """
     output = output or Path("-")
     check_outputs([output, summary], [model, *data])
@@ -69,13 +84,36 @@ def predict(
         kind, compression = output_format(output, kind)
         spare_others(output, partial(has_predictions, kind=kind, name=name, separator=how.separator))
         block_bytes = Resources(memory_limit).block_bytes([], BLOCK_BYTES)
-        request = Request(interval, mean_interval, scale, unseen=unseen)
+        request = Request(interval, mean_interval, scale, unseen, solve)
         batch = record.batch = Batch(load(model), how, request, strict, block_bytes)
         on_screen = is_stdout(output) and sys.stdout.isatty()
         with progress_bar(quiet or on_screen), replacing(output) as file:
             write_table(batch.frames(data, name, kind), file, kind, compression)
             batch.check_unscored(most_unscored)
     remark(quiet, notes=(), warnings=batch.warnings())
+
+
+@reading_options
+def total(
+    model: ModelFile,
+    data: Data,
+    by: Annotated[
+        list[str] | None, option("--by", help="Also add up each value of these columns.", metavar="COLS")
+    ] = None,
+    confidence: Annotated[float, option("--confidence", help="Of the intervals. Default: 0.95.", metavar="X")] = 0.95,
+    unseen: Unseen = "empty",
+    as_json: Json = False,
+    quiet: Quiet = False,
+    **reading: Any,
+) -> None:
+    """Add up the predictions, with intervals for the expected total and for the one that will be seen.
+
+    \b
+    robreg total model.json portfolio.csv --by region
+    """
+    with progress_bar(quiet):
+        found = robreg.total(load(model), data, by, confidence=confidence, unseen=unseen, **reading)
+    emit(lambda: found, lambda: of_total(found), as_json, quiet, found["notes"], found["warnings"])
 
 
 def _share(text: str) -> float:

@@ -56,6 +56,10 @@ class Coordinates:
         slopes.T[...] /= self.spread
         return slopes
 
+    def unscaled(self, theta: Array) -> Array:
+        """The same for a θ of all the scaled features, and then any absorbed effects."""
+        return np.concatenate([theta[: len(self.spread)] / self.spread, theta[len(self.spread) :]])
+
     def covariance(self, of_theta: Matrix) -> Matrix:
         """That of the slopes."""
         if isinstance(of_theta, LowRank) and self.rotation is None:

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from robreg.design.block import Block
+from robreg.design.problem import Problem
 from robreg.estimators.outlier_rule import Spread
 from robreg.numerics.linalg import TINY
 from robreg.numerics.scales import GAUSSIAN_MAD, mad_scale, order_statistic, quantiles
-from robreg.types import Array
+from robreg.types import Array, Record
 
 RESIDUAL_CLIP = (0.1, 100)  # in MAD scales: keeps zeros and outliers from ruling a regression of log |r|
 JAMES_STEIN_MARGIN = 1.5  # shrinks harder than their factor, so that constant noise more often gives γ = 0
@@ -17,22 +18,25 @@ CONSTANT_RIDGE = 1e-6  # if the columns span a constant, what they leave of it i
 
 
 def log_spread_slopes(rows: Block, r: Array, zero_tolerance: float) -> Array:
-    """γ such that the noise's scale is about proportional to exp(x·γ): log |r| regressed on x and a constant, and
-    shrunk by James and Stein's factor."""
+    """γ such that the noise's scale is about proportional to exp(x·γ)."""
+    scale: Any = np.maximum(mad_scale(r, rows.counts), zero_tolerance)
+    return shrunk_slopes(rows, np.log((np.abs(r) / scale[..., None]).clip(*RESIDUAL_CLIP)))
+
+
+def shrunk_slopes(rows: Block, values: Array) -> Array:
+    """Of the values regressed on x and a constant, shrunk by James and Stein's factor."""
     n = rows.n
     if n <= LEAST_ROWS_PER_SLOPE * rows.x.width:
-        return np.zeros((*r.shape[:-1], rows.x.width))
-    scale: Any = np.maximum(mad_scale(r, rows.counts), zero_tolerance)
-    logs = np.log((np.abs(r) / scale[..., None]).clip(*RESIDUAL_CLIP))
-    logs -= (logs @ rows.counts / n)[..., None]
+        return np.zeros((*values.shape[:-1], rows.x.width))
+    values = values - (values @ rows.counts / n)[..., None]
     gram = rows.gram()
-    score, mean = sums = rows.total(np.array([logs, np.ones(logs.shape)])) / n
+    score, mean = sums = rows.total(np.array([values, np.ones(values.shape)])) / n
     slopes, of_constant = gram.shortest(sums) * n
     unspanned = np.abs(1 - np.vecdot(mean, of_constant)) + CONSTANT_RIDGE
     slopes += of_constant * (np.vecdot(mean, slopes) / unspanned)[..., None]  # Sherman and Morrison
     p = gram.rank
     explained = np.vecdot(score, slopes)
-    unexplained = np.square(logs) @ rows.counts / n - explained
+    unexplained = np.square(values) @ rows.counts / n - explained
     explained_by_chance = unexplained * (p + 2) / max(n - p, 1)
     shrinkage = np.maximum(1 - JAMES_STEIN_MARGIN * explained_by_chance / (np.abs(explained) + TINY), 0)
     return np.asarray(slopes * shrinkage[..., None])
@@ -56,13 +60,61 @@ def fitted_spread(rows: Block, theta: Array, zero: float) -> Spread | None:
     starts = slopes * np.where(slopes > 0, low, high)
     factors = 1 + np.maximum(slopes[:, None] * levels - starts[:, None], 0)
 
-    sizes = np.maximum(np.abs(rows.residuals(theta)), zero)
+    best = _likeliest(rows, np.maximum(np.abs(rows.residuals(theta)), zero), factors)
+    return Spread(slopes[best] * theta, float(starts[best])) if best else None
+
+
+def _likeliest(rows: Block, sizes: Array, factors: Array) -> int:
+    """Of some patterns of spread (k, n), for residuals of these sizes. The first is even, and is kept unless another
+    is clearly better."""
     least_scales = order_statistic(sizes / factors, rows.counts, rows.n / 2) / GAUSSIAN_MAD
     scales = factors * least_scales[:, None]
     base = 1 + np.square(sizes / scales) / 5
     densities = 1 / (base * base * base * scales) + ERROR_DENSITY / (sizes + least_scales[0])
     likelihoods = np.log(densities) @ rows.counts / rows.counts.mean()
-    best = int(likelihoods.argmax())
-    if likelihoods[best] < likelihoods[0] + CLEAR_GAIN:
+    return int(likelihoods.argmax()) if likelihoods.max() >= likelihoods[0] + CLEAR_GAIN else 0
+
+
+# --weights auto: the noise as a floor plus a power of the level.
+
+POWERS = np.array([0.25, 0.5, 0.75, 1, 1.25, 1.5, 2])
+KNEES = 16
+WIDEST_RANGE = 1e5  # of the noise, and of the levels
+CURVE_ROWS = 3000
+MOST_LEVERAGE = 0.75
+
+
+class NoiseCurve(Record, frozen=True):
+    """The noise's standard deviation is floor·√(1 + (|level|/knee)^(2·power)), at the level that `slopes` predict."""
+
+    slopes: Array
+    floor: float
+    knee: float
+    power: float
+
+    def weights(self, levels: Array) -> Array:
+        return np.asarray(_growth(levels, self.knee, self.power) ** -2)
+
+
+def _growth(levels: Array, knee: Any, power: Any) -> Array:
+    return np.asarray(np.hypot(1, (np.abs(levels) / knee).clip(max=WIDEST_RANGE**2) ** power))
+
+
+def noise_curve(problem: Problem, theta: Array, y_centre: float) -> NoiseCurve | None:
+    """The likeliest for the residuals of a robust fit θ of these rows, whatever their weights. None: it is even."""
+    rows = problem.sample(CURVE_ROWS)
+    fitted = rows.x.times(theta)
+    levels = fitted + y_centre
+    leverages = rows.leverages(rows.gram()).clip(max=MOST_LEVERAGE)
+    sizes = np.maximum(np.abs(rows.y - fitted) / np.sqrt(1 - leverages), problem.zero_tolerance)
+    least, most = quantiles(np.abs(levels), rows.counts, ENDS[[0, -1]])
+    if most <= problem.zero_tolerance:
         return None
-    return Spread(slopes[best] * theta, float(starts[best]))
+    grid = np.meshgrid(np.geomspace(max(least / 4, most / WIDEST_RANGE), most, KNEES), POWERS)
+    knees, powers = (each[(most / grid[0]) ** grid[1] <= WIDEST_RANGE] for each in grid)
+    factors = np.vstack([np.ones(len(levels)), _growth(levels, knees[:, None], powers[:, None])])
+    if not (best := _likeliest(rows, sizes, factors)):
+        return None
+    return NoiseCurve(
+        theta, mad_scale(sizes / factors[best], rows.counts), float(knees[best - 1]), float(powers[best - 1])
+    )

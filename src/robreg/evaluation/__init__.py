@@ -1,6 +1,6 @@
 """What is done with a model and rows. Here, a table is opened for a model that already exists."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -10,11 +10,13 @@ from robreg.fitting.profiling import counted_rows
 from robreg.fitting.selection import role_columns
 from robreg.model.encoder import Roles
 from robreg.model.model import Model
+from robreg.model.predictor import natural_order
 from robreg.options import sorted_out
 from robreg.stores import Store
 from robreg.stores.loading import Table, opened
 from robreg.tables import Conventions, Purpose, folded, match_name
-from robreg.tables.rows import Column, Rows
+from robreg.tables.rows import Column, Labels, Rows
+from robreg.types import Array
 from robreg.wording import listing
 
 NO_LABEL = ""  # no label that is read is empty
@@ -43,8 +45,9 @@ def opened_for(
 
 def roles_in(table: Table, roles: Roles) -> Roles:
     """The target, and those of the weights and counts that the table has."""
-    present = (name if name and match_name(name, table.header) else None for name in (roles.weights, roles.counts))
-    return Roles(roles.target, *present)
+    has_weights = all(match_name(name, table.header) for name in roles.weight_columns)
+    has_counts = roles.counts and match_name(roles.counts, table.header)
+    return Roles(roles.target, roles.weights if has_weights else None, roles.counts if has_counts else None)
 
 
 def labelled_rows(table: Table, inputs: Sequence[Column], roles: Roles, segments: Sequence[str] = ()) -> Store[Rows]:
@@ -56,3 +59,35 @@ def labelled_rows(table: Table, inputs: Sequence[Column], roles: Roles, segments
     columns = [*inputs, *role_columns(roles)]
     store = table.rows([*columns, *(Column(name, "text", optional=True) for name in segments)])
     return store.view(lambda rows: counted_rows(rows, roles))
+
+
+# --by: the segments of a table.
+
+MOST_SEGMENTS = 10_000
+
+type Segment = tuple[str, ...]
+
+
+def segments_of(rows: Rows, by: Sequence[str]) -> list[tuple[Segment, Array]]:
+    """With the positions of their rows. A missing label is NO_LABEL."""
+    labels = {name: Labels(rows.labels[name].text.fill_null(NO_LABEL)) for name in by}
+    found = list(replace(rows, labels=labels).groups(by)) if len(rows) else []
+    refuse_if_too_many(len(found))
+    return found
+
+
+def refuse_if_too_many(segments: int) -> None:
+    if segments > MOST_SEGMENTS:
+        raise DataError(f"--by makes more than {MOST_SEGMENTS:,} segments. Choose a column with fewer values.")
+
+
+def listed_segments[T](
+    segments: Mapping[Segment, T], names: Sequence[str], describe: Callable[[T], dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """In the order of their labels, a missing one last."""
+    order = sorted(segments, key=lambda labels: [(label == NO_LABEL, natural_order(label)) for label in labels])
+    return [
+        {"segment": {name: label or None for name, label in zip(names, labels, strict=True)}}
+        | describe(segments[labels])
+        for labels in order
+    ]

@@ -312,15 +312,6 @@ class Total(NamedTuple):
         return self.vector / (self.weight or np.nan)
 
 
-def weights_of(fit: Fitted, rows: Rows) -> Array:
-    roles = fit.encoder.roles
-    weights = np.ones(len(rows))
-    for name in (roles.weights, roles.counts):
-        if name in rows.numbers:
-            weights = weights * rows.numbers[name]
-    return weights
-
-
 def described_rows(fit: Fitted, rows: Rows) -> Iterator[Rows]:
     """In blocks and filled, those that have a prediction, less any whose response would have them set aside."""
     target = fit.encoder.roles.target
@@ -335,7 +326,7 @@ def described_rows(fit: Fitted, rows: Rows) -> Iterator[Rows]:
 
 
 def features_total(fit: Fitted, rows: Rows) -> Total:
-    weights = weights_of(fit, rows)
+    weights = fit.encoder.roles.weighted_counts(rows)
     return Total(fit.total(rows, weights), weights.sum(), len(rows))
 
 
@@ -376,6 +367,6 @@ def derivative_total(fit: Fitted, rows: Rows, name: str, typical: Array) -> Tota
     rounding = ROUNDING * (fit.summary.scale + np.abs(predictions[0])) / spread
     smooth = np.flatnonzero(np.abs(near - far) <= BEND * np.abs(near) + rounding)
 
-    weights = weights_of(fit, rows)[smooth]
+    weights = fit.encoder.roles.weighted_counts(rows)[smooth]
     first, second, third = (fit.total(each.take(smooth), weights / step[smooth]) for each in moved)
     return Total(2.5 * (second - first) - 1.5 * (third - second), weights.sum(), len(smooth))

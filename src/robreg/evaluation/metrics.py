@@ -1,7 +1,6 @@
 """`robreg.score`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -9,14 +8,21 @@ import numpy as np
 
 from robreg.design.family import poisson_deviance
 from robreg.errors import DataError
-from robreg.evaluation import NO_LABEL, labelled_rows, opened_for, roles_in
+from robreg.evaluation import (
+    labelled_rows,
+    listed_segments,
+    opened_for,
+    refuse_if_too_many,
+    roles_in,
+    segments_of,
+)
 from robreg.features import Variable
 from robreg.model.model import Model
-from robreg.model.predictor import Request, natural_order
+from robreg.model.predictor import Request
 from robreg.model.summary import SCHEMA_VERSION, finite
 from robreg.numerics.summaries import Moments, Top, merge
 from robreg.options import Names, split_names
-from robreg.tables.rows import Labels, Rows
+from robreg.tables.rows import Rows
 from robreg.types import Array
 from robreg.wording import counted
 
@@ -24,7 +30,6 @@ from robreg.wording import counted
 WORST_ROWS = 5
 MANY_ROWS = 50
 DOMINANT_SHARE = 0.6
-MOST_SEGMENTS = 10_000
 
 
 class _Sums(NamedTuple):
@@ -59,13 +64,13 @@ def score(model: Model, data: Any, by: Names = None, *, scale: str = "fitted", *
         segments = store.reduce(lambda rows: _segments(model, rows, names, target, request))
     if not segments:
         raise DataError("No row has both a response and a prediction.")
-    _refuse_if_too_many(len(segments))
+    refuse_if_too_many(len(segments))
     sums = reduce(merge, segments.values())
     dropped = table.height - sums.rows
-    weights = roles_in(table, model.roles).weights
+    weights = roles_in(table, model.roles).weights_name
     warnings = _warnings(sums, dropped)
     if model.roles.weights and not weights:
-        warnings.append(f"The data lack the model's weights, {model.roles.weights}, so the scores are unweighted.")
+        warnings.append(f"The data lack the model's weights, {model.roles.weights_name}, so the scores are unweighted.")
     found = {
         "schema_version": SCHEMA_VERSION,
         "target": target.name,
@@ -74,22 +79,7 @@ def score(model: Model, data: Any, by: Names = None, *, scale: str = "fitted", *
         **_metrics(sums),
         "warnings": warnings,
     }
-    return found | {"by": names, "segments": _listed(segments, names)} if names else found
-
-
-def _labelled(rows: Rows, by: Sequence[str]) -> Rows:
-    """With NO_LABEL where one of these labels is missing."""
-    return replace(rows, labels={name: Labels(rows.labels[name].text.fill_null(NO_LABEL)) for name in by})
-
-
-def _listed(segments: Segments, names: Sequence[str]) -> list[dict[str, Any]]:
-    """In the order of their labels, a missing one last."""
-    order = sorted(segments, key=lambda labels: [(label == NO_LABEL, natural_order(label)) for label in labels])
-    return [
-        {"segment": {name: label or None for name, label in zip(names, labels, strict=True)}}
-        | _metrics(segments[labels])
-        for labels in order
-    ]
+    return found | {"by": names, "segments": listed_segments(segments, names, _metrics)} if names else found
 
 
 def _metrics(sums: _Sums) -> dict[str, Any]:
@@ -113,8 +103,8 @@ def _segments(model: Model, rows: Rows, by: Sequence[str], target: Variable, req
     y = target.values(rows)
     (predictions,) = model.predict_rows(rows, request)
     residuals = y - predictions
-    counts = rows.numbers[roles.counts] if roles.counts in rows.numbers else np.ones(len(rows))
-    weights = counts * rows.numbers[roles.weights] if roles.weights in rows.numbers else counts
+    counts = roles.counts_in(rows)
+    weights = roles.weighted_counts(rows)
 
     def sums(at: Array) -> _Sums:
         r = residuals[at]
@@ -131,14 +121,7 @@ def _segments(model: Model, rows: Rows, by: Sequence[str], target: Variable, req
         )
 
     known = np.flatnonzero(np.isfinite(residuals))
-    groups = list(_labelled(rows.take(known), by).groups(by)) if len(known) else []
-    _refuse_if_too_many(len(groups))
-    return {labels: sums(known[positions]) for labels, positions in groups}
-
-
-def _refuse_if_too_many(segments: int) -> None:
-    if segments > MOST_SEGMENTS:
-        raise DataError(f"--by makes more than {MOST_SEGMENTS:,} segments. Choose a column with fewer values.")
+    return {labels: sums(known[positions]) for labels, positions in segments_of(rows.take(known), by)}
 
 
 def _warnings(sums: _Sums, dropped: int) -> list[str]:

@@ -1,6 +1,6 @@
 """The feature map φ. Here are its variables, and what the training rows show about them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import batched
@@ -29,6 +29,11 @@ class Variable(Record, frozen=True):
     @classmethod
     def computed(cls, expression: Expression) -> Self:
         return cls(f"{EXPRESSION_MARK}{expression})")
+
+    @classmethod
+    def parsed(cls, text: str, resolve: Callable[[str], str]) -> Self:
+        """From what would stand inside I()."""
+        return cls.computed(_whole_expression(f"{text})", resolve))
 
     @property
     def expression(self) -> Expression | None:
@@ -67,6 +72,12 @@ class Variable(Record, frozen=True):
         return values
 
 
+def and_their_columns(variables: Sequence[Variable]) -> list[Variable]:
+    """Then any columns that they transform."""
+    inside = [Variable(name) for x in variables if x.functions or x.expression for name in x.columns]
+    return list(dict.fromkeys([*variables, *inside]) if inside else variables)
+
+
 def columns_of(variables: Iterable[Variable], rows: Rows) -> list[Array]:
     """The values of each."""
     numbers = rows.numbers
@@ -82,9 +93,14 @@ def matrices_of(variables: Iterable[Variable], rows: Rows) -> Iterator[Array]:
 
 @lru_cache(maxsize=limits.DESIGN_COLUMNS)
 def _parsed(source: str) -> Expression:
-    tokens = Tokens(source.removeprefix(EXPRESSION_MARK)[: limits.FORMULA_LENGTH])
+    return _whole_expression(source.removeprefix(EXPRESSION_MARK), str)
+
+
+def _whole_expression(text: str, resolve: Callable[[str], str]) -> Expression:
+    """The text ends with its closing parenthesis."""
+    tokens = Tokens(text[: limits.FORMULA_LENGTH])
     with tokens.parentheses():
-        expression = parse_expression(tokens, str)
+        expression = parse_expression(tokens, resolve)
     if tokens.peek():
         raise tokens.failure("its end")
     return expression

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from robreg import limits
 from robreg.errors import UsageError
-from robreg.features import Profile, Variable
+from robreg.features import Profile, Variable, and_their_columns
 from robreg.features.bases import Basis, Haar, Harmonics, Levels, Pieces, Plain, Powers, RandomFourier, Spline
 from robreg.features.expression import TRANSFORMS, Tokens, parse_expression, unknown_function, words_in
 from robreg.types import Record
@@ -283,9 +283,8 @@ class Call(Record, frozen=True):
 
     @property
     def variables(self) -> list[Variable]:
-        """All that the table must give: the operands, and the columns inside any I()."""
-        inside = [Variable(column) for x in self.operands if x.expression for column in x.columns]
-        return [*self.operands, *inside]
+        """All that the table must give: the operands, and the columns inside any functions."""
+        return and_their_columns(self.operands)
 
     @property
     def is_bare(self) -> bool:

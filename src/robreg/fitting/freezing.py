@@ -4,8 +4,9 @@ import numpy as np
 from msgspec import structs
 
 from robreg.estimators.outlier_rule import OUTLIER_WEIGHT
-from robreg.features import matrices_of
+from robreg.features import and_their_columns, matrices_of
 from robreg.fitting.preparation import Prepared, Training
+from robreg.inference.dispersion import Dispersion
 from robreg.inference.prediction import INVERTIBLE, Calibration, are_inverse_variances, smearing
 from robreg.model.baseline import Baseline, Histogram, histograms_of
 from robreg.model.fitted import Covariance, Fitted, Function, SymmetricMatrix
@@ -21,8 +22,6 @@ CALIBRATION_ROWS = 6000
 def frozen(result: Result, summary: Summary) -> Fitted:
     training, prepared, fit = result.training, result.prepared, result.fit
     estimate = fit.estimate
-    is_weighted = training.roles.weights is not None
-    has_variances = is_weighted and are_inverse_variances(estimate.rows.sample(CALIBRATION_ROWS), estimate.theta)
     transform = INVERTIBLE.get(training.roles.target.transforms)
     smeared = smearing(transform, fit.problem, estimate, prepared.encoder.y_centre) if transform else None
     summary.notes.extend(smeared.notes() if smeared and result.options.tau is None else ())
@@ -36,13 +35,31 @@ def frozen(result: Result, summary: Summary) -> Fitted:
         covariance=result.covariance if has_errors else None,
         rule=result.rule,
         calibration=result.calibration,
-        weighted_calibration=calibration(result, weighted=True) if has_variances else None,
+        weighted_calibration=calibration(result, weighted=True) if has_variances(result) else None,
+        dispersion=result.dispersion,
         smearing=smeared.correction if smeared else None,
         ranges=result.ranges,
         nonnegative=training.profile.ranges[training.roles.target.name][0] >= 0,
         baseline=_baseline(result),
         summary=summary,
     )
+
+
+def has_variances(result: Result) -> bool:
+    """Whether the rows have weights that their noise follows."""
+    encoder, estimate = result.prepared.encoder, result.estimate
+    if encoder.roles.weights is None:
+        return encoder.noise is not None
+    return are_inverse_variances(estimate.rows.sample(CALIBRATION_ROWS), estimate.theta)
+
+
+def dispersion(result: Result) -> Dispersion | None:
+    """Only where the covariance covers the whole function."""
+    if result.prepared.absorption or not result.has_error.any():
+        return None
+    sample = result.fit.linearised(result.estimate.rows.sample(CALIBRATION_ROWS))
+    learnt = Dispersion.learn(result.fit, sample, has_variances(result))
+    return structs.replace(learnt, slopes=result.coordinates.slopes(learnt.slopes))
 
 
 def calibration(result: Result, weighted: bool = False) -> Calibration:
@@ -88,7 +105,7 @@ def rough_ranges(result: Result) -> dict[str, tuple[float, float]]:
     part of the range that the fit knows."""
     training, encoder, slopes, rule = result.training, result.prepared.encoder, result.slopes, result.rule
     sample = training.profile.sample
-    variables = encoder.features.variables()
+    variables = and_their_columns(encoder.features.variables())
     names = [x.name for x in variables]
     low, high = np.reshape([training.profile.ranges[name] for name in names], (-1, 2)).T
     if result.fit.sums.outliers.size and rule.loss and variables:
@@ -106,7 +123,10 @@ def rough_ranges(result: Result) -> dict[str, tuple[float, float]]:
 def rounded_outward(low: Array, high: Array) -> Array:
     width = np.where(high > low, high - low, np.abs(high) + (high == 0))
     step = 10 ** np.floor(np.log10(width / 5))
-    return np.stack([np.floor(low / step) * step, np.ceil(high / step) * step], axis=-1)
+    ends = np.stack([-low, high], axis=-1)
+    digit = 10 ** np.floor(np.log10(np.where(ends, np.abs(ends), 1)))  # an end near zero keeps one
+    step = np.minimum(step[..., None], digit)
+    return np.asarray(np.ceil(ends / step) * step * [-1, 1] + 0.0)
 
 
 # The combinations of levels that no training row bears on, such as an empty cell of an interaction.

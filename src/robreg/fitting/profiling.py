@@ -66,37 +66,39 @@ class DataSummary(NamedTuple):
 def counted_rows(rows: Rows, roles: Roles) -> Rows:
     """The complete rows that have a weight and a count."""
     rows = rows.complete()
-    if roles.weights in rows.numbers:
-        weights = rows.numbers[roles.weights]
-        _require(weights >= 0, rows, roles.weights, "a weight must be 0 or more")
+    if (weights := roles.weights_in(rows)) is not None:
+        if np.isnan(weights).any():
+            raise _undefined(
+                Variable(str(roles.weights)), rows, " For a blank, --weights auto finds the noise's floor."
+            )
+        _require(weights >= 0, weights, rows, roles.weights_name, "a weight must be 0 or more")
         rows = rows if weights.all() else rows.take(weights > 0)
     if roles.counts in rows.numbers:
         counts = rows.numbers[roles.counts]
-        _require((counts >= 0) & (counts % 1 == 0), rows, roles.counts, "a count must be a whole number, 0 or more")
+        _require(
+            (counts >= 0) & (counts % 1 == 0), counts, rows, roles.counts, "a count must be a whole number, 0 or more"
+        )
         rows = rows if counts.all() else rows.take(counts > 0)
     if roles.link == "log":
-        target = roles.target.column
-        _require(rows.numbers[target] >= 0, rows, target, "under --link log, a response must be 0 or more")
+        y = roles.target.values(rows)
+        _require(y >= 0, y, rows, roles.target.column, "under --link log, a response must be 0 or more")
     if roles.exposure:
-        _require(rows.numbers[roles.exposure] > 0, rows, roles.exposure, "an exposure must be positive")
+        exposure = rows.numbers[roles.exposure]
+        _require(exposure > 0, exposure, rows, roles.exposure, "an exposure must be positive")
     return rows
 
 
-def _require(holds: Array, rows: Rows, name: str, rule: str) -> None:
+def _require(holds: Array, values: Array, rows: Rows, name: str | None, rule: str) -> None:
     if not holds.all():
         first = holds.argmin()
-        raise DataError(f"Row {rows.row[first]}, column '{name}': {rule}, not {rows.numbers[name][first]:g}.")
-
-
-def counts_of(rows: Rows, roles: Roles) -> Array:
-    return rows.numbers[roles.counts] if roles.counts else np.ones(len(rows))
+        raise DataError(f"Row {rows.row[first]}, column '{name}': {rule}, not {values[first]:g}.")
 
 
 def tally_of(labels: Labels, rows: Rows, roles: Roles) -> Tally:
     """Each row as often as it counts."""
     if not roles.counts:
         return Tally.of(labels)
-    counted = pl.DataFrame({"label": labels.values, "rows": counts_of(rows, roles).astype(np.int64)})
+    counted = pl.DataFrame({"label": labels.values, "rows": roles.counts_in(rows).astype(np.int64)})
     return Tally((counted.group_by("label").sum(),))
 
 
@@ -115,7 +117,7 @@ def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Rol
 
     def summarise(given: Rows) -> DataSummary:
         rows = counted_rows(given, roles)
-        counts = counts_of(rows, roles)
+        counts = roles.counts_in(rows)
         levels = {x.source: tally_of(rows.labels[x.source], rows, roles) for x in variables if x.source in rows.labels}
         for name, tally in levels.items():
             _check_listed(name, len(tally.counts))
@@ -123,7 +125,7 @@ def summarise_data(store: Store[Rows], height: int, formula: Formula, roles: Rol
             rows=len(rows),
             dropped=len(given) - len(rows),
             n=float(counts.sum()),
-            weight=float(counts @ rows.numbers[roles.weights] if roles.weights else counts.sum()),
+            weight=float(roles.weighted_counts(rows).sum()),
             ranges=Ranges.of([x for x in variables if x.column in rows.numbers], rows),
             levels=levels,
             absorbed={name: tally_of(rows.labels[name], rows, roles) for name in formula.absorbed},
@@ -159,7 +161,7 @@ def profile_of(data: DataSummary, roles: Roles, seed: int, flagged: tuple[str, .
         name: dict(zip(tally.counts["label"].cast(pl.String).to_list(), tally.counts["rows"].to_list(), strict=True))
         for name, tally in (data.levels | data.absorbed).items()
     }
-    return Profile(sample, counts_of(sample, roles), ranges, levels, seed, level_rows, tuple(data.absorbed), flagged)
+    return Profile(sample, roles.counts_in(sample), ranges, levels, seed, level_rows, tuple(data.absorbed), flagged)
 
 
 def gaps_of(data: DataSummary) -> str:
@@ -181,13 +183,13 @@ def look_alikes(profile: Profile) -> list[Caveat]:
     return found
 
 
-def _undefined(x: Variable, rows: Rows) -> DataError:
+def _undefined(x: Variable, rows: Rows, advice: str = "") -> DataError:
     undefined = np.isnan(x.values(rows))
     first = undefined.argmax()
     cells = ", ".join(f"{rows.numbers[name][first]:g}" for name in x.columns)
     return DataError(
         f"Row {rows.row[first]}, column '{', '.join(x.columns)}': {x.name} is undefined or too large at "
-        f"{cells} ({counted(int(undefined.sum()), 'such row')})."
+        f"{cells} ({counted(int(undefined.sum()), 'such row')}).{advice}"
     )
 
 
@@ -244,7 +246,7 @@ def learn_recoding(store: Store[Rows], selection: Selection, options: Options) -
         missing = {name: np.isnan(rows.numbers[name]) for name in numbers}
         labels = {column.name: Labels(rows.labels[column.name].text.fill_null(MISSING_LEVEL)) for column in texts}
         return _Cells(
-            gaps={name: int(counts_of(rows, roles) @ gaps) for name, gaps in missing.items()},
+            gaps={name: int(roles.counts_in(rows) @ gaps) for name, gaps in missing.items()},
             known={name: int((~gaps).sum()) for name, gaps in missing.items()},
             levels={name: tally_of(column, rows, roles) for name, column in labels.items()},
         )
@@ -258,7 +260,7 @@ def learn_recoding(store: Store[Rows], selection: Selection, options: Options) -
         found = {}
         for name in numbers:
             drawn = (chance * cells.known[name] < MEDIAN_VALUES) & ~np.isnan(rows.numbers[name])
-            found[name] = [np.array([rows.numbers[name][drawn], counts_of(rows, roles)[drawn]])]
+            found[name] = [np.array([rows.numbers[name][drawn], roles.counts_in(rows)[drawn]])]
         return found
 
     samples = store.reduce(sample) if numbers else {}

@@ -70,14 +70,9 @@ class Result:
     @cached_property
     def function(self) -> Function:
         prepared = self.prepared
-        zero_slopes = None if prepared.separation is None else self._unscaled(prepared.separation)
+        zero_slopes = None if prepared.separation is None else self.coordinates.unscaled(prepared.separation)
         function = Function(prepared.encoder, self.slopes, None, zero_slopes)
         return structs.replace(function, null_slopes=null_slopes(self.training, prepared, function))
-
-    def _unscaled(self, theta: Array) -> Array:
-        """From the scaled features as they were, and any effects, to φ."""
-        spread = self.coordinates.spread
-        return np.concatenate([theta[: len(spread)] / spread, theta[len(spread) :]])
 
     @cached_property
     def fit(self) -> Fit:
@@ -122,7 +117,7 @@ class Result:
         if not (verdict := self.prepared.verdict):
             return rule.mapped(self.coordinates.slopes)
         rule = structs.replace(rule, windows=verdict.windows, doubts=rule.doubts and verdict.doubtful_windows)
-        return rule.mapped(self._unscaled)
+        return rule.mapped(self.coordinates.unscaled)
 
     @cached_property
     def has_error(self) -> Array:
@@ -138,6 +133,8 @@ class Result:
     shape_warnings = cached_property(summarising.shape_warnings)
     covariance = cached_property(freezing.slopes_covariance)
     calibration = cached_property(freezing.calibration)
+    dispersion = cached_property(freezing.dispersion)
+    spread_ratio = cached_property(summarising.sampled_spread_ratio)
     ranges = cached_property(freezing.rough_ranges)
     histograms = cached_property(freezing.histograms)
 

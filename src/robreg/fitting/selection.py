@@ -1,5 +1,6 @@
 """Which columns a fit uses, and as what."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -8,19 +9,21 @@ from msgspec import structs
 
 from robreg.errors import DataError, UsageError
 from robreg.features import Variable
+from robreg.features.expression import words_in
 from robreg.features.featuremap import refuse_if_too_wide
 from robreg.features.formula import Call, Formula, categorical_in, names_in, parse
 from robreg.fitting.defaults import guessed_target, is_row_counter, likeliest_clock, named_target, sparse_columns
 from robreg.model.encoder import Roles
-from robreg.options import Names, Options, split_names
+from robreg.options import Names, Options, methods_taking, split_names
 from robreg.stores.loading import Table
-from robreg.tables import Purpose, folded
+from robreg.tables import Purpose, folded, match_name
 from robreg.tables.cells import may_tell_time
 from robreg.tables.evidence import are_all_seasons, code_among, is_identifier, missing_labels
 from robreg.tables.rows import NA_MARKS, Column
 from robreg.wording import listing
 
 UNUSABLE = {"empty": "empty", "other": "neither numbers, dates nor text"}
+ARITHMETIC = re.compile(r"[-+*/^(]")
 MOST_ABSORBED = 3
 MOST_CLUSTERINGS = 2
 
@@ -35,6 +38,7 @@ class Selection:
     time: Column | None = None  # that of --time
     clock: list[Column] = field(default_factory=list)  # those that order the rows in time, used or not
     memory_limit: float | None = None  # the user's, for a fit that cannot stream
+    fits_noise: bool = False  # --weights auto
 
     @property
     def columns(self) -> list[Column]:
@@ -42,9 +46,8 @@ class Selection:
 
 
 def role_columns(roles: Roles) -> list[Column]:
-    numbers = [
-        Column(name, "number") for name in (roles.target.column, roles.weights, roles.counts) if name is not None
-    ]
+    names = roles.target.column, *roles.weight_columns, roles.counts
+    numbers = [Column(name, "number") for name in names if name is not None]
     return numbers + [Column(name, "key") for name in roles.clusters]
 
 
@@ -63,6 +66,7 @@ def purpose_of(options: Options) -> Purpose:
         used = [*_possible_names(options.features), options.target]
     if used is not None:
         used += [*labels, *(name for name in (options.weights, options.counts, options.time, options.exposure) if name)]
+        used += words_in(options.weights or "")
     return Purpose(
         columns=None if used is None else frozenset(map(folded, used)),
         beside=may_tell_time if options.chooses_errors else None,
@@ -80,8 +84,9 @@ def select(table: Table, options: Options) -> Selection:
     def resolved(names: Names) -> list[str]:
         return list(dict.fromkeys(map(table.resolve, split_names(names, table.header))))
 
-    weights, counts, time = (name and table.resolve(name) for name in (options.weights, options.counts, options.time))
-    exposure = options.exposure and table.resolve(options.exposure)
+    counts, time, exposure = (name and table.resolve(name) for name in (options.counts, options.time, options.exposure))
+    fits_noise = _fits_noise(table, options)
+    weights = _weights(table, options.weights) if options.weights and not fits_noise else None
     clusters = resolved(options.cluster)
     if len(clusters) > MOST_CLUSTERINGS:
         raise UsageError(f"--cluster takes at most {MOST_CLUSTERINGS} columns.")
@@ -101,6 +106,10 @@ def select(table: Table, options: Options) -> Selection:
         if sparse:
             notes.append(
                 f"Left out for gaps that would cost most of the rows: {listing(sparse)}. --missing impute keeps them."
+            )
+        if both := [name for name in Variable(weights or "").columns if name in names and len(names) > 1]:
+            notes.append(
+                f"The weights use {listing(both)}, which is a feature too. --exclude leaves it to the weights."
             )
         return [name for name in names if name not in sparse]
 
@@ -145,7 +154,23 @@ def select(table: Table, options: Options) -> Selection:
     notes = list(dict.fromkeys(notes))
     named_time = _time(table, time)
     clock = likeliest_clock(table, roles.target.column) if options.chooses_errors else [*filter(None, [named_time])]
-    return Selection(formula, roles, by, inputs, notes, named_time, clock, table.memory_limit)
+    return Selection(formula, roles, by, inputs, notes, named_time, clock, table.memory_limit, fits_noise)
+
+
+def _fits_noise(table: Table, options: Options) -> bool:
+    """A column that is named auto goes first."""
+    if folded(options.weights or "") != "auto" or match_name("auto", table.header):
+        return False
+    if options.link == "log" or options.method in methods_taking("kernel"):
+        raise UsageError("--weights auto is for a linear fit. Under --link log, the noise grows with the mean already.")
+    return True
+
+
+def _weights(table: Table, text: str) -> str:
+    """A column, or else an expression as `Variable` marks it."""
+    if match_name(text, table.header) is None and ARITHMETIC.search(text):
+        return Variable.parsed(text, table.resolve).source
+    return table.resolve(text)
 
 
 def _with_marks(table: Table, column: Column) -> Column:

@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from itertools import batched, compress, repeat
+from itertools import batched, compress, repeat, starmap
 from typing import Any, Self, cast
 
 import numpy as np
+from msgspec import structs
 
 from robreg import limits
 from robreg.design.block import Block
@@ -22,7 +23,7 @@ from robreg.design.sampling import SAMPLE_ROWS
 from robreg.estimators import Estimate, Influence
 from robreg.estimators.least_squares import least_squares
 from robreg.estimators.outlier_rule import OutlierRule
-from robreg.features import Profile, Variable, columns_of
+from robreg.features import Profile, Variable, and_their_columns, columns_of
 from robreg.features.bases import Plain
 from robreg.features.featuremap import Factor, FeatureMap
 from robreg.fitting.constraints import NO_CONSTRAINTS
@@ -36,9 +37,10 @@ from robreg.inference import shape, warnings
 from robreg.inference.bounds import excess_risk
 from robreg.inference.covariance import Errors, intervals, standard_errors
 from robreg.inference.dependence import Succession
+from robreg.inference.dispersion import Dispersion
 from robreg.inference.fit import Fit
 from robreg.inference.prediction import ROWS_PER_BAND, Calibration
-from robreg.inference.shape import may_be_remote
+from robreg.inference.shape import may_be_remote, spread_ratio
 from robreg.model import baseline
 from robreg.model.baseline import Histogram
 from robreg.model.encoder import Encoder, Reporting
@@ -221,8 +223,10 @@ class _Stack:
         learnt = Calibration.learn(fit.problem, block, theta, fit.stiffened, weighted=False)
         calibrations = _unstacked((learnt.log_spread / spread, learnt.log_range, learnt.lower, learnt.upper))
         predictors = self.values[:, 1:]
-        names = [x.name for x in self.variables[1:]]
-        ranges = rounded_outward(predictors.min(-1), predictors.max(-1)).tolist()
+        variables = and_their_columns(self.variables[1:])
+        names = [x.name for x in variables]
+        ranged = self._by_group(columns_of(variables, self.rows))
+        ranges = rounded_outward(ranged.min(-1), ranged.max(-1)).tolist()
         is_bent = shape.Bends.of(block, theta, block.x.dense().mT[:, 1:]).are_large()
         is_uneventful = ~is_bent & ~may_be_remote(predictors, block.counts).any(1)
         known: dict[str, Iterable[Any]] = {
@@ -234,6 +238,8 @@ class _Stack:
                 Calibration(gamma, ends, learnt.edges, learnt.tails, lower, upper)
                 for gamma, ends, lower, upper in calibrations
             ),
+            "dispersion": self._dispersions(),
+            "spread_ratio": spread_ratio(block.y, block.residuals(theta)).tolist(),
             "ranges": (dict(zip(names, map(tuple, each), strict=True)) for each in ranges),
             "histograms": self._histograms(),
         }
@@ -241,6 +247,11 @@ class _Stack:
             dict(zip(known, each, strict=True)) | ({"shape_warnings": []} if is_plain else {})
             for is_plain, *each in zip(is_uneventful.tolist(), *known.values(), strict=False)
         )
+
+    def _dispersions(self) -> Iterator[Dispersion]:
+        learnt = Dispersion.learn(self.fit, self.block, weighted=False)
+        learnt = structs.replace(learnt, slopes=learnt.slopes / self.scaling[1], shared=[[]] * len(self.positions))
+        return starmap(Dispersion, _unstacked(structs.astuple(learnt)))
 
     def _histograms(self) -> Iterator[dict[str, Histogram]]:
         names, n = self.features.watched, self.positions.shape[1]

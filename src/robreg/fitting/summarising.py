@@ -16,18 +16,22 @@ from robreg.inference import warnings
 from robreg.inference.bounds import Bounds
 from robreg.inference.covariance import intervals, standard_errors
 from robreg.inference.fit import Fit
-from robreg.inference.shape import sharpest_bend
+from robreg.inference.shape import sharpest_bend, spread_ratio
 from robreg.inference.warnings import Caveat
 from robreg.methods import METHODS
 from robreg.model.summary import Coefficient, Outliers, Summary, Suspects, Truncation, finite, reasons_of
 from robreg.numerics.linalg import product_diagonal
+from robreg.options import methods_taking
 from robreg.types import Array
-from robreg.wording import counted, listing
+from robreg.wording import counted, listing, number
 lazy from robreg.fitting.result import Result
 lazy from robreg.inference.theory import estimated_constants, extreme_eigenvalues, with_theorems
 
 PENALISED_INTERVALS = "A penalty biases the estimates, so the intervals and p-values are those of the fit without it."
 MANY_DROPPED = 0.1
+NEGATIVE_SHARE = 0.05  # of the mean response: a blank may be predicted a little below zero
+UNEVEN = 10
+SPREAD_ROWS = 2000
 SERIAL_ERRORS = (
     "The residuals clearly follow each other along {}, so the standard errors are Newey and West's. "
     "--time COL names another column, and --se robust treats the rows as independent."
@@ -50,7 +54,7 @@ def summarise(result: Result, without_doubtful: Result | None) -> Summary:
     else:
         caveats += [Caveat("no_standard_errors", reason) for reason in reasons]
     details = _details(result, coefficients, suspects)
-    if "truncation" in details:
+    if "truncation" in details and not _is_uneven(result):
         notes += badly_fitting_group(training, prepared, estimate)
     if without_doubtful:
         other = dict(zip(without_doubtful.prepared.terms, _snapped(without_doubtful).tolist(), strict=True))
@@ -217,10 +221,44 @@ def _notes(result: Result, has_errors: bool) -> Iterator[str]:
     if lonely:
         yield f"Only one row has {listing(lonely, 5)}, so that row alone sets its coefficient."
     yield from result.prepared.notes
+    yield from _hints(result)
     if result.fit.errors == "hac" and not training.roles.time:
         yield SERIAL_ERRORS.format(listing(column.name for column in training.clock))
     if has_errors:
         yield from result.fit.sandwich.notes
+
+
+def _hints(result: Result) -> Iterator[str]:
+    """Toward an option that suits the rows better."""
+    training, options, sums = result.training, result.options, result.fit.sums
+    target = training.roles.target
+    if options.link == "log" or options.method in methods_taking("kernel") or result.fit.estimate.exact:
+        return
+    is_never_negative = training.profile.ranges[target.name][0] >= 0 and not target.transforms
+    if is_never_negative and sums.predictions.low < -NEGATIVE_SHARE * sums.magnitude / result.fit.problem.n:
+        yield (
+            f"The fit predicts as little as {number(sums.predictions.low, 3)}, though {target.name} is never negative. "
+            "Under --link log, effects multiply and no prediction is."
+        )
+    if _is_uneven(result):
+        yield (
+            f"The noise is about {number(result.spread_ratio, 2)} times as large at the top of the fit as at the "
+            "bottom. --weights auto allows for that."
+        )
+
+
+def _is_uneven(result: Result) -> bool:
+    """Whether --weights auto would help."""
+    options, fit = result.options, result.fit
+    has_residuals = fit.problem.n > 2 * fit.dimension and not (result.estimate.subspace or fit.estimate.exact)
+    return options.link == "identity" and not options.weights and has_residuals and result.spread_ratio >= UNEVEN
+
+
+def sampled_spread_ratio(result: Result) -> float:
+    rows = result.estimate.rows
+    sample = rows.sample(SPREAD_ROWS)
+    r = sample.residuals(result.estimate.theta)
+    return float(spread_ratio(rows.columns.response(sample), r))
 
 
 def _warnings(result: Result, suspects: list[Suspects]) -> Iterator[Caveat]:
@@ -239,6 +277,8 @@ def _warnings(result: Result, suspects: list[Suspects]) -> Iterator[Caveat]:
         yield from warnings.missed_total(fit, target, options.method)
     if not fit.estimate.exact:
         yield from warnings.dominated(fit)
+    if training.roles.exposure:
+        yield from warnings.disproportion(fit, target, training.roles.exposure)
     if is_linear:
         yield from result.shape_warnings
     yield from warnings.few_clusters(fit)

@@ -8,6 +8,7 @@ from robreg.design.block import Block
 from robreg.design.problem import Problem
 from robreg.inference.covariance import student
 from robreg.inference.sums import RowSet
+from robreg.numerics.linalg import TINY
 from robreg.numerics.scales import order_statistic
 from robreg.types import Array
 
@@ -94,6 +95,24 @@ def lone_value(values: Array, counts: Array) -> int | None:
     others = np.delete(values, far)
     reach = np.ptp(others)
     return far if high - low - reach > GAP * reach else None
+
+
+LEAST_END_ROWS = 8
+END_SHARE = 0.1
+HEAPED = 0.2
+
+
+def spread_ratio(y: Array, r: Array) -> Array:
+    """How many times as spread out the residuals are among the highest fitted values as among the lowest, along the
+    last axis. It goes by the steps between neighbours, so a bend does not count. 1 if that cannot be told."""
+    size = max(int(END_SHARE * r.shape[-1]), LEAST_END_ROWS)
+    if r.shape[-1] < 3 * size:
+        return np.ones(r.shape[:-1])
+    ordered = np.take_along_axis(r, (y - r).argsort(), -1)
+    steps = np.sort(np.abs(np.diff([ordered[..., :size], ordered[..., -size:]])))
+    low, high = steps[..., 3 * size // 5]
+    is_heaped = (y == y.min(-1, keepdims=True)).mean(-1) > HEAPED  # as at zero, where rows show no noise
+    return np.asarray(np.where((low > 0) & ~is_heaped, high / (low + TINY), 1))
 
 
 # Whether the residuals bend with a predictor, by Tukey's test: add its square to the fit.

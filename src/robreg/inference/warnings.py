@@ -12,6 +12,7 @@ from robreg.inference.fit import Fit
 from robreg.inference.shape import Bend, lone_value, remote_rows
 from robreg.inference.sums import RowSet
 from robreg.methods import METHODS
+from robreg.numerics.scales import quantile
 from robreg.wording import counted, listing, number
 
 GREAT_LEVERAGE = 0.25
@@ -21,6 +22,8 @@ FEW_ROWS = 3
 FEW_ROWS_SHARE = 0.7  # of the squared loss
 FAR_BEYOND = 10  # times the other rows' residuals, by root mean square
 FEW_CLUSTERS = 10
+DISPROPORTION = 1.5  # between the rates at great and small exposures
+CLEAR_GAP = 4  # standard errors
 
 
 class Caveat(NamedTuple):
@@ -138,6 +141,27 @@ def lone_point(profile: Profile, variables: Iterable[Variable], fit: Fit) -> Ite
 def curvature(bend: Bend, name: str) -> Caveat:
     text = f"The residuals follow a curve in {name}: its square would remove {bend.share:.0%} of their variance."
     return Caveat("curvature", f"{text} Try poly({name}, 2) or bs({name}) in a formula.")
+
+
+def disproportion(fit: Fit, target: str, exposure: str) -> Iterator[Caveat]:
+    """The rows of greatest exposure that hold half of the predicted total, against the others."""
+    sample = fit.linearised(fit.estimate.rows.sample())
+    y, counts = sample.as_read.y, sample.as_read.at_weight(sample.counts)
+    misses = sample.misses(sample.residuals(fit.estimate.theta))
+    exposures = sample.as_read.x.column(sample.as_read.x.width - 1)
+    is_great = exposures >= quantile(exposures, counts * (y - misses))
+    if is_great.all():
+        return
+    halves = np.array([is_great, ~is_great]) * counts
+    ratios = halves @ y / (halves @ (y - misses))
+    variances = np.square(halves * (y - np.outer(ratios, y - misses))).sum(1) / np.square(halves @ (y - misses))
+    is_clear = abs(ratios[0] - ratios[1]) > CLEAR_GAP * np.sqrt(variances.sum())
+    if is_clear and ratios.max() > DISPROPORTION * ratios.min():
+        yield Caveat(
+            "exposure",
+            f"{target} is not proportional to {exposure}: where that is greatest it is {ratios[0]:.0%} of its "
+            f"prediction, and elsewhere {ratios[1]:.0%}. Check its units, or add log({exposure}) as a term.",
+        )
 
 
 def few_clusters(fit: Fit) -> Iterator[Caveat]:

@@ -8,6 +8,7 @@ import numpy as np
 from robreg.design.block import Block
 from robreg.design.family import FAMILIES, Family
 from robreg.design.matrix import CodedMatrix, Codes, FeatureMatrix
+from robreg.estimators.noise import NoiseCurve
 from robreg.features import Recoding, Variable
 from robreg.features.featuremap import FeatureMap
 from robreg.tables.rows import MOMENT, Rows
@@ -36,6 +37,27 @@ class Roles(Record, frozen=True):
         return FAMILIES[self.link]
 
     @property
+    def weight_columns(self) -> list[str]:
+        """`weights` is a column, or an expression as `Variable` marks it."""
+        return Variable(self.weights).columns if self.weights else []
+
+    @property
+    def weights_name(self) -> str | None:
+        return self.weights and str(Variable(self.weights).expression or self.weights)
+
+    def weights_in(self, rows: Rows) -> Array | None:
+        """None unless the rows have all that they need."""
+        has_columns = self.weights and all(name in rows.numbers for name in self.weight_columns)
+        return Variable(self.weights).values(rows) if self.weights and has_columns else None
+
+    def counts_in(self, rows: Rows) -> Array:
+        return rows.numbers[self.counts] if self.counts in rows.numbers else np.ones(len(rows))
+
+    def weighted_counts(self, rows: Rows) -> Array:
+        weights = self.weights_in(rows)
+        return self.counts_in(rows) * (1 if weights is None else weights)
+
+    @property
     def clusters(self) -> list[str]:
         return [name for name in (self.cluster, self.second_cluster) if name is not None]
 
@@ -49,6 +71,7 @@ class Encoder(Record, frozen=True, dict=True):
     y_centre: float
     mean_weight: float
     recoding: Recoding = Recoding()
+    noise: NoiseCurve | None = None  # gives the weights, under --weights auto
 
     @property
     def block_rows(self) -> int:
@@ -105,18 +128,28 @@ class Encoder(Record, frozen=True, dict=True):
     def block(self, rows: Rows, spread: Array | None = None) -> Block:
         """Weights, counts and clusters are used if the rows have them."""
         roles = self.roles
-        weights = rows.numbers.get(roles.weights or "")
+        weights = self.weights(rows)
         return Block(
             x=self.matrix(rows, spread),
             y=roles.target.values(rows) - self.y_centre,
-            counts=rows.numbers[roles.counts] if roles.counts in rows.numbers else np.ones(len(rows)),
+            counts=roles.counts_in(rows),
             row=rows.row,
-            sqrt_weight=None if weights is None else np.sqrt(weights / self.mean_weight),
+            sqrt_weight=None if weights is None else np.sqrt(weights),
             cluster=rows.keys.get(roles.cluster or ""),
             second_cluster=rows.keys.get(roles.second_cluster or ""),
             time=rows.keys.get(MOMENT),
             offset=self.offset(rows),
         )
+
+    def weights(self, rows: Rows) -> Array | None:
+        """Over the mean weight in training."""
+        if self.noise:
+            weights = self.noise.weights(self.products(rows, self.noise.slopes)[0] + self.y_centre)
+        elif (given := self.roles.weights_in(rows)) is None:
+            return None
+        else:
+            weights = given
+        return np.asarray(weights / self.mean_weight)
 
     def offset(self, rows: Rows) -> Array | None:
         """The logarithm of any exposure; NaN unless that is positive."""

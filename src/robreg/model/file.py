@@ -113,6 +113,9 @@ def _check_fit(fit: Fitted, rows: Rows) -> None:
     for calibration in filter(None, (fit.calibration, fit.weighted_calibration)):
         bands = (len(calibration.edges) + 1, len(calibration.tails))
         _require(calibration.lower.shape == calibration.upper.shape == bands, "its intervals are incomplete")
+    if dispersion := fit.dispersion:
+        is_whole = len(dispersion.slopes) == width and len(dispersion.shared) == len(fit.encoder.roles.clusters)
+        _require(is_whole, "its dispersion is incomplete")
     histograms = fit.baseline.numbers.values() if fit.baseline else ()
     _require(all(len(each.edges) == len(each.below) for each in histograms), "a histogram is incomplete")
     fit.predict(rows, 0.5)
@@ -152,7 +155,8 @@ def _in_version_3(model: Json) -> Json:
         return fit | {
             "rule": fit["rule"] | {"windows": windows, "doubts": []},
             "law": fit["law"] and fit["law"] | {"column_degrees": None},
-            "encoder": fit["encoder"] | {"roles": fit["encoder"]["roles"] | NO_LINK},
+            "encoder": fit["encoder"] | {"roles": fit["encoder"]["roles"] | NO_LINK, "noise": None},
+            "dispersion": None,
             "null_slopes": None,
             "zero_slopes": None,
             "weighted_calibration": None,

@@ -12,6 +12,7 @@ from robreg.design.family import Family
 from robreg.errors import DataError
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.inference.covariance import student
+from robreg.inference.dispersion import Dispersion
 from robreg.inference.prediction import Calibration
 from robreg.model.baseline import Baseline
 from robreg.model.encoder import Encoder, Reporting
@@ -99,6 +100,7 @@ class Fitted(Function, frozen=True):
     rule: OutlierRule
     calibration: Calibration
     weighted_calibration: Calibration | None  # for rows that have their weight, if that is an inverse variance
+    dispersion: Dispersion | None  # None: not recorded
     smearing: float | None  # keeps the mean when a transform of the response is undone
     ranges: dict[str, tuple[float, float]]  # of each variable in training, rounded outward
     nonnegative: bool  # whether every response was
@@ -133,7 +135,7 @@ class Fitted(Function, frozen=True):
         )
         fitted = self.means(rows, fitted)
         offsets = np.array(self.calibration.offsets(fitted, log_spread, coverage))
-        noise = self._relative_noise(rows)
+        noise = self.relative_noise(rows)
         if self.weighted_calibration:
             own = noise * np.array(weighted.offsets(fitted, weighted_log_spread, coverage))
             offsets = np.where(np.isnan(noise), offsets, own)
@@ -148,12 +150,12 @@ class Fitted(Function, frozen=True):
             found[1:] = found[1:].clip(min=least)
         return found
 
-    def _relative_noise(self, rows: Rows) -> Array:
+    def relative_noise(self, rows: Rows) -> Array:
         """Each row's, over that of a row of the mean weight. NaN if it lacks its weight."""
         if not self.weighted_calibration:
             return np.ones(len(rows))
-        weights = rows.numbers.get(self.encoder.roles.weights or "", np.zeros(len(rows)))
-        return np.asarray(np.sqrt(self.encoder.mean_weight / np.where(weights > 0, weights, np.nan)))
+        weights = self.encoder.weights(rows)
+        return np.full(len(rows), np.nan) if weights is None else np.where(weights > 0, weights, np.nan) ** -0.5
 
     def mean_interval(self, rows: Rows, coverage: float) -> Array:
         """(2, n) ends of the confidence interval of the function at each row; NaN if the fit has no standard errors."""
@@ -161,10 +163,10 @@ class Fitted(Function, frozen=True):
             return np.full((2, len(rows)), np.nan)
         centre, variance = self._moments(rows, self.covariance)
         half_width = self.covariance.half_width(variance, coverage)
-        half_width[self._rests_on_withheld(rows)] = np.nan
+        half_width[self.rests_on_withheld(rows)] = np.nan
         return self.means(rows, np.array([centre - half_width, centre + half_width]))
 
-    def _rests_on_withheld(self, rows: Rows) -> Array:
+    def rests_on_withheld(self, rows: Rows) -> Array:
         """Whether each row has a term that rests on too few clusters, so that its variance is about zero."""
         probe = np.zeros(len(self.encoder.centre))
         if self.encoder.roles.cluster and "no_standard_errors" in self.summary.warning_codes:

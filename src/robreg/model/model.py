@@ -37,15 +37,17 @@ class Model(Predictor, frozen=True, kw_only=True):
         mean_interval: float | None = None,
         scale: str = "fitted",
         unseen: str = "empty",
+        solve: str | None = None,
         **reading: Any,
     ) -> Array:
         """A prediction for each row of `data`, or NaN; with `interval`, the columns prediction, lower and upper.
 
         `mean_interval` adds the columns mean_lower and mean_upper. `scale="original"` undoes a transform of the target.
         `unseen="average"` gives a new level the average effect of the training rows.
+        `solve` names a column to find, from the target in `data`.
         The other keywords say how to read a file, as in `robreg.fit`.
         """
-        batch = Batch(self, Reading.of(reading), Request(interval, mean_interval, scale, unseen))
+        batch = Batch(self, Reading.of(reading), Request(interval, mean_interval, scale, unseen, solve))
         found = np.hstack([predictions for _, predictions in batch.run(data)])
         for warning in batch.warnings():
             warnings.warn(warning, stacklevel=2)

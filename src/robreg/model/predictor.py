@@ -36,6 +36,7 @@ class Request:
     mean_interval: float | None = None
     scale: str = "fitted"
     unseen: str = "empty"
+    solve: str | None = None  # the column to find, from the target
 
     def __post_init__(self) -> None:
         for option, coverage in (("--interval", self.interval), ("--mean-interval", self.mean_interval)):

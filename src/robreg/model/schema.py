@@ -153,6 +153,13 @@ class Recoding(Part):
     pooled: dict[str, list[str]]
 
 
+class NoiseCurve(Part):
+    slopes: Vector
+    floor: Positive
+    knee: Positive
+    power: Annotated[float, Meta(gt=0, le=4)]
+
+
 class Encoder(Part):
     roles: Roles
     features: Features
@@ -160,6 +167,7 @@ class Encoder(Part):
     y_centre: float
     mean_weight: Positive
     recoding: Recoding
+    noise: NoiseCurve | None
 
 
 # The rule for outliers. Here and below, each vector applies to φ − centre.
@@ -250,6 +258,17 @@ class Calibration(Part):
     upper: Matrix
 
 
+class Dispersion(Part):
+    variance: Annotated[float, Meta(ge=0)]
+    base: float
+    slopes: Vector
+    skew: float
+    training_skewness: float
+    df: Positive
+    shared: list[tuple[float, float]]
+    serial: float
+
+
 # Drift
 
 
@@ -280,6 +299,7 @@ class Fit(Part):
     rule: OutlierRule
     calibration: Calibration
     weighted_calibration: Calibration | None
+    dispersion: Dispersion | None
     smearing: float | None
     ranges: dict[str, tuple[float, float]]
     nonnegative: bool

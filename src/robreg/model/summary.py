@@ -58,6 +58,14 @@ class Truncation(Struct, omit_defaults=True, forbid_unknown_fields=True):
     suspects: list[Suspects] = []
 
 
+class NoiseSummary(Struct, forbid_unknown_fields=True):
+    """Under --weights auto, the noise's standard deviation is √(floor² + (factor·|prediction|^power)²)."""
+
+    floor: float
+    factor: float
+    power: float
+
+
 class KernelSummary(Struct, forbid_unknown_fields=True):
     name: str
     bandwidth: float
@@ -97,6 +105,7 @@ class Summary(Struct, forbid_unknown_fields=True, kw_only=True):
     truncation: Truncation | UnsetType = UNSET
     least_squares: list[float] | UnsetType = UNSET  # on all rows, if setting some aside made a clear difference
     without_doubtful: list[float | None] | UnsetType = UNSET  # for each term, if rows are in doubt
+    noise_curve: NoiseSummary | UnsetType = UNSET
     kernel: KernelSummary | UnsetType = UNSET
     lambda_path: LambdaPath | UnsetType = UNSET
     active_constraints: list[str] | UnsetType = UNSET

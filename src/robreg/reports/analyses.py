@@ -29,7 +29,7 @@ def of_score(score: Mapping[str, Any]) -> list[Part]:
 def _segments(score: Mapping[str, Any]) -> Grid:
     def line(segment: Mapping[str, Any]) -> list[str]:
         return [
-            ", ".join(label or "(missing)" for label in segment["segment"].values()),
+            _segment_name(segment),
             f"{segment['n']:,}",
             number(segment["predicted_total"]),
             number(segment["actual_total"]),
@@ -38,6 +38,33 @@ def _segments(score: Mapping[str, Any]) -> Grid:
 
     header = [", ".join(score["by"]), "rows", "predicted", "actual", "predicted/actual"]
     return Grid(header, [line(segment) for segment in score["segments"]])
+
+
+def of_total(found: Mapping[str, Any]) -> list[Part]:
+    def line(name: str, own: Mapping[str, Any]) -> list[str]:
+        def between(low: str, high: str) -> str:
+            return "-" if own[low] is None else f"{number(own[low])} to {number(own[high])}"
+
+        return [
+            name,
+            f"{own['n']:,}",
+            number(own["total"]),
+            between("mean_lower", "mean_upper"),
+            between("lower", "upper"),
+        ]
+
+    level = f"{100 * found['confidence']:g}%"
+    unscored = f" ({found['unscored']:,} more could not be scored)" if found["unscored"] else ""
+    header = [", ".join(found.get("by", ())), "rows", "total", f"expected, {level}", f"to be seen, {level}"]
+    lines = [line(_segment_name(segment), segment) for segment in found.get("segments", ())]
+    return [
+        Heading(f"Predicted total of {found['target']} over {counted(found['n'], 'row')}{unscored}"),
+        Grid(header, [*lines, line("all", found)]),
+    ]
+
+
+def _segment_name(segment: Mapping[str, Any]) -> str:
+    return ", ".join(label or "(missing)" for label in segment["segment"].values())
 
 
 def of_outliers(found: Mapping[str, Any]) -> list[Part]:

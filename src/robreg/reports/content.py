@@ -163,6 +163,9 @@ def _tuning(summary: Summary) -> Iterator[tuple[str, str]]:
         chosen = ", chosen by cross-validation" if summary.lambda_path else ""
         dimension = number(summary.effective_dimension, 3)
         yield "Penalty", f"{summary.penalty}, λ = {number(summary.lam, 3)}{chosen}; effective dimension {dimension}"
+    if curve := summary.noise_curve:
+        growth = f"{number(curve.factor, 3)} × level" + (f"^{curve.power:g}" if curve.power != 1 else "")
+        yield "Weights", f"fitted to the noise, whose size is {growth}, above a floor of {number(curve.floor, 2)}"
     if kernel := summary.kernel:
         how = "exact" if kernel.exact else f"Nyström with {kernel.landmarks:,} landmarks"
         yield "Kernel", f"{kernel.name}, bandwidth {number(kernel.bandwidth, 3)}; {how}"

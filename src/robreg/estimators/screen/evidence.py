@@ -54,6 +54,7 @@ def of_refit(sample: PilotedSample, refit: Refit, suspects: RowSets) -> Evidence
     prediction_errors = deviation * _spread_at(fitted, refit) * np.sqrt(1 + refit.leverages)
     possible_misses = np.hypot(misses, deviation * np.sqrt(refit.leverages))  # a slope may be 0 by chance
     is_exact = refit.mean(np.square(refit.residuals)) < EXACT * refit.deviation**2
+    others_misses = (np.abs(refit.residuals) * ~suspects.masks) @ sample.shares + refit.deviation
     unclean, skew = _departure_from_a_clean_line(refit)
     return {
         "miss": np.where(is_exact, UNKNOWN_MISS, _log(suspects.median(misses / prediction_errors))),
@@ -64,6 +65,7 @@ def of_refit(sample: PilotedSample, refit: Refit, suspects: RowSets) -> Evidence
         "sway": _log(refit.sway),
         "unclean": np.where(is_exact, UNKNOWN_UNCLEANNESS, unclean),
         "skew": np.arcsinh(skew * suspects.mean(np.sign(suspects.pick(refit.residuals)))) * ~is_exact,
+        "heft": _log(suspects.members * misses @ suspects.pick(sample.shares) / others_misses),
         "signal": np.log(response_deviation / refit.deviation),
     }
 

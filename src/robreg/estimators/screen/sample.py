@@ -17,11 +17,12 @@ from robreg.estimators.noise import fitted_spread
 from robreg.estimators.outlier_rule import Spread, Window
 from robreg.estimators.starts import SEARCH_ROWS, Effort, s_criterion, search, with_levels_recentred
 from robreg.numerics.losses import Bisquare, Cauchy, Huber
-from robreg.numerics.scales import GAUSSIAN_MAD, mad_scale, nonzero_mad_scale, order_statistic
+from robreg.numerics.scales import GAUSSIAN_MAD, mad_scale, median, nonzero_mad_scale, order_statistic
 from robreg.types import Array, stacked_slices
 
 GLANCE_ROWS = 1000  # enough for a median or a spread
 MOST_REFITTED = 40  # columns
+MOST_DEPARTURE = 4
 ROUNDING = 1e-9  # what undoing a rotation leaves in a column of about unit size
 
 
@@ -164,9 +165,17 @@ def _columns(problem: Problem, rows: Block) -> list[Array]:
     return [rows.y, *_features(problem, rows, problem.columns.measurements)]
 
 
+def _usual_departure(distances: Array) -> float:
+    """The lower quartile of the distinct ones, among which a code is just one. But garbage may have more values than
+    small counts have, so it is no more than a few times the median."""
+    if not len(distances):
+        return 0.0
+    distinct = np.unique(distances)
+    return min(float(distinct[(len(distinct) - 1) // 4]), MOST_DEPARTURE * median(distances))
+
+
 def column_gauges(problem: Problem, glance: Block, rows: Block) -> list[Gauge]:
-    """A column that is mostly one value takes its scale from the other values in all of `rows`: the lower quartile of
-    their distinct distances, among which a code is just one."""
+    """A column that is mostly one value takes its scale from the other values in all of `rows`."""
     values = np.array(_columns(problem, glance))
     centres = order_statistic(values, glance.counts, glance.n / 2)
     usual = order_statistic(np.abs(values - centres[:, None]), glance.counts, glance.n / 2)
@@ -175,8 +184,7 @@ def column_gauges(problem: Problem, glance: Block, rows: Block) -> list[Gauge]:
         columns = _columns(problem, rows)
         for j in sparse:
             distances = np.abs(columns[j] - centres[j])
-            apart = np.unique(distances[distances > zeros[j]])
-            usual[j] = apart[(len(apart) - 1) // 4] if len(apart) else 0
+            usual[j] = _usual_departure(distances[distances > zeros[j]])
     scales = np.maximum(usual / GAUSSIAN_MAD, zeros)
     response, *predictors = zip(centres.tolist(), scales.tolist(), strict=True)
     pairs = zip(predictors, problem.columns.measurements, strict=True)

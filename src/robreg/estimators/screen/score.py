@@ -33,6 +33,7 @@ REASONS = {  # what each piece says when it speaks for errors
     "leaning": "no other column explains that",
     "gradient": "that does not grow along another column",
     "grouping": "no group explains that",
+    "heft": "that outweighs the other rows' misses together",
 }
 
 
@@ -73,7 +74,7 @@ class Scored:
 
 def strongest_reason(points: dict[str, float]) -> str:
     """In plain words."""
-    return REASONS[max(REASONS, key=points.__getitem__)]
+    return REASONS[max((name for name in points if name in REASONS), key=points.__getitem__)]
 
 
 def scored(

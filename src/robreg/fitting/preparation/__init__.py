@@ -53,6 +53,7 @@ class Training:
     recoding: Recoding  # `rows` have been through it
     as_read: Store[Rows]
     memory_limit: float | None = None
+    fits_noise: bool = False
 
     @classmethod
     def of(
@@ -77,6 +78,7 @@ class Training:
             recoding,
             store,
             selection.memory_limit,
+            selection.fits_noise,
         )
 
     @cached_property

@@ -27,6 +27,7 @@ from robreg.estimators.screen.sample import Pilot, mm_pilot
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.preparation import Absorption, Prepared, Training, log_link, own_options
 from robreg.fitting.preparation.linear import check_width, left_out
+from robreg.fitting.preparation.weighting import with_fitted_weights
 from robreg.inference.warnings import Caveat
 from robreg.methods import METHODS
 from robreg.model.encoder import Reporting
@@ -53,6 +54,8 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
     given = _as_given(training, options)
     features = given.encoder.features
     pilot = partial(absorbed_pilot, levels=features.effect_count)
+    if training.fits_noise:
+        given = with_fitted_weights(training, options, given, lambda rows: pilot(_without_singletons(rows)[0]))
     if options.link == "log":
         given = log_link.linked(
             training,
@@ -101,7 +104,7 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
         problem=within,
         reporting=Reporting(coordinates.kept[1:]),
         arguments=arguments,
-        details=details,
+        details=given.details | details,
         absorption=absorption,
         verdict=verdict,
         warnings=[*given.warnings, *_warnings(coordinates, features, explained, given.separation)],

@@ -15,6 +15,7 @@ from robreg.estimators.screen import screen
 from robreg.estimators.screen.sample import pilot_for
 from robreg.features.featuremap import FeatureMap
 from robreg.fitting.preparation import Prepared, Training, log_link, own_options
+from robreg.fitting.preparation.weighting import with_fitted_weights
 from robreg.inference.warnings import Caveat
 from robreg.methods import METHODS
 from robreg.model.encoder import Encoder, Reporting
@@ -44,6 +45,8 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
     if wide:
         problem = problem.under(replace(problem.penalty, shape="wide", spanning=options.bounds))
     prepared = Prepared(problem, encoder, Reporting([*range(p)]), own_options(options, METHODS[options.method].own))
+    if training.fits_noise:
+        prepared = with_fitted_weights(training, options, prepared, pilot_for(problem))
     if options.link == "log":
         prepared = log_link.linked(training, options, prepared, partial(screen, pilot_of=pilot_for(problem)), verdict)
     return prepared if penalised else _conditioned(prepared, training, options)

@@ -15,6 +15,7 @@ from robreg.model.fitted import Fitted
 from robreg.model.predictor import Predictor, Request
 from robreg.model.scoring.drift import Monitor
 from robreg.model.scoring.output import ScoredTable
+from robreg.model.scoring.solving import Solver
 from robreg.numerics.summaries import merge
 from robreg.progress import watch
 from robreg.stores.machine import single_threaded_blas
@@ -115,8 +116,10 @@ class Batch:
     request: Request = field(default_factory=Request)
     strict: bool = False
     block_bytes: int = BLOCK_BYTES
+    beside: Sequence[Column] = ()  # to be read too, if the input has them
     rows: int = 0
     empty: int = 0
+    _solver: Solver | None = None
     _findings: Findings = field(default_factory=dict)
     _causes: Causes = field(default_factory=Causes)  # of no prediction
     _cautions: Causes = field(default_factory=Causes)
@@ -130,16 +133,21 @@ class Batch:
         self.request.check(self.model.fits, aggregate=bool(self.model.members))
         self.reading = self.model.conventions.beside(self.reading)
         self._drift = Monitor(self.model, self.request)
+        self._solver = Solver.of(self.model, self.request) if self.request.solve else None
+
+    @property
+    def inputs(self) -> list[Column]:
+        return (self._solver or self.model).inputs
 
     def run(self, data: Any) -> Iterator[tuple[Chunk, Array]]:
         """Each chunk of the input as it was, and its predictions as `Request.answer` gives them."""
-        return ((chunk, predictions) for chunk, _, predictions in self._scored(data))
+        return ((chunk, predictions) for chunk, _, predictions in self.scored(data))
 
     def frames(self, data: Any, name: str, kind: str) -> Iterator[Any]:
         """The input's rows with the new columns, for `write_table` in the format `kind`."""
         names = [name, *(end if name == "prediction" else f"{name}_{end}" for end in self.request.ends)]
-        table = ScoredTable.of(pieces_of(data), self.reading, self.model.inputs, kind)
-        for chunk, rows, predictions in self._scored(data):
+        table = ScoredTable.of(pieces_of(data), self.reading, self.inputs, kind)
+        for chunk, rows, predictions in self.scored(data):
             added = pl.DataFrame([pl.Series(n, v, nan_to_null=True) for n, v in zip(names, predictions, strict=True)])
             yield table.part(chunk, rows, added, self._findings)
 
@@ -177,11 +185,11 @@ class Batch:
         if self._unbounded:
             found.append(
                 f"No interval for {counted(self._unbounded, 'row')}: the fit had too few rows for that level, "
-                "or has no standard errors."
+                "or has no standard errors." + " Or the curve is too flat there, beside its noise." * bool(self._solver)
             )
         if self._weightless:
             found.append(
-                f"The fit's noise follows its weights, {self.model.roles.weights}, which "
+                f"The fit's noise follows its weights, {self.model.roles.weights_name}, which "
                 f"{counted(self._weightless, 'row')} lack. Any interval that they get is that of a typical row."
             )
         if self.empty:
@@ -192,7 +200,7 @@ class Batch:
         causes = [cause.describe(self.model) for cause in list(self._causes)[:SHOWN_CAUSES]]
         return ". ".join([f"No prediction for {self.empty:,} of {counted(self.rows, 'row')}", *causes]) + "."
 
-    def _scored(self, data: Any) -> Iterator[tuple[Chunk, Rows, Array]]:
+    def scored(self, data: Any) -> Iterator[tuple[Chunk, Rows, Array]]:
         purpose = Purpose(verbatim=True, block_bytes=self.block_bytes)
         chunks = (chunk for piece in pieces_of(data) for chunk in self._complete(piece.chunks(self.reading, purpose)))
         for chunk in watch(chunks, "predicting"):
@@ -204,7 +212,7 @@ class Batch:
     def _complete(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         """Those of one source, which must have every column. JSON Lines need only those that would be imputed, since
         the others leave their rows unscored; and a key may first come in the last chunk."""
-        absent = self.model.inputs
+        absent = self.inputs
         held = None
         for chunk in chunks:
             if held:
@@ -223,13 +231,20 @@ class Batch:
             raise DataError(f"{held.source} lacks columns that the model needs: {listing(names)}. {near}")
 
     def _predict(self, chunk: Chunk) -> tuple[Rows, Array]:
-        columns = [*self.model.inputs, *self._weights(chunk)]
+        columns = [*self.inputs, *self._others(chunk)]
         settled = self._settled(chunk, columns)
         survey = Survey(self._findings, self.reading, self.model.conventions.columns)
         rows, faults = typed(settled, columns, survey, self.rows + 1)
-        predictions = self.model.predict_rows(rows, self.request)
+        cautions: list[Fault] = []
+        if self._solver:
+            rows, predictions, unsolved, cautions = self._solver.solve(rows)
+            faults += unsolved
+        else:
+            predictions = self.model.predict_rows(rows, self.request)
+            self._drift.add(rows, ~np.isnan(predictions[0]))
         empty = np.isnan(predictions[0])
-        cautions = list(_out_of_range(self.model, rows, ~empty))
+        far = _out_of_range(self.model, rows, ~empty)
+        cautions += [each for each in far if not (self._solver and each.column == self._solver.column)]
         if self.request.unseen == "average":
             cautions += _averaged(self.model, rows, ~empty)
         if (unexplained := empty & rows.usable).any():
@@ -238,23 +253,21 @@ class Batch:
             refuse(faults, chunk)
         self._causes.add(faults, chunk, rows)
         self._cautions.add(cautions, chunk, rows)
-        self._drift.add(rows, ~empty)
         self.rows, self.empty = self.rows + len(rows), self.empty + int(empty.sum())
         self._unbounded += int((np.isnan(predictions).any(0) & ~empty).sum())
         if coverage := self.request.interval:
-            has_weight = rows.numbers.get(self.model.roles.weights or "", np.zeros(len(rows))) > 0
-            for fit, positions, _ in self.model.parts(rows):
-                if fit.weighted_calibration:
-                    self._weightless += int((~has_weight & ~empty)[positions].sum())
+            for fit, positions, part in self.model.parts(rows):
+                self._weightless += int((np.isnan(fit.relative_noise(part)) & ~empty[positions]).sum())
                 if not fit.calibration.resolves(coverage):
                     self._uncalibrated += int(np.isfinite(predictions[1, positions]).sum())
         return rows, predictions
 
-    def _weights(self, chunk: Chunk) -> list[Column]:
+    def _others(self, chunk: Chunk) -> list[Column]:
         """The fit's weights set the widths of prediction intervals."""
-        name = self.model.roles.weights
-        is_wanted = name and self.request.interval and match_name(name, chunk.header)
-        return [Column(name, "number", optional=True)] if name and is_wanted else []
+        weights = self.model.roles.weight_columns if self.request.interval else []
+        wanted = [*self.beside, *(Column(name, "number", optional=True) for name in weights)]
+        read = {(column.name, column.kind) for column in (*self.inputs, *self.model.inputs)}
+        return [each for each in wanted if (each.name, each.kind) not in read and match_name(each.name, chunk.header)]
 
     def _settled(self, chunk: Chunk, columns: Sequence[Column]) -> Chunk:
         """With its numbers parsed, if all are bare. Otherwise what they show of the file's habits is kept."""

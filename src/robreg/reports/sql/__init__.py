@@ -28,7 +28,7 @@ LARGEST_EXPONENT = 700  # of a double, about
 TRANSLATED: dict[type, set[str]] = {
     Predictor: {"options", "roles", "inputs", "conventions", "by", "fits", "failures", "members", "notes"},
     Column: {"name", "kind", "optional", "missing_marks", "first_year"},
-    Encoder: {"roles", "features", "centre", "y_centre", "mean_weight", "recoding"},
+    Encoder: {"roles", "features", "centre", "y_centre", "mean_weight", "recoding", "noise"},
     FeatureMap: {"intercept", "terms", "absorbed"},
     Levels: {"x", "levels", "counts"},
     Recoding: {"numbers", "texts", "pooled"},
