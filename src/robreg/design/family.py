@@ -107,7 +107,7 @@ def _predictor(block: Block, fitted: Array) -> Array:
 def poisson_deviance(y: Array, mean: Array) -> Array:
     """2·(y·log(y/μ) − y + μ), for each row."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        surprise = np.where(y > 0, y * np.log(y / mean), np.where(y < 0, np.nan, 0))
+        surprise = y * (np.log(y + (y == 0)) - np.log(mean + (y == 0)))
     return np.asarray(2 * (surprise - y + mean).clip(min=0))
 
 

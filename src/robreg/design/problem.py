@@ -169,6 +169,10 @@ class Problem:
         """The same rows, changed on the fly."""
         return self.with_blocks(self.blocks.view(change), self.rows, parent=(self, change))
 
+    def stored(self) -> Problem:
+        """A view whose change is made once, and not on each pass."""
+        return replace(self, blocks=self.blocks.derive(lambda block: [block]))
+
     def derived(self, change: Callable[[Block], Block], **fields: Any) -> Problem:
         """The same rows, changed once and stored."""
         blocks = self.blocks.derive(lambda block: [change(block)])
@@ -190,7 +194,7 @@ class Problem:
     def linearised(self, theta: Array) -> Problem:
         """The least-squares problem that a link's is, near θ."""
         change = partial(self.family.linearised, theta=theta)
-        return self.with_blocks(self.blocks.view(change), self.rows, parent=(self, change), family=IDENTITY_LINK)
+        return replace(self.view(change), family=IDENTITY_LINK, known_n=self.n)
 
     def under(self, penalty: Penalty) -> Problem:
         return replace(self, penalty=penalty, known_n=self.n, known_products=vars(self).get("products"))

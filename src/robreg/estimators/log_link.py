@@ -27,13 +27,13 @@ from robreg.numerics.summaries import Extent
 from robreg.types import Array
 
 SMALL_TOLERANCE = 1e-6  # standard errors
-LARGE_TOLERANCE = 0.1  # which the last step squares
+LAST_ERROR = 1e-4  # standard errors. From an error of e, the last step leaves about e²/√n
 ANY_RESIDUAL = Trim(1e100)  # every row that is kept has full weight
 
 
 def log_linear(problem: Problem, verdict: Verdict | None = None) -> Estimate:
     """`verdict` is that of the screen, if the method has one."""
-    rows = kept_by(problem, verdict.windows) if verdict else problem
+    rows = kept_by(problem, verdict.windows).stored() if verdict and verdict.errors else problem
     regulariser, path = chosen_penalty(rows)
     penalty = replace(problem.penalty, lam=regulariser.lam, units=regulariser.sizes)
     working = rows.linearised(maximum_likelihood(rows, regulariser)).under(penalty)
@@ -62,7 +62,7 @@ def maximum_likelihood(problem: Problem, regulariser: Regulariser) -> Array:
     sample = problem.sample()
     theta = np.zeros(problem.p)
     theta[: problem.intercept] = problem.family.level(sample)
-    plan = stages(problem, SMALL_TOLERANCE, LARGE_TOLERANCE)
+    plan = stages(problem, SMALL_TOLERANCE, large_tolerance=np.sqrt(LAST_ERROR * np.sqrt(problem.n)))
     hessian = None
     for rows, tolerance in plan[-1:] if problem.columns.has_many_levels else plan:  # a sample has few events of each
         scale = pearson_scale(problem, theta)

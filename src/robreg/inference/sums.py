@@ -7,11 +7,12 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from robreg.design.block import Block
-from robreg.design.family import Family
+from robreg.design.family import Family, poisson_deviance
 from robreg.design.problem import Columns
 from robreg.estimators.outlier_rule import OutlierRule
 from robreg.inference.covariance import Errors, Meat, meat_sums
 from robreg.inference.dependence import Succession
+from robreg.numerics.linalg import TINY
 from robreg.numerics.regulariser import Regulariser
 from robreg.numerics.summaries import Extent, Top
 from robreg.types import Array
@@ -88,12 +89,10 @@ class PowerSums(NamedTuple):
     fourth_powers: float
 
     @classmethod
-    def of(cls, block: Block, y: Array, misses: Array) -> PowerSums:
-        misses = misses * (block.counts > 0)
+    def of(cls, counts: Array, predictions: Array, misses: Array) -> PowerSums:
         squares = misses * misses
-        counted = block.counts * squares
-        predictions = (y - misses) @ block.counts
-        return cls(predictions, counted.sum(-1), np.vecdot(counted, misses), np.vecdot(counted, squares))
+        counted = counts * squares
+        return cls(predictions @ counts, counted.sum(-1), np.vecdot(counted, misses), np.vecdot(counted, squares))
 
 
 class Sums(NamedTuple):
@@ -157,6 +156,7 @@ class Summing:
         misses = block.misses(r)
         scores = self.scores(block, r)
         variation = Variation.of(block, centred, misses)
+        predictions = (y - misses) * kept
         return Sums(
             response=y @ block.counts,
             magnitude=np.abs(y) @ block.counts,
@@ -165,9 +165,9 @@ class Summing:
             variation=variation,
             kept_variation=variation if used is block else Variation.of(used, centred, misses),
             kept_squares=np.vecdot(used.counts * r, r),
-            deviance=None if self.family.is_linear else used.counts @ self.family.residuals(used, self.theta) ** 2,
-            powers=PowerSums.of(used, y, misses),
-            predictions=Extent.of((y - misses) * (used.counts > 0)),
+            deviance=None if self.family.is_linear else _deviance(used, predictions),
+            powers=PowerSums.of(used.counts, predictions, misses * kept),
+            predictions=Extent.of(predictions * (block.counts > 0)),
             succession=Succession.of(self.timed(used), r, self.residual_scale) if self.timed else (),
             held_out=_held_out(used, r, leverage) if self.regulariser.lam else None,
             leverage=Extent.of(leverage),
@@ -178,6 +178,11 @@ class Summing:
             meat=meat_sums(used, scores, score_leverage, self.errors, self.typical_score),
             score=used.total(scores) if self.regulariser else None,
         )
+
+
+def _deviance(block: Block, predictions: Array) -> float:
+    source = block.as_read
+    return float(source.at_weight(block.counts) @ poisson_deviance(source.y, predictions.clip(min=TINY)))
 
 
 def _held_out(block: Block, r: Array, leverage: Array) -> Array:

@@ -57,7 +57,7 @@ def _conditioned(prepared: Prepared, training: Training, options: Options) -> Pr
     problem = without_collinearity(prepared.problem, encoder.features, training)
     if problem.coordinates.collinear and options.constraint:  # leaving a column out would change Θ
         return prepared
-    if not METHODS[options.method].withstands_wild_predictors:
+    if not METHODS[options.method].withstands_wild_predictors and problem.family.is_linear:
         problem = conditioned_on_all_rows(problem)
     warnings = [*prepared.warnings, *left_out(problem.coordinates, encoder.features, prepared.separation)]
     return replace(prepared, problem=problem, reporting=reporting(encoder, problem.coordinates), warnings=warnings)
