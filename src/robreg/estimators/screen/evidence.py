@@ -156,7 +156,7 @@ def _largest_heap(sample: PilotedSample, suspects: RowSets) -> Array:
     """The share of the table that is suspects with one and the same response, such as no hours worked."""
     _, heaps = np.unique(suspects.pick(sample.rows.y), return_inverse=True)
     shares = suspects.members * suspects.pick(sample.shares)
-    return np.array([np.bincount(heaps, each).max() for each in shares]) / len(sample.shares)
+    return np.array([np.bincount(heaps, each).max() / len(sample.shares) for each in shares])
 
 
 def _mass_in_valley(sample: PilotedSample, cuts: _Cuts) -> Array:
