@@ -122,3 +122,22 @@ def test_a_flat_curve_has_no_bounded_interval():
     model = robreg.fit(table_of(x, y - x[:, 0] * 0.98), method="ols")
     with pytest.warns(UserWarning, match="too flat"):
         assert np.isnan(model.predict({"y": [1.0]}, solve="x0", mean_interval=0.999)[0, 1:]).any()
+
+
+@pytest.mark.parametrize(("blank", "slope"), [(1000, 2.4), (3000, -2.4)])
+def test_noise_may_grow_from_a_baseline_or_as_the_signal_falls(blank, slope):
+    conc = np.repeat([0, 1, 5, 10, 50, 100, 500, 1000], 30)
+    noise = np.hypot(0.3, 0.1 * conc)
+    model = robreg.fit(
+        {"conc": conc, "y": np.random.default_rng(1).normal(blank + slope * conc, noise)}, weights="auto"
+    )
+    assert model.to_dict()["noise_curve"]["origin"] == pytest.approx(blank, abs=1)
+    _, lower, upper = model.predict({"conc": conc}, interval=0.9).T
+    assert np.allclose(upper - lower, 2 * 1.645 * noise, rtol=0.35)
+
+
+def test_a_reading_of_zero_has_an_interval_about_its_solution():
+    conc = np.repeat([3.0, 5, 10, 20], 10)
+    model = robreg.fit({"conc": conc, "y": np.random.default_rng(0).normal(2 * conc - 2, 0.5)})
+    for solution, lower, upper in model.predict({"y": [0.0, -1.0]}, solve="conc", interval=0.9):
+        assert lower + 0.2 < solution < upper - 0.2

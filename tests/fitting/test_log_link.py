@@ -284,3 +284,58 @@ def test_a_transformed_target_is_scored_on_its_own_scale():
     found = robreg.score(model, table, scale="original")
     assert found["target"] == "cost"
     assert found["risk"] == pytest.approx(np.mean((table.cost - model.predict(table, scale="original")) ** 2))
+
+
+def with_an_island():
+    table = policies()
+    return table.assign(zone=table.zone.mask((table.cost == 0) & (table.index < 60), "island"))
+
+
+def test_a_penalty_beside_no_events_has_no_fit_to_take_intervals_from():
+    model = robreg.fit(with_an_island(), **RATES, lam=0.1)
+    assert all(each["std_error"] is None for each in model.to_dict()["coefficients"])
+    assert robreg.total(model, with_an_island())["mean_lower"] is None
+
+
+def test_a_penalised_total_has_the_interval_of_the_plain_one():
+    table = policies()
+    plain, shrunk = (
+        robreg.total(robreg.fit(table, **RATES, **how), table[table.zone == "b"])
+        for how in ({"method": "ols"}, {"method": "ridge", "lam": 300})
+    )
+    assert shrunk["total"] != pytest.approx(plain["total"], rel=0.02)
+    assert shrunk["mean_upper"] == pytest.approx(plain["mean_upper"], rel=0.02)
+
+
+def test_no_events_is_no_certainty():
+    table = with_an_island()
+    model = robreg.fit(table, **RATES)
+    found = robreg.total(model, table, by="zone")
+    assert [segment["upper"] is None for segment in found["segments"]] == [False, False, False, True]
+    assert "predicts 0" in found["warnings"][0]
+    first = table.zone.eq("island").idxmax()
+    table.loc[first, "cost"] = 50
+    worst = robreg.outliers(model, table)["rows"][0]
+    assert (worst["row"], worst["actual"]) == (first + 1, 50)
+    assert worst["prediction"] == pytest.approx(0, abs=1e-6)
+
+
+def test_an_empty_cell_of_reference_levels_blames_no_other():
+    table = policies().assign(half=lambda own: np.where(own.index % 2, "v", "u"))
+    table.loc[(table.zone == "a") & (table.half == "u"), "cost"] = 0
+    found = fit(table, **RATES | {"formula": "cost ~ zone*half"})
+    warning = found["warnings"][found["warning_codes"].index("no_events")]
+    assert "zone=" not in warning and f"row {((table.zone == 'a') & (table.half == 'u')).idxmax() + 1}," in warning
+
+
+def test_intervals_of_a_small_table_widen_with_the_exposure():
+    rng = np.random.default_rng(3)
+
+    def draw(n):
+        x, e = rng.standard_normal(n), rng.lognormal(0, 1.2, n)
+        return {"x": x, "e": e, "y": 100 * e * np.exp(0.3 * x) * rng.gamma(25, 1 / 25, n)}
+
+    new, model = draw(5000), robreg.fit(draw(300), "y", link="log", exposure="e")
+    _, lower, upper = model.predict(new, interval=0.9).T
+    inside = (lower <= new["y"]) & (new["y"] <= upper)
+    assert all(0.8 < fifth.mean() < 0.97 for fifth in np.split(inside[new["e"].argsort()], 5))

@@ -38,7 +38,9 @@ def log_linear(problem: Problem, verdict: Verdict | None = None) -> Estimate:
     penalty = replace(problem.penalty, lam=regulariser.lam, units=regulariser.sizes)
     working = rows.linearised(maximum_likelihood(rows, regulariser)).under(penalty)
     estimate = least_squares(working).with_details(lambda_path=path)  # which is one more of Newton's steps
-    if regulariser.lam and rows.has_unpenalised_fit:
+    if regulariser.lam and rows.has_unpenalised_fit and separation(rows) is not None:  # then that fit is infinite
+        estimate = replace(estimate, influence=replace(estimate.influence, unregularised=None))
+    elif regulariser.lam and rows.has_unpenalised_fit:
         unpenalised = log_linear(problem.under(Penalty()), verdict)
         scores = partial(_scores_at, problem.family, unpenalised.theta)
         influence = replace(unpenalised.influence, scores=scores, unregularised=unpenalised.theta)

@@ -64,14 +64,14 @@ def fitted_spread(rows: Block, theta: Array, zero: float) -> Spread | None:
     return Spread(slopes[best] * theta, float(starts[best])) if best else None
 
 
-def _likeliest(rows: Block, sizes: Array, factors: Array) -> int:
+def _likeliest(rows: Block, sizes: Array, factors: Array, handicaps: Array | float = 0) -> int:
     """Of some patterns of spread (k, n), for residuals of these sizes. The first is even, and is kept unless another
     is clearly better."""
     least_scales = order_statistic(sizes / factors, rows.counts, rows.n / 2) / GAUSSIAN_MAD
     scales = factors * least_scales[:, None]
     base = 1 + np.square(sizes / scales) / 5
     densities = 1 / (base * base * base * scales) + ERROR_DENSITY / (sizes + least_scales[0])
-    likelihoods = np.log(densities) @ rows.counts / rows.counts.mean()
+    likelihoods = np.log(densities) @ rows.counts / rows.counts.mean() - handicaps
     return int(likelihoods.argmax()) if likelihoods.max() >= likelihoods[0] + CLEAR_GAIN else 0
 
 
@@ -100,21 +100,30 @@ def _growth(levels: Array, knee: Any, power: Any) -> Array:
     return np.asarray(np.hypot(1, (np.abs(levels) / knee).clip(max=WIDEST_RANGE**2) ** power))
 
 
-def noise_curve(problem: Problem, theta: Array, y_centre: float) -> NoiseCurve | None:
-    """The likeliest for the residuals of a robust fit θ of these rows, whatever their weights. None: it is even."""
+def noise_curve(problem: Problem, theta: Array, y_centre: float) -> tuple[NoiseCurve, float] | None:
+    """The likeliest for the residuals of a robust fit θ of these rows, whatever their weights. None: it is even.
+
+    With it comes the prediction that its level is measured from: 0, unless one end of them, such as the blank of a
+    curve that falls, is clearly better.
+    """
     rows = problem.sample(CURVE_ROWS)
     fitted = rows.x.times(theta)
     levels = fitted + y_centre
     leverages = rows.leverages(rows.gram()).clip(max=MOST_LEVERAGE)
     sizes = np.maximum(np.abs(rows.y - fitted) / np.sqrt(1 - leverages), problem.zero_tolerance)
+    starts = [0, *quantiles(levels, rows.counts, ENDS[[0, -1]])] if problem.intercept else [0]
+    shapes = [(start, *shape) for start in starts for shape in _shapes(levels - start, rows, problem.zero_tolerance)]
+    origins, knees, powers = np.array([(0, np.inf, 1), *shapes]).T[..., None]
+    factors = _growth(levels - origins, knees, powers)
+    if not (best := _likeliest(rows, sizes, factors, handicaps=CLEAR_GAIN * (origins[:, 0] != 0))):
+        return None
+    origin, knee, power = map(float, shapes[best - 1])
+    slopes = theta - origin * np.eye(1, len(theta))[0]
+    return NoiseCurve(slopes, mad_scale(sizes / factors[best], rows.counts), knee, power), origin
+
+
+def _shapes(levels: Array, rows: Block, zero: float) -> list[tuple[float, float]]:
+    """The knees and powers to try."""
     least, most = quantiles(np.abs(levels), rows.counts, ENDS[[0, -1]])
-    if most <= problem.zero_tolerance:
-        return None
-    grid = np.meshgrid(np.geomspace(max(least / 4, most / WIDEST_RANGE), most, KNEES), POWERS)
-    knees, powers = (each[(most / grid[0]) ** grid[1] <= WIDEST_RANGE] for each in grid)
-    factors = np.vstack([np.ones(len(levels)), _growth(levels, knees[:, None], powers[:, None])])
-    if not (best := _likeliest(rows, sizes, factors)):
-        return None
-    return NoiseCurve(
-        theta, mad_scale(sizes / factors[best], rows.counts), float(knees[best - 1]), float(powers[best - 1])
-    )
+    knees = np.geomspace(max(least / 4, most / WIDEST_RANGE), most, KNEES) if most > zero else []
+    return [(knee, power) for power in POWERS for knee in knees if (most / knee) ** power <= WIDEST_RANGE]

@@ -128,6 +128,8 @@ def _warnings(sums: _Sums, dropped: int) -> list[str]:
     warnings = []
     if dropped:
         warnings.append(f"Left out {counted(dropped, 'row')} with no response or no prediction.")
+    if sums.deviance is not None and not np.isfinite(sums.deviance):
+        warnings.append("The deviance is infinite: a row that is predicted as 0 has an event.")
     worst = sums.worst.keys.sum()
     if sums.rows > MANY_ROWS and worst > DOMINANT_SHARE * sums.squares:
         warnings.append(f"Five rows make {worst / sums.squares:.0%} of the risk. `robreg outliers` lists them.")

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from msgspec import structs
 
 from robreg.errors import DataError, UsageError
 from robreg.evaluation import Segment, listed_segments, refuse_if_too_many, segments_of
 from robreg.inference.dispersion import Dispersion, Uncertainty
 from robreg.inference.prediction import INVERTIBLE
 from robreg.methods import METHODS
-from robreg.model.fitted import Fitted
+from robreg.model.fitted import Covariance, Fitted
 from robreg.model.model import Model
 from robreg.model.predictor import Request
 from robreg.model.scoring import Batch
@@ -33,11 +34,13 @@ class _Sums(NamedTuple):
 
     n: float
     total: float
-    gradient: Array | None = None  # of the total, with respect to the slopes
+    centre: float = 0.0  # of the intervals: under a penalty, the total of the fit without it
+    gradient: Array | None = None  # of that, with respect to the slopes
     variance: float = 0.0  # of the noise, were the rows independent
     squared_loadings: float = 0.0
     loadings: tuple[Totals | None, ...] = ()  # by cluster, for each clustering that the rows have
     withheld: int = 0  # rows with a term that has no standard error
+    zeros: int = 0  # rows like those that had no events
 
 
 type _ByFit = dict[tuple[str, ...], _Sums]
@@ -64,8 +67,10 @@ def total(
 
     segments: dict[Segment, _ByFit] = {}
     names: list[str] = []
+    lacks_counts = False
     for chunk, rows, (predictions,) in batch.scored(data):
         names = split_names(by, chunk.header)
+        lacks_counts |= roles.counts is not None and roles.counts not in rows.numbers
         known = np.flatnonzero(np.isfinite(predictions))
         rows = _with_labels(rows, names, chunk).take(known)
         for labels, positions in segments_of(rows, names):
@@ -78,15 +83,17 @@ def total(
 
     whole = reduce(merge, segments.values())
     describe = partial(_described, model, confidence=confidence)
-    summary = {
+    summary: dict[str, Any] = {
         "schema_version": SCHEMA_VERSION,
         "target": roles.target.column if is_undone else roles.target.name,
         "confidence": confidence,
         "unscored": batch.empty,
         **describe(whole),
         "notes": [obstacle] if obstacle else list(_notes(model, whole)),
-        "warnings": [*batch.warnings(), *_warnings(model)],
+        "warnings": [*batch.warnings(), *_warnings(model, whole)],
     }
+    if lacks_counts:
+        summary["warnings"].append(f"The data lack the model's counts, {roles.counts}, so each row counts once.")
     return summary | {"by": names, "segments": listed_segments(segments, names, describe)} if names else summary
 
 
@@ -126,19 +133,22 @@ def _sums(model: Model, rows: Rows, predictions: Array, has_intervals: bool) -> 
     for fit, positions, part in model.parts(rows):
         sums = _Sums(counts[positions].sum(), counts[positions] @ predictions[positions])
         if has_intervals and fit.covariance and fit.dispersion:
-            pieces = (_moments(fit, fit.dispersion, each) for each in part.slices(fit.encoder.block_rows))
+            pieces = (
+                _moments(fit, fit.covariance, fit.dispersion, each) for each in part.slices(fit.encoder.block_rows)
+            )
             sums = reduce(merge, pieces)
-        found[fit.group] = sums
+        found[fit.group] = sums._replace(zeros=int(fit.is_zero(part).sum()))
     return found
 
 
-def _moments(fit: Fitted, dispersion: Dispersion, rows: Rows) -> _Sums:
+def _moments(fit: Fitted, covariance: Covariance, dispersion: Dispersion, rows: Rows) -> _Sums:
     roles = fit.encoder.roles
     counts = roles.counts_in(rows)
-    loadings = fit.family.variance(fit.values(rows))
+    means = fit.values(rows)
+    loadings = fit.family.variance(means)
     (products,) = fit.encoder.products(rows, dispersion.slopes)
     variances = dispersion.variances(products) * loadings * np.nan_to_num(fit.relative_noise(rows), nan=1) ** 2
-    summed = fit.total(rows, counts)
+    summed = structs.replace(fit, slopes=covariance.slopes).total(rows, counts)
 
     def by_cluster(name: str) -> Totals | None:
         if name not in rows.keys:
@@ -147,7 +157,8 @@ def _moments(fit: Fitted, dispersion: Dispersion, rows: Rows) -> _Sums:
 
     return _Sums(
         n=counts.sum(),
-        total=summed[0],
+        total=counts @ means,
+        centre=summed[0],
         gradient=summed[1:],
         variance=counts @ variances,
         squared_loadings=counts @ np.square(loadings),
@@ -159,30 +170,35 @@ def _moments(fit: Fitted, dispersion: Dispersion, rows: Rows) -> _Sums:
 def _described(model: Model, by_fit: _ByFit, confidence: float) -> dict[str, Any]:
     predicted = sum(sums.total for sums in by_fit.values())
     found = {"n": round(sum(sums.n for sums in by_fit.values())), "total": finite(predicted)}
-    if any(sums.gradient is None or sums.withheld for sums in by_fit.values()):
+    if any(sums.gradient is None or sums.withheld for sums in by_fit.values()) or _has_no_events(by_fit):
         return found | dict.fromkeys(ENDS)
     fits = [model.by_group[group] for group in by_fit]
-    shifts, parts = zip(*map(_uncertainty, fits, by_fit.values(), strict=True), strict=True)
-    seen = Uncertainty.of_independent(parts)
+    with np.errstate(all="ignore"):
+        seen = Uncertainty.of_independent([*map(_uncertainty, fits, by_fit.values(), strict=True)])
+    if not np.isfinite(seen).all():
+        return found | dict.fromkeys(ENDS)
     expected = seen._replace(of_noise=0, third_cumulant=0)
     of_mean, of_seen = (each.offsets(confidence) for each in (expected, seen))
     of_seen = np.array([min(of_seen[0], of_mean[0]), max(of_seen[1], of_mean[1])])
-    ends = predicted + sum(shifts) + np.concatenate([of_mean, of_seen])
+    ends = sum(sums.centre for sums in by_fit.values()) + np.concatenate([of_mean, of_seen])
     if all(fit.nonnegative for fit in fits):
         ends = ends.clip(min=min(predicted, 0))
     return found | dict(zip(ENDS, map(finite, ends), strict=True))
 
 
-def _uncertainty(fit: Fitted, sums: _Sums) -> tuple[float, Uncertainty]:
-    """And before it, how far the intervals' centre lies from the total: under a penalty, it is the fit without it."""
+def _has_no_events(by_fit: _ByFit) -> bool:
+    return all(sums.zeros and not sums.total for sums in by_fit.values())
+
+
+def _uncertainty(fit: Fitted, sums: _Sums) -> Uncertainty:
     covariance, dispersion, gradient = fit.covariance, fit.dispersion, sums.gradient
     assert covariance is not None and dispersion is not None and gradient is not None
-    of_estimate = max(float(gradient @ (covariance.matrix @ gradient)), 0)
+    of_estimate = float(np.maximum(gradient @ (covariance.matrix @ gradient), 0))
     of_noise = sums.variance * dispersion.serial
     for (shared, usual_size), totals in zip(dispersion.shared, sums.loadings, strict=True):
         by_cluster = sums.squared_loadings * min(usual_size, sums.n) if totals is None else np.square(totals.sums).sum()
         of_noise += shared * max(by_cluster - sums.squared_loadings, 0)
-    return float(gradient @ (covariance.slopes - fit.slopes)), Uncertainty(
+    return Uncertainty(
         of_estimate,
         of_noise,
         third_cumulant=dispersion.skew * sums.variance,
@@ -203,7 +219,12 @@ def _notes(model: Model, whole: _ByFit) -> Iterator[str]:
         yield "A penalty biases the total, so the intervals are those of the fit without it."
 
 
-def _warnings(model: Model) -> Iterator[str]:
+def _warnings(model: Model, whole: _ByFit) -> Iterator[str]:
+    if zeros := sum(sums.zeros for sums in whole.values()):
+        yield (
+            f"The fit predicts 0 for {counted(zeros, 'row')}, since those like them had no events in training. "
+            "No interval allows for their true mean."
+        )
     method = model.fits[0].summary.method
     if (aim := METHODS[method].aims_at) != "the mean":
         yield f"{method} predicts {aim}, and not the mean, so under skew it misses the total. -m truncated keeps it."

@@ -12,6 +12,7 @@ from robreg.estimators import Estimate
 from robreg.estimators.noise import log_spread_slopes
 from robreg.estimators.outlier_rule import OUTLIER_WEIGHT
 from robreg.numerics.gram import Gram
+from robreg.numerics.linalg import TINY
 from robreg.numerics.scales import quantiles
 from robreg.types import Array, Record
 from robreg.wording import counted, percent
@@ -24,6 +25,7 @@ TAILS = np.array([0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0
 ROWS_PER_BAND = 250
 MOST_BANDS = 12
 CLEAR_LOG_LIKELIHOOD = 2.0
+POWERS = np.linspace(0, 0.5, 6)  # of the mean, in the size of a Pearson residual: from Poisson's law to the gamma
 MOST_LEVERAGE = 0.99  # a row that the fit passes through has no leave-one-out residual
 
 
@@ -34,6 +36,7 @@ class Calibration(Record, frozen=True):
     tails: Array  # the tail chances that the rows of a band can resolve
     lower: Array  # (bands, tails)
     upper: Array
+    powers: tuple[float, float] = (0, 0)  # under a link, the spreads below and above also grow as these of the mean
 
     @classmethod
     def learn(cls, problem: Problem, sample: Block, theta: Array, gram: Gram, weighted: bool) -> Calibration:
@@ -52,6 +55,11 @@ class Calibration(Record, frozen=True):
             r = sample.as_read.unscaled(r)
         if usable.any():
             r /= 1 - leverage
+        powers = 0.0, 0.0
+        if sample.source:  # under a link
+            means = fitted.clip(min=TINY)
+            powers = _likeliest_power(-r, means, sample.counts), _likeliest_power(r, means, sample.counts)
+            r /= means ** np.where(r < 0, *powers)
         gamma = np.zeros(theta.shape)
         gamma[..., columns] = log_spread_slopes(narrow, r, zero_tolerance)
         log_spread = narrow.x.times(gamma[..., columns])
@@ -68,7 +76,7 @@ class Calibration(Record, frozen=True):
                 ends[k] = np.where((rows.sum() + 1) * tails >= 1, own, overall)
             edges -= 2 * zero_tolerance
         lower, upper = np.moveaxis(np.stack(ends, axis=-2), -3, 0)
-        return cls(gamma, cast(Any, (least, greatest)), edges, tails, lower, upper)
+        return cls(gamma, cast(Any, (least, greatest)), edges, tails, lower, upper, powers)
 
     def resolves(self, coverage: float) -> bool:
         """Whether there were enough rows to tell where such an interval ends."""
@@ -85,7 +93,8 @@ class Calibration(Record, frozen=True):
             np.array([np.interp(np.log(tail), np.log(self.tails), ends) for ends in side])[band] * spread
             for side in (self.lower, self.upper)
         )
-        return lower, upper
+        below, above = (fitted**power for power in self.powers)
+        return lower * np.where(lower < 0, below, above), upper * np.where(upper < 0, below, above)
 
 
 def are_inverse_variances(sample: Block, theta: Array) -> bool:
@@ -94,6 +103,13 @@ def are_inverse_variances(sample: Block, theta: Array) -> bool:
     with_weights = sample.counts @ sizes / np.exp(sample.counts @ np.log(sample.as_read.scaled_ones) / sample.n)
     without = sample.counts @ sample.as_read.unscaled(sizes)
     return bool(with_weights <= without * np.exp(CLEAR_LOG_LIKELIHOOD / sample.n))
+
+
+def _likeliest_power(r: Array, means: Array, counts: Array) -> float:
+    """For the positive residuals, by the Gaussian pseudo-likelihood."""
+    counts = counts * (r > 0)
+    logs = np.log(means) - counts @ np.log(means) / (counts.sum() + TINY)
+    return float(POWERS[(np.exp(-2 * POWERS[:, None] * logs) @ (counts * r * r)).argmin()])
 
 
 def _band_edges(fitted: Array, counts: Array, zero_tolerance: float) -> Array:

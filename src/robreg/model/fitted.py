@@ -22,6 +22,7 @@ from robreg.tables.rows import Rows
 from robreg.types import Array, Record
 
 NO_EVENTS = -0.5  # between the values that `zero_slopes` give
+NEARLY_NEVER = -30.0  # on the log scale: an event where none was expected keeps a finite residual
 TOO_LARGE = 1e200  # a row's squared length
 
 
@@ -205,7 +206,8 @@ class Fitted(Function, frozen=True):
             block = self.encoder.block(part)
             finite = block.squared_lengths() + np.square(block.residuals(self.slopes)) < TOO_LARGE
             if self.zero_slopes is not None:
-                block = self.family.less(block, np.where(self.is_zero(part), -np.inf, 0))
+                log_factor = np.where(block.y > 0, NEARLY_NEVER, -np.inf)
+                block = self.family.less(block, np.where(self.is_zero(part), log_factor, 0))
             block = self.family.linearised(block, self.slopes)
             good = np.flatnonzero(finite & part.usable & (block.scaled_ones > 0) & self.determines(part))
             yield number * size + good, block if len(good) == len(part) else block.take(good)

@@ -256,6 +256,7 @@ class Calibration(Part):
     tails: Vector
     lower: Matrix
     upper: Matrix
+    powers: tuple[float, float] = (0, 0)
 
 
 class Dispersion(Part):

@@ -59,11 +59,12 @@ class Truncation(Struct, omit_defaults=True, forbid_unknown_fields=True):
 
 
 class NoiseSummary(Struct, forbid_unknown_fields=True):
-    """Under --weights auto, the noise's standard deviation is √(floor² + (factor·|prediction|^power)²)."""
+    """Under --weights auto, the noise's standard deviation is √(floor² + (factor·|prediction − origin|^power)²)."""
 
     floor: float
     factor: float
     power: float
+    origin: float
 
 
 class KernelSummary(Struct, forbid_unknown_fields=True):

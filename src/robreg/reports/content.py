@@ -164,7 +164,8 @@ def _tuning(summary: Summary) -> Iterator[tuple[str, str]]:
         dimension = number(summary.effective_dimension, 3)
         yield "Penalty", f"{summary.penalty}, λ = {number(summary.lam, 3)}{chosen}; effective dimension {dimension}"
     if curve := summary.noise_curve:
-        growth = f"{number(curve.factor, 3)} × level" + (f"^{curve.power:g}" if curve.power != 1 else "")
+        level = f"|level − {number(curve.origin)}|" if curve.origin else "level"
+        growth = f"{number(curve.factor, 3)} × {level}" + (f"^{curve.power:g}" if curve.power != 1 else "")
         yield "Weights", f"fitted to the noise, whose size is {growth}, above a floor of {number(curve.floor, 2)}"
     if kernel := summary.kernel:
         how = "exact" if kernel.exact else f"Nyström with {kernel.landmarks:,} landmarks"
@@ -354,7 +355,8 @@ def _title(model: Model) -> str:
     groups = counted(len(model.fits) + len(model.failures), "group")
     failed = f", {len(model.failures):,} failed" if model.failures else ""
     method = f"{first.method} log-link" if first.link else first.method
-    return f"{method} fit of {first.target} by {listing(model.by)}: {groups}{failed}"
+    per = f" per {first.exposure}" if first.exposure else ""
+    return f"{method} fit of {first.target}{per} by {listing(model.by)}: {groups}{failed}"
 
 
 def _group_line(outcome: Summary | Failure, terms: list[str]) -> list[str]:
@@ -408,7 +410,9 @@ def _warnings(summary: Summary, without: Collection[str]) -> list[str]:
 def _notes_on_groups(model: Model) -> list[str]:
     notes = list(model.notes)
     if dropped := sum(fit.summary.rows_dropped for fit in model.fits):
-        notes.append(f"Left out {counted(dropped, 'incomplete row')}.")
+        has_zeros = any(fit.zero_slopes is not None for fit in model.fits)
+        rows = f"{counted(dropped, 'row')} with gaps or no events" if has_zeros else counted(dropped, "incomplete row")
+        notes.append(f"Left out {rows}.")
     return notes
 
 

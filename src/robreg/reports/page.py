@@ -5,6 +5,7 @@ import warnings
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from html import escape
+from typing import Any
 
 import numpy as np
 from msgspec import UNSET, structs
@@ -16,7 +17,7 @@ lazy from scipy.special import ndtri
 from robreg.evaluation.effects import Entry, averages_in
 from robreg.evaluation.residuals import Points, Residuals, listed, residuals
 from robreg.model.model import Model
-from robreg.model.summary import Summary
+from robreg.model.summary import Coefficient, Summary
 from robreg.reports import Facts, Grid, Heading, Part, content
 from robreg.reports.analyses import MEANING, clearest_first, effects_grid, in_words, worst_rows
 from robreg.reports.content import of_bounds, of_groups, remarks
@@ -154,13 +155,16 @@ def _single(model: Model, least_squares: Model | None) -> Iterator[Part]:
     yield Heading("Coefficients")
     grid = content.coefficients(structs.replace(summary, least_squares=UNSET))
     if least_squares:
-        plain = {
-            c.term: [number(c.estimate), f"{number(c.ci_low)} to {number(c.ci_high)}"]
-            for c in least_squares.fits[0].summary.coefficients
-        }
+        plain = {each.term: _with_interval(each) for each in least_squares.fits[0].summary.coefficients}
         rows = [[*row, *plain.get(row[0], ["-", "-"])] for row in grid.rows]
-        grid = Grid([*grid.header, "least squares", "its interval"], rows)
+        grid = Grid([*grid.header, "ols ratio" if summary.link else "least squares", "its interval"], rows)
     yield grid
+
+
+def _with_interval(own: Coefficient) -> list[str]:
+    values: list[Any] = [own.estimate, own.ci_low, own.ci_high]
+    value, low, high = map(number, values if own.ratio is UNSET else [own.ratio, own.ratio_low, own.ratio_high])
+    return [value, f"{low} to {high}"]
 
 
 def _text(text: str) -> str:

@@ -16,12 +16,13 @@ from robreg.errors import DataError
 from robreg.estimators.log_link import separation
 from robreg.estimators.outlier_rule import Verdict, Window
 from robreg.estimators.screen import kept_by, log_weights
-from robreg.features.featuremap import FeatureMap
+from robreg.features.featuremap import INTERCEPT, FeatureMap
 from robreg.features.formula import Formula
 from robreg.fitting.preparation import Prepared, Training
 from robreg.inference.warnings import Caveat
 from robreg.methods import METHODS
 from robreg.model.fitted import NO_EVENTS
+from robreg.numerics.summaries import Extent
 from robreg.options import Options
 from robreg.types import Array
 from robreg.wording import counted, listing
@@ -56,8 +57,9 @@ def linked(
     if direction is None:
         return replace(additive, problem=problem, arguments=arguments, verdict=verdict)
     rows = problem.view(lambda block: block.weighted((block.x.times(direction) > NO_EVENTS) | (block.y > 0)))
+    first = problem.reduce(lambda block: Extent.of(block.row[(block.x.times(direction) < NO_EVENTS) & (block.y == 0)]))
     whole = np.insert(direction, [problem.p] * bool(training.roles.exposure), 0)
-    warning = _no_events(training, additive.encoder.features, whole, round(problem.n - rows.n))
+    warning = _no_events(training, additive.encoder.features, whole, round(problem.n - rows.n), first.low)
     return replace(additive, problem=rows, arguments=arguments, verdict=verdict, separation=whole, warnings=[warning])
 
 
@@ -102,12 +104,13 @@ def _without_events(problem: Problem) -> Array | None:
     return np.concatenate([np.zeros(problem.p) if slopes is None else slopes, effects])
 
 
-def _no_events(training: Training, features: FeatureMap, direction: Array, rows: int) -> Caveat:
+def _no_events(training: Training, features: FeatureMap, direction: Array, rows: int, first_row: int) -> Caveat:
     levels = [f"{name}={level}" for name, empty in training.eventless.items() for level in empty]
     terms = [name for name, slope in zip(features.names, direction, strict=False) if slope < NO_EVENTS]
-    named = listing(dict.fromkeys([*levels, *terms])) or "some levels"
+    is_of_those_alone = (direction[features.intercept :] < -NO_EVENTS).all() and INTERCEPT not in terms
+    named = listing(dict.fromkeys([*levels, *terms * bool(is_of_those_alone)])) or "some combination of values"
     return Caveat(
         "no_events",
-        f"No events in {named}: {training.roles.target.name} is 0 in all of {counted(rows, 'row')}, which are left "
-        "out. Rows like them are predicted as 0. --min-level pools small levels, and --lambda auto shrinks them.",
+        f"No events in {named}: {training.roles.target.name} is 0 in all of {counted(rows, 'row')}, such as row "
+        f"{first_row}, which are left out. Rows like them are predicted as 0. --min-level pools small levels.",
     )

@@ -25,15 +25,15 @@ def with_fitted_weights(
     problem, encoder = unweighted.problem, unweighted.encoder
     rows = problem
     for _ in range(ROUNDS):
-        if not (curve := noise_curve(rows, pilot_of(rows).theta, encoder.y_centre)):
+        if not (likeliest := noise_curve(rows, pilot_of(rows).theta, encoder.y_centre)):
             return replace(unweighted, notes=[EVEN])
+        curve, origin = likeliest
         rows = problem.view(partial(_weighted, curve=curve, y_centre=encoder.y_centre))
-    assert curve is not None
     coordinates = problem.coordinates
     noise = structs.replace(curve, slopes=coordinates.unscaled(curve.slopes))
     encoder = structs.replace(encoder, noise=noise, mean_weight=rows.mean_weight())
     weighted = training.problem(encoder, coordinates.spread, options).under(problem.penalty)
-    found = NoiseSummary(curve.floor, curve.floor / curve.knee**curve.power, curve.power)
+    found = NoiseSummary(curve.floor, curve.floor / curve.knee**curve.power, curve.power, origin)
     return replace(unweighted, problem=weighted, encoder=encoder, details={"noise_curve": found})
 
 

@@ -189,7 +189,7 @@ class Batch:
             )
         if self._weightless:
             found.append(
-                f"The fit's noise follows its weights, {self.model.roles.weights_name}, which "
+                f"The fit's noise follows its weights, {self.model.roles.weights_name or 'by level'}, which "
                 f"{counted(self._weightless, 'row')} lack. Any interval that they get is that of a typical row."
             )
         if self.empty:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 lazy from scipy.optimize.elementwise import find_root
 
 from robreg.errors import DataError, UsageError
@@ -96,7 +97,7 @@ class _Curves:
 
     def __init__(self, solver: Solver, fit: Fitted, rows: Rows) -> None:
         self.solver = solver
-        self.fit = fit
+        self.fit = structs.replace(fit, nonnegative=False)  # a band cut off at zero would hold no reading below it
         self.rows = rows
         self.readings = fit.encoder.roles.target.values(rows)
         self.low, self.high = fit.ranges[solver.column]
