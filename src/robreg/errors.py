@@ -18,6 +18,14 @@ class UsageError(RobregError, ValueError):
     exit_code = 2
 
 
+class MissingColumn(UsageError):
+    """A name that the table's header lacks. Whoever opened the table may know where it stands."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.column = name
+
+
 class DataError(RobregError, ValueError):
     """The data or a model file cannot be used, or an output cannot be written."""
 

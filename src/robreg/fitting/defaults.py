@@ -27,7 +27,7 @@ LABEL = re.compile(
 )
 COUNTER = re.compile(
     r"obs|observation|order|case|record|rec|line|entry|item|sample|subject|rank|seq|sequence|serial|sn|sr|sl|sno"
-    r"|n|num|number|rownum|rowid|nro|nummer|numero|counter|position|pos"
+    r"|n|num|number|rownum|rowid|nro|nummer|numero|counter|position|pos|index|no"
 )
 CLOCK = re.compile(r"t|time")  # or a duration, which only the values can tell
 

@@ -16,13 +16,17 @@ from robreg.fitting.defaults import guessed_target, is_row_counter, likeliest_cl
 from robreg.model.encoder import Roles
 from robreg.options import Names, Options, methods_taking, split_names
 from robreg.stores.loading import Table
-from robreg.tables import Purpose, folded, match_name
+from robreg.tables import Purpose, folded, match_name, refuse_repeats
 from robreg.tables.cells import may_tell_time
-from robreg.tables.evidence import are_all_seasons, code_among, is_identifier, missing_labels
+from robreg.tables.evidence import are_all_seasons, code_among, form_of, is_identifier, missing_labels
 from robreg.tables.rows import NA_MARKS, Column
 from robreg.wording import listing
 
 UNUSABLE = {"empty": "empty", "other": "neither numbers, dates nor text"}
+FORMS = {
+    "abbreviated": "K, M and B are read as thousands, millions and billions",
+    "clock": "a duration such as 01:39:18 is read in seconds",
+}
 ARITHMETIC = re.compile(r"[-+*/^(]")
 MOST_ABSORBED = 3
 MOST_CLUSTERINGS = 2
@@ -194,6 +198,9 @@ def _notes_on_kinds(table: Table, formula: Formula, columns: list[Column]) -> It
             yield f"{name} holds seasons, such as {min(table.evidence[name].distinct['season'])}, and is a category."
         elif table.evidence[name].kind == "number" and (code := code_among(table.evidence[name])):
             yield f"{name} holds codes, such as {code}, and is a category. I({name}) in a formula reads it as numbers."
+    for name in [column.name for column in columns if column.kind == "number"]:
+        if form := FORMS.get(form_of(table.evidence[name])):
+            yield f"In {name}, {form}."
     if texts := [c.name for c in columns if c.kind == "number" and "stored as text" in table.evidence[c.name].rows]:
         yield f"Stored as text, and read as numbers: {listing(texts)}. cat() in a formula reads categories."
 
@@ -209,6 +216,7 @@ def _time(table: Table, name: str | None) -> Column | None:
 
 def _default_target(table: Table, candidates: list[str], notes: list[str]) -> str:
     if (target := named_target(candidates)) is None:
+        refuse_repeats(candidates, table.header)
         target = guessed_target(table, candidates)
         notes.append(f"The target {target} is a guess. -y names the column to predict.")
     elif any(table.evidence[name].kind == "number" for name in candidates[candidates.index(target) + 1 :]):
@@ -228,6 +236,7 @@ def _check_target(table: Table, name: str) -> None:
 
 def _usable(table: Table, names: list[str], notes: list[str]) -> Iterator[str]:
     """The default features among these, with a note on the others."""
+    refuse_repeats(names, table.header)
     reasons: dict[str, list[str]] = {}
     for name in names:
         evidence = table.evidence[name]

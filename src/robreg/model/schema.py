@@ -43,6 +43,7 @@ class Notation(Part):
     date_order: Literal["dmy", "mdy"] | None
     free_dates: bool
     levels: Literal["text", "numbers", "times"]
+    form: Literal["plain", "abbreviated", "clock"] = "plain"
 
 
 class Conventions(Part):

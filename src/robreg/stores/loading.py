@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from robreg import limits
-from robreg.errors import DataError, UsageError
+from robreg.errors import DataError, MissingColumn, UsageError
 from robreg.numerics.summaries import merge
 from robreg.progress import watch
 from robreg.stores import LocalStore, Store
 from robreg.stores.machine import container_memory, free_memory, single_threaded_blas
-from robreg.tables import WIDE_CHUNK_ROWS, Chunk, Conventions, Purpose, Reading, match_name
+from robreg.tables import WIDE_CHUNK_ROWS, Chunk, Conventions, Purpose, Reading, match_name, refuse_repeats
 from robreg.tables.cells import MISSING, moments, ragged_rows, refuse, typed
 from robreg.tables.dates import POSIX_FIRST_YEAR, full_years, likeliest_first_year
 from robreg.tables.evidence import Evidence, Findings, examine
@@ -94,7 +94,8 @@ class Table:
     def resolve(self, name: str) -> str:
         """The column that a name typed by the user stands for."""
         if (found := match_name(name, self.evidence)) is None:
-            raise UsageError(f"There is no column '{name}'. {suggestion(name, self.header)}")
+            refuse_repeats([name], self.header)
+            raise MissingColumn(f"There is no column '{name}'. {suggestion(name, self.header)}", name)
         return found
 
     def quantity(self, name: str) -> Column:
@@ -166,14 +167,28 @@ def opened(data: Any, reading: Reading, purpose: Purpose, resources: Resources) 
     if resources.scheduler is None:
         chunks = (chunk for number, piece in enumerate(pieces) for chunk in _read(piece, number, reading, purpose))
         with single_threaded_blas():
-            yield _surveyed(LocalStore(watch(chunks, "reading"), budget), reading, budget, asked)
+            table = _surveyed(LocalStore(watch(chunks, "reading"), budget), reading, budget, asked)
+            with _columns_located(pieces[0], reading, table.header):
+                yield table
         return
     if any(piece.path is None and piece.frame is None for piece in pieces):
         raise UsageError("The workers of --scheduler read their own files, so it cannot take standard input.")
     pieces = [part for piece in pieces for part in split_row_groups(piece, BLOCKS_PER_PARTITION * purpose.block_bytes)]
     with connected(resources.scheduler) as client, single_threaded_blas():
         loaders = [partial(_read, piece, number, reading, purpose) for number, piece in enumerate(pieces)]
-        yield _surveyed(ClusterStore.load(client, loaders), reading, budget, asked)
+        table = _surveyed(ClusterStore.load(client, loaders), reading, budget, asked)
+        with _columns_located(pieces[0], reading, table.header):
+            yield table
+
+
+@contextmanager
+def _columns_located(piece: Piece, reading: Reading, header: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except MissingColumn as missing:
+        if place := piece.place_of(missing.column, reading, header):
+            raise DataError(f"The header of {piece.name} has no '{missing.column}', but {place}.") from None
+        raise
 
 
 def _read(piece: Piece, number: int, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:

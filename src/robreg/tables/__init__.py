@@ -4,7 +4,7 @@ import codecs
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal
@@ -174,7 +174,7 @@ def plain_matrices(frame: pl.DataFrame, wanted: Container[str]) -> Iterator[tupl
 
 
 def folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    return unicodedata.normalize("NFC", name).strip().removeprefix("# ").casefold()
 
 
 @lru_cache(maxsize=limits.TABLE_COLUMNS)
@@ -191,20 +191,34 @@ def match_name(name: str, names: Collection[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
+NUMBERED = re.compile(r"(.*) \(column \d+\)")
+
+
 def column_names(cells: Sequence[str], source: str) -> list[str]:
     if len(cells) > limits.TABLE_COLUMNS:
         raise DataError(f"{source} has {len(cells):,} columns; the limit is {limits.TABLE_COLUMNS:,}.")
     names = [cell.strip() or (f"Unnamed: {j}" if j else "") for j, cell in enumerate(cells)]
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise DataError(f"{source} has {count} columns named '{name}'. Give each a name of its own.")
-    return names
+    counts = Counter(names)
+    return [name if counts[name] == 1 else f"{name} (column {j})" for j, name in enumerate(names, 1)]
+
+
+def refuse_repeats(names: Iterable[str], header: Iterable[str]) -> None:
+    """If one of these stands for several columns, or is one of several that were given their positions."""
+    stems = Counter(folded(match[1]) for name in header if name.endswith(")") and (match := NUMBERED.fullmatch(name)))
+    for name in names if stems else ():
+        stem = match[1] if (match := NUMBERED.fullmatch(name)) else name
+        if (count := stems[folded(stem)]) > 1:
+            raise DataError(
+                f"The table has {count} columns named '{stem}'. Give each a name of its own, or name the other "
+                "columns with -y and -x."
+            )
 
 
 # How the training table's columns were written. A model keeps this, so that every batch is read in the same way.
 
 type Mark = Literal[".", ","]
 type DateOrder = Literal["dmy", "mdy"]
+type Form = Literal["plain", "abbreviated", "clock"]  # 66700, 66.7K or 01:39:18
 type Naming = Literal["text", "numbers", "times"]
 
 
@@ -216,6 +230,7 @@ class Notation(Record, frozen=True):
     date_order: DateOrder | None = None
     free_dates: bool = False  # whether some date was in a form such as 31 Jan 24
     levels: Naming = "text"  # what its labels are named by: as numbers, 0.50 is the level 0.5
+    form: Form = "plain"
 
 
 class Conventions(Record, frozen=True):
@@ -263,4 +278,5 @@ def _agreed(one: Notation, other: Notation) -> Notation:
         date_order=agreed(one.date_order, other.date_order),
         free_dates=one.free_dates or other.free_dates,
         levels=one.levels if one.levels != "text" else other.levels,
+        form=one.form if one.form != "plain" else other.form,
     )

@@ -15,7 +15,16 @@ from robreg.errors import DataError
 from robreg.tables import Chunk, plain_matrices, words_of
 from robreg.tables.dates import ANY_FORM, DATE, POSIX_FIRST_YEAR, are_iso_times, date_names, to_days
 from robreg.tables.evidence import Evidence
-from robreg.tables.numbers import FLAGGED, dissect, number_names, plain_number, to_numbers, without_flags
+from robreg.tables.numbers import (
+    FLAGGED,
+    clock_seconds,
+    dissect,
+    number_names,
+    plain_number,
+    to_numbers,
+    unabbreviated,
+    without_flags,
+)
 from robreg.tables.rows import Column, Labels, Rows
 from robreg.tables.survey import Survey
 from robreg.types import Array
@@ -187,6 +196,10 @@ def _dates(source: str, text: pl.Series, column: Column, survey: Survey) -> tupl
 
 
 def _amounts(source: str, text: pl.Series, column: Column, survey: Survey) -> tuple[pl.Series, list[Fault]]:
+    form = survey.form(column.name)
+    if form == "clock":
+        return clock_seconds(text), []
+    text = unabbreviated(text) if form == "abbreviated" else text
     units = survey.units(column.name)
     decimal = survey.decimal(source, column.name)
     numbers = to_numbers(text, decimal, units)

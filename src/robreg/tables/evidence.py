@@ -4,6 +4,7 @@ Evidence counts the rows whose cell shows each trait:
 
 number, time, text, other   what the cell could be; `other` is a list, a record or bytes
 with unit                   a number with a unit or a flag, such as 12 kg or 125 b
+K, M, B, clock              a number such as 66.7K, or 01:39:18
 point, comma                a number only if this is the decimal mark
 grouping points             a number such as 1.234,5
 1.234, 1,234                a number with either decimal mark, and so ambiguous
@@ -19,7 +20,7 @@ season                      a year and the next, such as 2009-10
 1.10                        a fraction that ends in a zero
 not whole                   a number written with more than digits
 stored as text, or time     in a file whose columns have types
-repeated                    unfit for an identifier: seen before, or a fraction
+repeated, fraction          unfit for an identifier: seen before, or not whole
 index                       part of a stored pandas index
 separated by ;              not a count: the file's separator
 """
@@ -36,16 +37,20 @@ import numpy as np
 import polars as pl
 
 from robreg import limits
-from robreg.tables import Chunk, Reading, plain_matrices
+from robreg.tables import Chunk, Form, Reading, plain_matrices
 from robreg.tables.dates import ANY_FORM, DATE, SIMPLE_DATE, are_iso_times, are_seasons, day_and_month, short_years
-from robreg.tables.numbers import FLAGGED, ZERO_LED, dissect, without_flags
+from robreg.tables.numbers import ABBREVIATED, CLOCK, FLAGGED, ZERO_LED, dissect, unabbreviated, without_flags
 from robreg.tables.rows import NA_MARKS, are_codes
 from robreg.types import Array
 
 Kind = Literal["number", "time", "text", "empty", "other"]
 
 INDEX_NAME = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
-ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|idx|index|key|no|nr|uuid|row|rownames|#)\.?|id[\W_].*)|.*[a-z](Id|ID)")
+SURE_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid)\.?|id[\W_].*)|.*[a-z](Id|ID)")  # even if its values repeat
+# A price_index and the gas NO are measured.
+ID_NAME = re.compile(
+    rf"{SURE_ID_NAME.pattern}|(?!NO$)(?i:(.*[\W_])?(idx|key|no|nr|row|rownames|#)\.?|(row[\W_])?index)"
+)
 TIME_NAME = re.compile(r"(?i:date|datum|fecha|yyyymm|ymd|(?<![a-z])(time|timestamp|day|dt|month|period|ym)(?![a-z]))")
 FIRST_MONTH = 1600_01
 FIRST_DAY = 1600_01_01
@@ -85,6 +90,8 @@ class Evidence:
             return "other"
         if are_all_seasons(self):
             return "text"
+        if form_of(self) != "plain":
+            return "number"
         if rows["time"] and rows["time"] >= max(rows["number"], rows["text"]):
             return "time"
         if numbers_are_dates(self):
@@ -173,8 +180,8 @@ def _numeric_evidence(chunk: Chunk, series: pl.Series, present: int) -> Evidence
     if series.dtype.is_float() and present and series[0] != series[0]:  # it may hold nothing but NaN
         evidence.rows["number"] -= int(series.is_nan().sum())
     if ID_NAME.fullmatch(series.name):
-        fractions = int((series % 1 != 0).sum())
-        evidence.rows["repeated"] = present - series.drop_nulls().n_unique() + fractions
+        evidence.rows["fraction"] = int((series % 1 != 0).sum())
+        evidence.rows["repeated"] = present - series.drop_nulls().n_unique()
     if _may_spell_dates(series):
         counts = series.drop_nulls().alias("text").value_counts()
         evidence.rows += _date_numbers(series.name, counts["text"].cast(pl.String), counts["count"])
@@ -233,6 +240,7 @@ def _text_evidence(chunk: Chunk, series: pl.Series, counts: pl.DataFrame, readin
             if not chunk.separator:
                 traits["stored as text"] = numbers
         evidence.short_years = short_years(text.filter(traits["time"]))
+        traits |= _forms(text, traits)
     if missing.any():
         traits |= {mark: text == mark for mark in NA_MARKS}
     for trait, mask in traits.items():
@@ -282,6 +290,29 @@ def _traits(text: pl.Series, parts: pl.DataFrame, missing: pl.Series) -> dict[st
     if (is_period & ~is_number).any():
         traits["season"] = are_seasons(text)
     return traits
+
+
+def _forms(text: pl.Series, traits: dict[str, pl.Series]) -> dict[str, pl.Series]:
+    """An abbreviated number shows a decimal mark, like any other."""
+    found = {"clock": text.str.contains(CLOCK)}
+    if (suffixes := text.str.extract(ABBREVIATED, 2).str.to_uppercase()).count():
+        full = unabbreviated(text)
+        of_full = _traits(full, dissect(full), suffixes.is_null())
+        found |= {suffix: suffixes.eq_missing(suffix) & of_full["number"] for suffix in "KMB"}
+        found |= {mark: traits[mark] | of_full[mark] for mark in ("point", "comma", "1.234", "1,234")}
+    return found
+
+
+def form_of(evidence: Evidence) -> Form:
+    """A few values such as 3K or 08:00:00 are labels, and one suffix alone may be a unit, as in 300K."""
+    rows = evidence.rows
+    if len(evidence.distinct.get("text", ())) <= MOST_LEVELS_WITH_UNIT:
+        return "plain"
+    if 2 * rows["clock"] > evidence.present and _hardly_repeat(evidence):
+        return "clock"
+    abbreviated = [rows[suffix] for suffix in "KMB"]
+    has_scales = sum(map(bool, [*abbreviated, rows["number"]])) > 1 and (rows["point"] or rows["comma"])
+    return "abbreviated" if has_scales and 2 * sum(abbreviated) > rows["text"] else "plain"
 
 
 def _first_example(chunk: Chunk, series: pl.Series, wanted: pl.DataFrame) -> str:
@@ -342,9 +373,11 @@ def is_identifier(name: str, evidence: Evidence) -> bool:
     kind = evidence.kind
     if INDEX_NAME.fullmatch(name) or "index" in rows:
         return True
-    if kind != "text":
-        return kind == "number" and bool(ID_NAME.fullmatch(name)) and not rows["repeated"]
-    return _hardly_repeat(evidence)
+    if kind == "text" or form_of(evidence) == "clock":
+        return _hardly_repeat(evidence)
+    if kind != "number" or not ID_NAME.fullmatch(name) or rows["fraction"] or evidence.decimals - {0}:
+        return False
+    return not rows["repeated"] or (bool(SURE_ID_NAME.fullmatch(name)) and not code_among(evidence))
 
 
 def _hardly_repeat(evidence: Evidence) -> bool:

@@ -15,6 +15,21 @@ GROUPED_OR_DECIMAL = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 ZERO_LED = r"^0[0-9]+$"
 FLAG = r"\s+[A-Za-z]{1,3}|\s*[(\[][A-Za-z]{1,3}[)\]]|\s*[*†‡]+"
 FLAGGED = rf"^\s*([-+−\p{{Sc}}]*[0-9.,' ]*[0-9]%?|:|\.\.)(?:{FLAG})\s*$"
+ABBREVIATED = r"^(.*[0-9]) ?([kKMB])$"
+EXPONENTS = {"k": "e3", "K": "e3", "M": "e6", "B": "e9"}
+CLOCK = r"^([0-9]+):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)$"
+
+
+def unabbreviated(text: pl.Series) -> pl.Series:
+    """66.7K is 66.7e3."""
+    parts = text.str.strip_chars().str.extract_groups(ABBREVIATED).struct
+    return (parts.field("1") + parts.field("2").replace(EXPONENTS)).fill_null(text)
+
+
+def clock_seconds(text: pl.Series) -> pl.Series:
+    """01:39:18 is 5958. Null for any other text."""
+    hours, minutes, seconds = text.str.strip_chars().str.extract_groups(CLOCK).struct.unnest().cast(pl.Float64)
+    return (hours * 60 + minutes) * 60 + seconds
 
 
 def without_flags(text: pl.Series) -> pl.Series:

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import cast
 
 from robreg.errors import DataError
-from robreg.tables import Conventions, DateOrder, Mark, Naming, Notation, Reading, agreed, folded, match_name
-from robreg.tables.evidence import Evidence, Findings, are_spelt_as_numbers, numbers_are_dates
+from robreg.tables import Conventions, DateOrder, Form, Mark, Naming, Notation, Reading, agreed, folded, match_name
+from robreg.tables.evidence import Evidence, Findings, are_spelt_as_numbers, form_of, numbers_are_dates
 
 CONVINCING_VALUES = 10  # with another decimal mark than the model's, and none with its own: the file is another dialect
 UNKNOWN = Notation()
@@ -32,7 +32,7 @@ class Survey:
     def conventions(self, evidence: Mapping[str, Evidence], labels: Iterable[str]) -> Conventions:
         """What a model must keep that reads these labels, and the numbers or dates that there is `evidence` of."""
         labels = set(labels)
-        written = [name for name, each in evidence.items() if each.units or "time" in each.rows]
+        written = [name for name, each in evidence.items() if each.units or "time" in each.rows or "text" in each.rows]
         columns = {name: self._notation(name, is_label=name in labels) for name in (*written, *sorted(labels))}
         columns = {name: notation for name, notation in columns.items() if notation != UNKNOWN or name in labels}
         return Conventions(list(self.reading.na), self.reading.dash_zero, self.reading.strip_flags, columns)
@@ -101,6 +101,10 @@ class Survey:
         shown = _order(self._own(source, name).rows)
         return bool(known and shown and shown != known and not self.reading.date_order)
 
+    def form(self, name: str) -> Form:
+        known = self._known(name).form
+        return form_of(self._all(name)) if known == "plain" else known
+
     def naming(self, name: str) -> Naming:
         """What a column's labels are named by. Where their values are in doubt, that is their text."""
         if name in self.known:
@@ -128,6 +132,7 @@ class Survey:
             date_order=agreed(*orders),
             free_dates=bool(evidence.rows["free date"]),
             levels=self.naming(name) if is_label else "text",
+            form=form_of(evidence),
         )
 
     def _shown_decimal(self, source: str, name: str) -> Mark | None:

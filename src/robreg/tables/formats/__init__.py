@@ -5,7 +5,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,10 +18,11 @@ lazy import pyarrow.parquet as pq
 
 from robreg.errors import DataError, UsageError
 from robreg.tables import Chunk, Purpose, Reading, folded
-from robreg.tables.formats.delimited import read_delimited
+from robreg.tables.formats.delimited import HEAD_BYTES, read_delimited
 from robreg.tables.formats.folders import Partition, partitions, refuse_logged_tables, unpacked, walk, with_partition
+from robreg.tables.formats.layout import line_naming
 from robreg.tables.formats.typed import as_frame, read_arrow, read_json_lines, read_parquet
-from robreg.tables.formats.workbooks import read_sheet
+from robreg.tables.formats.workbooks import read_sheet, sheet_with
 from robreg.wording import listing
 
 FORMATS = {
@@ -91,6 +92,19 @@ class Piece:
         except (Exception, pl.exceptions.PanicException) as error:  # each library has errors of its own
             cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0][:200]
             raise DataError(f"Cannot read {self.name}: {cause}") from error
+
+    def place_of(self, name: str, reading: Reading, header: Sequence[str]) -> str | None:
+        """Where else a column's name stands in a file, and the option that reads it there."""
+        if not (self.path and self.path.is_file()):
+            return None
+        kind, compression = format_of(self.path)
+        with self.path.open("rb") as file:
+            if kind == "xlsx" and not compression:
+                sheet = sheet_with(name, file.read(), reading)
+                return sheet and f"the sheet '{sheet}' has. Pass --sheet '{sheet}'"
+            head = unpacked(file, self.name, compression).read(HEAD_BYTES) if kind in ("csv", None) else b""
+        line = line_naming(name, head.decode(reading.encoding, "replace"), header)
+        return None if line is None else f"line {line + 1} has. If the table starts there, pass --skip-rows {line}"
 
     def _read(self, stack: ExitStack, reading: Reading, purpose: Purpose) -> Iterator[Chunk]:
         if self.frame is not None:

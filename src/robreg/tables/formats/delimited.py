@@ -207,7 +207,7 @@ def _parse_quickly(data: bytes, layout: Layout, plain: list[str]) -> pl.DataFram
     """None unless every line is regular: polars would pad a short row, and make a row of a blank line."""
     if b"\r" in data and data.count(b"\r") != data.count(b"\r\n"):
         return None
-    if not is_well_quoted(data, layout.separator):
+    if not is_well_quoted(data, layout.separator) or (layout.separator == " " and b"\t" in data):
         return None
     schema = dict.fromkeys(layout.names, pl.String) | dict.fromkeys(plain, pl.Float64)
     try:

@@ -18,6 +18,7 @@ SEPARATORS = "\t;|,"  # the comma comes last, because numbers and prose hold com
 HEAD_ROWS = 100
 MOST_PREAMBLE_ROWS = 30
 FOOTER_COLUMNS = 20  # closing notes reach no further
+PADDED_NUMBERS = re.compile(r"\d {2,}[-+]?\d")
 SPACED_NUMBER = re.compile(r"\W*\d+( \d{3})*([.,]\d+)?\W*")  # such as 1 234,50 €
 
 
@@ -64,7 +65,7 @@ def find_layout(head: str, source: str, reading: Reading) -> Layout:
     rows = first_rows(table, separator)
     lines_above = [*accumulate((record.lines for record in _first_records(table, separator)), initial=0)]
     start, names = find_header(rows, source, reading)
-    if reading.header and (under := rows_under_header(rows[start:], reading)):
+    if reading.header and (under := rows_under_header(rows[start - 1], rows[start:], reading)):
         start = min(start + under, len(rows))
         if under > 1 and (index := rows[start - 1])[0] and not any(index[1:]):  # where pandas names its index
             names = column_names([index[0], *names[1:]], source)
@@ -90,6 +91,17 @@ def find_layout(head: str, source: str, reading: Reading) -> Layout:
     )
 
 
+def line_naming(name: str, head: str, header: Sequence[str]) -> int | None:
+    """The index of the last line of words that has this name for a cell, unless that is the `header` itself."""
+    edge = r"""[\s,;|"]"""
+    cell = re.compile(rf"(^|{edge}){re.escape(name.strip())}({edge}|$)", re.IGNORECASE)
+    found = None
+    for i, line in enumerate(head.split("\n", HEAD_ROWS)[:HEAD_ROWS]):
+        if cell.search(line) and not any(map(is_plain_number, re.split(edge, line))):
+            found = None if all(each in line for each in header if not each.startswith("Unnamed: ")) else i
+    return found
+
+
 def _leading_comments(lines: Sequence[str]) -> int:
     """The number of lines up to the last that starts with #. If all do, they are data, such as colours."""
     above = list(takewhile(lambda line: line.startswith(("#", '"#')) or not line.strip(), lines))
@@ -100,20 +112,23 @@ def _leading_comments(lines: Sequence[str]) -> int:
 
 def _commented_header(line: str, table: str, separator: str, reading: Reading) -> str | None:
     """The last line that starts with #, if it is the table's own first row, as in `#,name` or NumPy's `# x y`."""
-    if separator == " ":
-        line = line.removeprefix("# ")
     cells = first_rows(line + "\n", separator)[0]
+    if is_name := separator == " " or bool(re.fullmatch(r"# \w+", cells[0])):  # and not as in "# of rooms"
+        cells = first_rows(line.removeprefix("# ") + "\n", separator)[0]
+    bare = line.removeprefix("# ") if is_name else line
     first, *below = [row for row in first_rows(table, separator) if any(row)] or [[]]
     if len(cells) != len(first) and (first[-1:] != [""] or len(cells) != len(first) - 1):
         return None
     if not reading.header:
-        return line if is_data(cells, [first, *below]) else None
+        return bare if is_data(cells, [first, *below]) else None
     numeric = [first[j] for j in number_columns(below) if j < len(first)]
     written = [cell for cell in numeric if cell.strip().lower() not in reading.missing_marks]
     if written and not any(map(is_number, written)):  # the table has a header of its own
         return None
-    is_prose = line.startswith("# ") and all(cell.startswith(" ") for cell in line.split(separator)[1:])
-    return None if is_prose and not is_data(first, below) and not all(map(is_number, first)) else line
+    is_prose = (
+        separator != " " and line.startswith("# ") and all(cell.startswith(" ") for cell in line.split(separator)[1:])
+    )
+    return None if is_prose and not is_data(first, below) and not all(map(is_number, first)) else bare
 
 
 def _are_stacked(upper: str, lower: str, separator: str) -> bool:
@@ -133,6 +148,8 @@ def _separator(text: str) -> str:
     best = max(SEPARATORS, key=regularity)
     lines = [line for line in text.split("\n", HEAD_ROWS)[:HEAD_ROWS] if line.strip()]
     if 2 * regularity(best) < len(lines) < 2 * regularity(" ") and _is_aligned(lines):
+        return " "
+    if best == "\t" and any(PADDED_NUMBERS.search(line) for line in lines) and regularity(" ") == len(lines):
         return " "
     return best if best in text else ","
 
@@ -156,7 +173,12 @@ def _has_row_names(body: Sequence[Row], names: Sequence[str], separator: str, is
     if len(set(labels)) < len(labels) or any(is_number(label) and not label.isdecimal() for label in labels):
         return False
     if separator == ",":  # the extra cell may be the half of a number with a decimal comma
-        return is_quoted and any("." in cell and is_plain_number(cell) for row in body for cell in row)
+        has_text_names = not any(map(is_number, labels)) and all(
+            is_number(c) or _is_missing(c) for row in body for c in row[1:]
+        )
+        return (is_quoted or has_text_names) and any(
+            "." in cell and is_plain_number(cell) for row in body for cell in row
+        )
     return separator != " " or is_quoted or all(map(str.isdecimal, labels))
 
 
@@ -212,7 +234,15 @@ def _header_row(rows: Sequence[Sequence[str]], filled: list[int], first: int) ->
     if not candidates:
         return min(first_data, len(rows) - 1)
     longest = max(map(len, rows[first_data:]), default=0)  # a title that spaces split may have more cells
-    return max(candidates, key=lambda i: (min(filled[i], usual_width), filled[i] <= longest))
+    fullest = max(candidates, key=lambda i: (min(filled[i], usual_width), filled[i] <= longest))
+    numeric = number_columns(rows[first_data:])
+
+    def names_the_numbers(i: int) -> bool:
+        return len({rows[i][j].strip() for j in numeric if j < len(rows[i])} - {""}) == len(numeric) > 1
+
+    # As in a survey's export, where the choices stand under each question.
+    is_subheader = fullest - 1 in candidates and names_the_numbers(fullest - 1) and not names_the_numbers(fullest)
+    return fullest - is_subheader
 
 
 def _is_logger_line(rows: Sequence[Row]) -> bool:
@@ -248,6 +278,7 @@ WORD = re.compile(r"(?!-?inf(inity)?$)\W*([^\W\d]|[%°])", re.IGNORECASE)
 PROSE = re.compile(r"[^\W\d]{2}\S* +\S")
 CAPTION = re.compile(r"((data )?sources?|(foot)?notes?|quelle|fuente|fonte|bron) ?:|[#*]+(\s|$)|©", re.IGNORECASE)
 RULE = re.compile(r"-{3,}|={3,}")
+FORMAT = re.compile(r"\d+[nsd]")  # a width and a type, as in the RDB files of water agencies
 YEAR = re.compile(r"(1[89]|20)\d\d")
 MOST_ROWS_UNDER_HEADER = 4
 MOST_FOOTER_LINES = 30
@@ -323,7 +354,7 @@ def _is_like(cell: str, column: Sequence[str]) -> bool:
     return min(values) - span <= _value(cell) <= max(values) + span
 
 
-def rows_under_header(rows: Sequence[Row], reading: Reading) -> int:
+def rows_under_header(header: Row, rows: Sequence[Row], reading: Reading) -> int:
     """How many of these rows continue the header: they have words, such as units, and no number where numbers go."""
     if reading.header_rows is not None:
         return reading.header_rows - 1
@@ -337,13 +368,17 @@ def rows_under_header(rows: Sequence[Row], reading: Reading) -> int:
 
     def continues_header(row: Row) -> bool:
         cells = [row[j] for j in numeric if j < len(row)]
-        return _has_words(cells, reading) and not any(map(is_number, cells)) and not _repeats_a_label(row, body)
+        fills_gaps = any(cell.strip() and not name.strip() for name, cell in zip(header[1:], row[1:], strict=False))
+        is_like_data = any(map(is_number, cells)) or (_repeats_a_label(row, body) and not fills_gaps)
+        return _has_words(cells, reading) and not is_like_data
 
     return len(list(takewhile(continues_header, wordy)))
 
 
 def _has_words(cells: Row, reading: Reading) -> bool:
     marks = reading.missing_marks
+    if cells and all(map(FORMAT.fullmatch, cells)):
+        return True
     return any((WORD.match(cell) or RULE.match(cell)) and cell.strip().lower() not in marks for cell in cells)
 
 
@@ -394,13 +429,13 @@ def is_well_quoted(data: bytes, separator: str) -> bool:
 
 def records(text: str, separator: str) -> Iterator[Record]:
     """Quotes that enclose a whole cell are removed. All else, such as "Al" Smith or 5" pipe, stays as written."""
-    aligned = separator == " "  # then a run of spaces is one separator
-    mark = re.escape(separator)
+    aligned = separator == " "  # then a run of spaces and tabs is one separator
+    mark = " \t" if aligned else re.escape(separator)
     padding = "" if aligned else " *+"
     quoted = rf'{padding}"(?P<quoted>(?:[^"]++|"")*+)"{padding}'
     bare = rf"(?P<bare>[^{mark}\r\n]*+)"
-    indent = " *+" if aligned else ""
-    cell = re.compile(rf"{indent}(?:{quoted}|{bare})(?:{indent}(?:{LINE_END})|(?P<more>{mark}))")
+    indent = "[ \t]*+" if aligned else ""
+    cell = re.compile(rf"{indent}(?:{quoted}|{bare})(?:{indent}(?:{LINE_END})|(?P<more>[{mark}]))")
     position = 0
     while position < len(text):
         if not aligned and (line := LINE_WITHOUT_QUOTES.match(text, position)):

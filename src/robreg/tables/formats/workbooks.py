@@ -16,11 +16,12 @@ lazy import fastexcel
 lazy from fastexcel import ExcelReader, ExcelSheet
 
 from robreg.errors import DataError, UsageError
-from robreg.tables import Chunk, Purpose, Reading
+from robreg.tables import Chunk, Purpose, Reading, folded
 from robreg.tables.formats.layout import HEAD_ROWS, find_header, without_empty_rows
 from robreg.tables.numbers import EXACT_INTEGERS
 from robreg.tables.totals import with_closing_row
 from robreg.types import Array
+from robreg.wording import listing
 
 SHEET_LIST = "xl/workbook.xml"
 SHEET_LINKS = "xl/_rels/workbook.xml.rels"
@@ -109,6 +110,10 @@ def _read_sheet(content: bytes, source: str, reading: Reading, purpose: Purpose)
     filled = _filled_down(body, merges, skipped + start)
     frame = pl.DataFrame([_whole(series).alias(name) for series, name in zip(filled, names, strict=False)])
 
+    if frame.is_empty() and not reading.sheet and (others := [name for name in sheets if name != head.name]):
+        raise DataError(
+            f"The sheet '{head.name}' of {source} has no rows of data. --sheet picks another: {listing(others)}."
+        )
     notes = []
     if len(book.sheet_names) > 1 and not reading.sheet:
         notes.append(f"Read the sheet '{head.name}' of {source}; --sheet picks another.")
@@ -137,6 +142,19 @@ def _head(book: ExcelReader, sheets: Sequence[str], source: str, reading: Readin
     if hidden:
         raise DataError(f"{source} has cells only in hidden sheets: {', '.join(hidden)}. Pick one with --sheet.")
     raise DataError(f"{source} is empty.")
+
+
+def sheet_with(name: str, content: bytes, reading: Reading) -> str | None:
+    """The first that has this name among its first rows, other than the one that was read."""
+    book = fastexcel.read_excel(_with_old_errors(content) if content.startswith(b"PK") else content)
+    archive = Archive(content)
+    sheets = [sheet for sheet in book.sheet_names if not archive.is_chart(sheet)]
+    sheets.remove(_head(book, sheets, "", reading).name)
+    for sheet in sheets:
+        rows = book.load_sheet(sheet, header_row=None, n_rows=HEAD_ROWS, dtypes="string").to_polars().rows()
+        if any(cell and folded(cell) == folded(name) for row in rows for cell in row):
+            return sheet
+    return None
 
 
 def _cells(book: ExcelReader, sheet: str, first_row: int) -> pl.DataFrame:
