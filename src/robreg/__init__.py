@@ -6,6 +6,7 @@ lazy from robreg.evaluation.aggregate import aggregate
 lazy from robreg.evaluation.compare import compare
 lazy from robreg.evaluation.effects import effects
 lazy from robreg.evaluation.hypotheses import test
+lazy from robreg.evaluation.influence import influence
 lazy from robreg.evaluation.metrics import score
 lazy from robreg.evaluation.residuals import outliers
 lazy from robreg.evaluation.totals import total
@@ -13,7 +14,7 @@ lazy from robreg.fitting import fit
 lazy from robreg.model.model import Model, load
 lazy from robreg.reports.comparison import table
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "DataError",
     "FitError",
@@ -24,6 +25,7 @@ __all__ = [
     "compare",
     "effects",
     "fit",
+    "influence",
     "load",
     "outliers",
     "score",

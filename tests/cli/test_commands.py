@@ -30,7 +30,7 @@ def model(tmp_path):
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.csv")), ids=lambda path: path.stem)
 def test_samples_fit_in_80_columns_and_show_repeats_the_fit(path, tmp_path):
     printed = cli("fit", path, "-o", tmp_path / "model.json").stdout
-    assert max(map(len, printed.splitlines())) <= 80 and "95% confidence" in printed and "\x1b" not in printed
+    assert max(map(len, printed.splitlines())) <= 80 and "95% sure" in printed and "\x1b" not in printed
     assert cli("show", tmp_path / "model.json").stdout == printed
 
 

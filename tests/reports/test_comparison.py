@@ -66,7 +66,7 @@ def test_each_group_is_a_column_and_none_is_lost_in_a_terminal(capsys, monkeypat
     monkeypatch.setenv("COLUMNS", "80")
     model = robreg.fit(table_of(X, Y, shop=[f"s{k % 6}" for k in range(len(Y))]), "y", method="ols", by="shop")
     assert rendered(table(model))[0][1:] == [f"(1): s{k}" for k in range(6)]
-    show(side_by_side({"m": model}))
+    show(side_by_side({"m": model}, stars=False))
     printed = capsys.readouterr().out
     assert all(f"m: s{k}" in printed for k in range(6))
 
@@ -90,8 +90,8 @@ def test_the_command_prints_the_same(models, tmp_path):
 def test_r2_says_which_rows_it_is_over(models):
     residuals = Y - with_ones(X) @ list(named(models["long"].to_dict()).values())
     used, every = (1 - np.mean(residuals[start:] ** 2) / np.var(Y[start:]) for start in (10, 0))
-    said = dict(facts(models["long"]).rows)["R²"]
-    assert said == f"{used:.4g} over the 190 rows used, {every:.4g} over all 200 rows"
+    assert dict(facts(models["long"]).rows)["Fit"].startswith(f"R² {used:.3g} on the rows used,")
+    assert f"| R², all rows | {every:.3f} |" in table(models["long"])
 
 
 def test_thousands_are_grouped_whatever_the_digits():

@@ -37,10 +37,10 @@ def test_rows_set_aside_come_with_their_reason_their_share_and_the_way_out():
     assert facts["Rows"].startswith("388 used; 12 set aside (rows ") and "Outliers" not in facts
     assert "because 12 rows have y = 9999, and " in facts["Rows"]
     assert f". They hold {100 * y[:12].sum() / y.sum():.3g}% of the total" in facts["Rows"]
-    assert facts["Rows"].endswith("--keep-all") and facts["Noise"].endswith("robust standard errors")
+    assert facts["Rows"].endswith("--keep-all") and facts["Std errors"].startswith("robust")
     squares = np.square(y - model.predict(table_of(x, y)))
     used, every = f"{squares[12:].mean():.4g}", f"{squares.mean():,.0f}"
-    assert facts["Risk"] == f"{used} over the rows used, {every} over all (mean squared residual)"
+    assert facts["Risk"] == f"mean squared miss {used}, or {every} with the rows set aside"
 
 
 def test_rows_set_aside_need_neither_a_reason_nor_a_share():
@@ -56,12 +56,12 @@ def test_the_default_calls_its_outliers_used_and_other_methods_list_theirs():
     model.fits[0].summary.outliers.count = 10
     assert facts_of(model)["Rows"].startswith("all 200 used (10 of them far") and "Outliers" not in facts_of(model)
     huber = facts_of(robreg.fit(table, method="huber"))
-    assert huber["Outliers"] == "1 row (1)" and "Rows" not in huber and "least squares" not in huber["Noise"]
+    assert huber["Outliers"] == "1 row (1)" and "Rows" not in huber and "least squares" not in huber["Std errors"]
 
 
 def test_a_model_of_version_2_still_says_whose_intervals_it_has():
     model = robreg.load(ROOT / "tests/model/saved/version-2/truncated.json")
-    assert facts_of(model)["Noise"].endswith("least squares on the rows used")
+    assert facts_of(model)["Std errors"].endswith("least squares on the rows used")
     assert "least squares" in robreg.test(model, "x")["notes"][0]
 
 
@@ -103,7 +103,7 @@ def test_the_page_in_a_browser(tmp_path):
         page, requests = playwright.chromium.launch(executable_path=browser).new_page(offline=True), []
         page.on("request", lambda request: requests.append(request.url))
         page.goto(report.as_uri())
-        assert page.title() == "truncated fit of y on 50,000 rows"
+        assert page.title() == "truncated fit of y on 50,000 rows: the mean, resisting bad rows"
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
         text = page.inner_text("body")
         assert all(

@@ -172,7 +172,7 @@ def test_many_terms():
 
 def test_the_command_quotes_the_table(tmp_path, capsys):
     robreg.fit(people(0), formula="y ~ a", method="ols").save(tmp_path / "model.json")
-    show([tmp_path / "model.json"], "sql", 'main.a"; b')
+    show([tmp_path / "model.json"], "sql", table='main.a"; b')
     assert 'FROM "main"."a""; b" AS t\n' in capsys.readouterr().out
 
 

@@ -4,14 +4,19 @@ from collections import Counter
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from robreg import __version__
 from robreg.cli import examine, fit, predict
+from robreg.cli.help import PlainHelp
 from robreg.errors import UsageError
 
 
-class _Command(TyperCommand):
+class _Commands(PlainHelp, TyperGroup):
+    pass
+
+
+class _Command(PlainHelp, TyperCommand):
     """Refuses a second value for an option that takes one, where typer would keep the last."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -24,9 +29,12 @@ class _Command(TyperCommand):
 
 
 app = typer.Typer(
-    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-EXAMINING = (examine.score, examine.outliers, examine.show, examine.test, examine.effects)
+EXAMINING = (examine.score, examine.outliers, examine.show, examine.test, examine.effects, examine.influence)
 for command in (fit.fit, predict.predict, predict.total, *EXAMINING, fit.compare, fit.aggregate):
     app.command(cls=_Command, no_args_is_help=True)(command)
 

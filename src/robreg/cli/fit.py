@@ -9,25 +9,41 @@ from typing import Annotated, Any
 import typer
 
 import robreg
-from robreg.cli.options import Data, Json, Quiet, SaveModel, fit_options, option, reading_options, resource_options
+from robreg.cli.options import (
+    Data,
+    FigureFile,
+    Json,
+    Quiet,
+    SaveModel,
+    fit_options,
+    is_typed,
+    option,
+    reading_options,
+    resource_options,
+)
 from robreg.cli.output import (
+    FIGURE_SUFFIXES,
+    check_figure,
     check_outputs,
     emit,
     emit_model,
     is_model,
     is_page,
     is_stdout,
+    named_models,
     progress_bar,
+    save_figure,
     spare_models,
     spare_others,
 )
-from robreg.errors import RobregError
+from robreg.errors import RobregError, UsageError
 from robreg.methods import METHODS
 from robreg.options import AGGREGATING_METHODS, COLUMN_OPTIONS, COMPARE_OPTIONS, DEFAULT_METHOD, Options, split_names
 from robreg.wording import joined
 lazy from robreg.fitting import fit_table, model_and_table
 lazy from robreg.model.model import Model
 lazy from robreg.reports.analyses import of_comparison
+lazy from robreg.reports.figures import drawn_rows, fit_figure
 lazy from robreg.reports.page import page
 lazy from robreg.reports.sketch import sketch
 lazy from robreg.stores.loading import Table
@@ -38,6 +54,7 @@ lazy from robreg.tables.writing import replacing
 @reading_options
 @resource_options
 def fit(
+    context: typer.Context,
     data: Data,
     *,
     output: SaveModel = None,
@@ -45,6 +62,10 @@ def fit(
     plot: Annotated[bool, option("--plot", help="Draw the fit in the terminal.")] = False,
     report: Annotated[
         Path | None, option("--report", help="Write a web page about the fit.", metavar="FILE.html")
+    ] = None,
+    figure: FigureFile = None,
+    like: Annotated[
+        Path | None, option("--like", help="Take a saved model's options, and say what moved.", metavar="MODEL")
     ] = None,
     quiet: Quiet = False,
     **given: Any,
@@ -57,12 +78,19 @@ def fit(
     robreg fit costs.csv -f 'cost ~ poly(age, 2) + region' --report fit.html
     robreg fit readings.parquet --by sensor --json
     """
-    check_outputs([output, report], [*data, given["input_law"]], as_json)
+    if report and report.suffix.lower() in FIGURE_SUFFIXES:
+        raise UsageError(f"--report writes a web page, such as fit.html. For a picture, pass --figure {report}.")
+    check_outputs([output, report, figure], [*data, given["input_law"]], as_json)
+    check_figure(figure)
     spare_others(output, is_model)
     spare_others(report, is_page)
     stdout_taken = is_stdout(output) or is_stdout(report)
-    with progress_bar(quiet), model_and_table(data, **given) as (model, table, options):
+    typed = {name: value for name, value in given.items() if is_typed(context, name)}
+    earlier = robreg.load(like) if like else None
+    with progress_bar(quiet), model_and_table(data, earlier, **typed) as (model, table, options):
         picture = html = None
+        if figure:
+            save_figure(fit_figure(model, table, drawn_rows(model, table)), figure)
         if plot:
             picture = sketch(model, table, shutil.get_terminal_size().columns)
         if report:
@@ -163,7 +191,7 @@ def aggregate(
     spare_others(output, is_model)
     spare_models(output, models)
     with progress_bar(quiet):
-        model = robreg.aggregate([robreg.load(path) for path in models], data, kind, method, **shared)
+        model = robreg.aggregate(named_models(models), data, kind, method, **shared)
     if output:
         model.save(output)
     emit_model(model, as_json, quiet, is_stdout(output))

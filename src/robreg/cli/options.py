@@ -14,6 +14,12 @@ def option(*names: str, help: str, metavar: str = " ", panel: str | None = None,
     return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel, show_default=False, **more)
 
 
+def is_typed(context: typer.Context, name: str) -> bool:
+    """Whether the user gave this option, even if with its default value."""
+    source = context.get_parameter_source(name)
+    return source is not None and source.name != "DEFAULT"
+
+
 Data = Annotated[
     list[str],
     typer.Argument(
@@ -24,6 +30,7 @@ ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model that -
 Json = Annotated[bool, option("--json", help="Print one JSON document.")]
 Quiet = Annotated[bool, option("-q", "--quiet", help="No notes, warnings or progress on stderr.")]
 SaveModel = Annotated[Path | None, option("-o", "--output", help="Save the model here; - is stdout.", metavar="FILE")]
+FigureFile = Annotated[Path | None, option("--figure", help="Save the main figure: png, svg or pdf.", metavar="FILE")]
 NewColumn = Annotated[str, option("--name", help="Of the new column. Default: prediction.", metavar="COL")]
 Scale = Annotated[
     str, option("--scale", help="original: undo the target's log or sqrt, and keep its mean.", metavar="NAME")

@@ -16,17 +16,18 @@ lazy from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColum
 
 from robreg import progress
 from robreg.errors import DataError, UsageError
-from robreg.wording import printable
+from robreg.wording import joined, printable
 lazy from robreg.model.model import Model, load
 lazy from robreg.model.schema import FORMAT
 lazy from robreg.reports import Part, show
 lazy from robreg.reports.comparison import side_by_side, table
 lazy from robreg.reports.content import of_model, remarks
+lazy from robreg.reports.figures import MAKER, Drawing
 lazy from robreg.reports.page import OPENING
 lazy from robreg.tables import Chunk, Purpose, Reading, match_name
 lazy from robreg.tables.formats import Piece, format_of
 lazy from robreg.tables.formats.folders import walk
-lazy from robreg.tables.writing import STDOUT, descriptor_of
+lazy from robreg.tables.writing import STDOUT, descriptor_of, replacing
 
 PATIENCE = 0.7  # seconds before a progress bar appears
 STEPS_AHEAD = 10  # shown as still to come, where the total is unknown
@@ -72,16 +73,22 @@ def emit_model(model: Model, as_json: bool, quiet: bool, stdout_taken: bool = Fa
         emit(model.to_dict, lambda: of_model(model), as_json, quiet, notes, warnings)
 
 
-def emit_models(models: Mapping[str, Model], table_format: str | None, as_json: bool, quiet: bool) -> None:
+def named_models(paths: Sequence[Path]) -> dict[str, Model]:
+    """By their files' stems, if those differ."""
+    stems_differ = len({path.stem for path in paths}) == len(set(paths))
+    return {path.stem if stems_differ else str(path): load(path) for path in paths}
+
+
+def emit_models(models: Mapping[str, Model], table_format: str | None, stars: bool, as_json: bool, quiet: bool) -> None:
     """Side by side. Each warning names its model."""
 
     def document() -> dict[str, Any]:
         return {"models": {name: model.to_dict() for name, model in models.items()}}
 
     if table_format is None:
-        emit(document, lambda: side_by_side(models), as_json, quiet)
+        emit(document, lambda: side_by_side(models, stars), as_json, quiet)
     else:
-        print(table(models, table_format), end="", flush=True)
+        print(table(models, table_format, stars=stars), end="", flush=True)
     for name, model in models.items():
         _, warnings = remarks(model)
         remark(quiet, (), [f"{name}: {warning}" for warning in warnings])
@@ -122,6 +129,7 @@ def progress_bar(quiet: bool) -> Iterator[None]:
 
 STDIN = 0
 HEAD_BYTES = 2**16
+FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def is_stdout(path: Path | None) -> bool:
@@ -204,6 +212,17 @@ def is_model(path: Path) -> bool:
 
 def is_page(path: Path) -> bool:
     return _head(path).startswith(OPENING.encode())
+
+
+def check_figure(path: Path | None) -> None:
+    if path and path.suffix.lower() not in FIGURE_SUFFIXES:
+        raise UsageError(f"--figure takes a name that ends in {joined(FIGURE_SUFFIXES, 'or')}.")
+    spare_others(path, lambda file: MAKER.encode() in file.read_bytes())
+
+
+def save_figure(drawing: Drawing, path: Path) -> None:
+    with replacing(path) as file:
+        file.write(drawing.saved(path.suffix[1:].lower()))
 
 
 def is_summary(path: Path) -> bool:

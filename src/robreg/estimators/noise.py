@@ -125,5 +125,7 @@ def noise_curve(problem: Problem, theta: Array, y_centre: float) -> tuple[NoiseC
 def _shapes(levels: Array, rows: Block, zero: float) -> list[tuple[float, float]]:
     """The knees and powers to try."""
     least, most = quantiles(np.abs(levels), rows.counts, ENDS[[0, -1]])
-    knees = np.geomspace(max(least / 4, most / WIDEST_RANGE), most, KNEES) if most > zero else []
+    if most <= zero:
+        return []
+    knees = np.geomspace(max(least / 4, most / WIDEST_RANGE), most, KNEES)
     return [(knee, power) for power in POWERS for knee in knees if (most / knee) ** power <= WIDEST_RANGE]

@@ -1,6 +1,5 @@
 """`robreg.aggregate`: a regression of held-out responses on the predictions of other models."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +12,7 @@ from robreg.features.formula import Call, Formula
 from robreg.fitting.result import fit_rows
 from robreg.fitting.selection import Selection
 from robreg.model.fitted import Fitted
-from robreg.model.model import Model
+from robreg.model.model import Model, Models, by_name
 from robreg.model.predictor import add_predictions, member_name
 from robreg.options import AGGREGATING_METHODS, DEFAULT_METHOD, Options
 from robreg.stores import Store
@@ -26,7 +25,7 @@ KINDS = ("select", "convex", "linear")
 
 
 def aggregate(
-    models: Sequence[Model],
+    models: Models,
     data: Any,
     kind: str = "convex",
     method: str = DEFAULT_METHOD,
@@ -34,10 +33,14 @@ def aggregate(
     seed: int = 0,
     **reading: Any,
 ) -> Model:
-    """The best single model, convex combination or linear combination of `models`, on rows that none was fitted on."""
+    """The best single model, convex combination or linear combination of `models`, on rows that none was fitted on.
+
+    A mapping's keys name the models.
+    """
     options = Options(method=method, keep_all=keep_all, seed=seed)
-    members = list(models)
-    if kind not in KINDS or options.method not in AGGREGATING_METHODS or not members:
+    named = by_name(models, member_name)
+    members = list(named.values())
+    if kind not in KINDS or options.method not in AGGREGATING_METHODS:
         raise UsageError(
             f"aggregate takes models, a --kind among {listing(KINDS)} and a -m among {listing(AGGREGATING_METHODS)}."
         )
@@ -62,6 +65,9 @@ def aggregate(
     estimates = {coefficient.term: coefficient.estimate for coefficient in fit.summary.coefficients}
     fit.summary.weights = [estimates.get(name, 0.0) for name in names]
     fit.summary.active_constraints = []
+    renamed = dict(zip(names, named, strict=True))
+    for coefficient in fit.summary.coefficients:
+        coefficient.term = renamed[coefficient.term]
     return Model(
         options=options.given(),
         roles=roles,

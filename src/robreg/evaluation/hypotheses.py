@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import permutations
 from math import isfinite
 from typing import Any, NamedTuple
 
@@ -114,6 +115,7 @@ def wald_statistic(contrasts: Array, values: Array, covariance: Covariance) -> f
 
 NUMBER = r"(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d+)?"
 ENDS_A_WORD = r"(?=\s*(?:[-+*/=,]|$))"
+MOST_REORDERED = 6  # factors
 FORM = "Give a variable, a term, or a linear equation in the coefficients, such as '2*a - b = 0.1'."
 
 
@@ -134,7 +136,8 @@ def parse(hypothesis: str, fit: Fitted) -> Restrictions:
     coefficients = fit.reporting.names(fit.encoder)
     members = _members(fit)
     rows = []  # each has a weight for each coefficient and then a constant, and says that their sum is zero
-    for clause in _split(list(_tokens(hypothesis, list(members))), ","):
+    spellings = _reordered(fit, hypothesis) | {name: name for name in members}
+    for clause in _split(list(_tokens(hypothesis, spellings)), ","):
         if len(clause) == 1 and clause[0].kind == "name":
             if not members[clause[0].text]:
                 raise UsageError(f"'{clause[0].text}' has no coefficient: the fit left it out or absorbed it.")
@@ -164,7 +167,17 @@ def _members(fit: Fitted) -> dict[str, list[int]]:
     return {name: [position[j] for j in found if j in position] for name, found in columns.items()}
 
 
-def _tokens(text: str, names: list[str]) -> Iterator[Token]:
+def _reordered(fit: Fitted, text: str) -> dict[str, str]:
+    """For the interactions whose factors all appear in the text, each order of those, and the name in the fit."""
+    return {
+        ":".join(order): name
+        for name, factors in fit.encoder.features.interactions.items()
+        if len(factors) <= MOST_REORDERED and all(factor in text for factor in factors)
+        for order in permutations(factors)
+    }
+
+
+def _tokens(text: str, names: dict[str, str]) -> Iterator[Token]:
     """Names may hold operators, as `region=west` does, so the longest that fits is taken. Backticks may mark one."""
     longest_first = sorted(names, key=len, reverse=True)
     rest = text.strip()
@@ -172,7 +185,7 @@ def _tokens(text: str, names: list[str]) -> Iterator[Token]:
         for name in longest_first:
             spelling = re.escape(name).replace(r"\ ", " ?" if "(" in name else " ")  # I(a/b) is I(a / b)
             if match := re.match(f"(?:{spelling}|`{spelling}`){ENDS_A_WORD}", rest):
-                yield Token("name", name)
+                yield Token("name", names[name])
                 break
         else:
             if match := re.match(NUMBER + ENDS_A_WORD, rest):

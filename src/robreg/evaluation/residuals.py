@@ -223,9 +223,8 @@ def descriptions(model: Model, table: Table, numbers: Sequence[int]) -> list[dic
     rows, sample = map(Rows.join, labelled_rows(table, model.inputs, model.roles).reduce(pick))
     sample = sample if len(sample) else rows
     oddness = np.array([_oddness(column, rows, sample) for column in variables]).reshape(-1, len(rows))
-    label = _label_column(table, model)
     dates = {column.name: _cells(table, column.name, numbers) for column in variables if column.kind == "time"}
-    labels = _cells(table, label, numbers) if label is not None else {}
+    labels = row_labels(model, table, numbers)
 
     def value(column: Column, position: int) -> float | str | None:
         if column.kind != "text" and np.isnan(rows.numbers[column.name][position]):
@@ -248,6 +247,11 @@ def descriptions(model: Model, table: Table, numbers: Sequence[int]) -> list[dic
         }
 
     return [describe(number) for number in numbers]
+
+
+def row_labels(model: Model, table: Table, numbers: Sequence[int]) -> Mapping[int, str | None]:
+    label = _label_column(table, model)
+    return {} if label is None else _cells(table, label, numbers)
 
 
 def _oddness(column: Column, rows: Rows, sample: Rows) -> Array:

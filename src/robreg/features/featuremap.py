@@ -81,6 +81,14 @@ class FeatureMap(Record, frozen=True, dict=True):
         ]
 
     @cached_property
+    def interactions(self) -> dict[str, tuple[str, ...]]:
+        """The factors in the name of each product, a term or a column. In any order they make the same product."""
+        products = [term for term in self.terms if len(term) > 1]
+        labels = [tuple(factor.basis.label for factor in term) for term in products]
+        columns = [names for term in products for names in product(*map(Factor.names, term))]
+        return {_joined(names): names for names in labels + columns}
+
+    @cached_property
     def plain_terms(self) -> dict[int, Variable]:
         """By position, those that are a numeric variable and no more. They are worked on as one matrix."""
         return {

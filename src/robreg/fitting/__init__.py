@@ -14,6 +14,7 @@ lazy from loky import ProcessPoolExecutor  # unlike the standard one, it needs n
 from robreg import limits
 from robreg.errors import DataError, FitError
 from robreg.fitting.freezing import frozen
+from robreg.fitting.refitting import options_like, record_changes
 from robreg.fitting.result import fit_rows
 from robreg.fitting.selection import Selection, purpose_of, select
 from robreg.fitting.stack import Group, plain_features, stacked_results
@@ -31,21 +32,25 @@ from robreg.tables.rows import Rows
 from robreg.wording import counted
 
 
-def fit(data: Any, target: str | None = None, method: str = "truncated", **options: Any) -> Model:
+def fit(data: Any, target: str | None = None, method: str | None = None, **options: Any) -> Model:
     """Fits a model to `data`: a path, several paths, a polars, pyarrow or pandas table, or a dict of arrays.
 
-    The options are those of `robreg fit`, with underscores, and `lam` for --lambda.
+    The options are those of `robreg fit`, with underscores, and `lam` for --lambda. `like` takes a model.
     """
     with model_and_table(data, target=target, method=method, **options) as (model, _, _):
         return model
 
 
 @contextmanager
-def model_and_table(data: Any, **given: Any) -> Iterator[tuple[Model, Table, Options]]:
+def model_and_table(data: Any, like: Model | None = None, **given: Any) -> Iterator[tuple[Model, Table, Options]]:
     """The model, with its table still open: standard input cannot be read twice."""
-    options, reading, resources = sorted_out(given)
+    options, reading, resources = sorted_out(options_like(like, given) if like else given)
+    reading = like.conventions.beside(reading) if like else reading
     with opened(data, reading, purpose_of(options), resources) as table:
-        yield fit_table(table, options), table, options
+        model = fit_table(table, options)
+        if like:
+            record_changes(model, like)
+        yield model, table, options
 
 
 def fit_table(table: Table, options: Options) -> Model:

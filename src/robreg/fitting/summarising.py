@@ -69,7 +69,7 @@ def summarise(result: Result, without_doubtful: Result | None) -> Summary:
         lam=float(regulariser.lam),
         penalty=("l1" if regulariser.l1 else "l2") if regulariser.lam else None,
         coefficients=coefficients,
-        reference_levels=_reference_levels(prepared.encoder.features),
+        reference_levels=reference_levels(prepared.encoder.features),
         standard_errors=fit.sandwich.meat.name,
         empirical_risk=float(sums.variation.unexplained / problem.n),
         kept_risk=float(sums.kept_variation.unexplained / estimate.rows.n),
@@ -98,6 +98,8 @@ def _details(result: Result, coefficients: list[Coefficient], suspects: list[Sus
             details["least_squares"] = plain.tolist()
     if (deviance := result.fit.sums.deviance) is not None:
         details |= {"link": "log", "exposure": result.training.roles.exposure, "deviance": deviance / estimate.rows.n}
+    if prepared.absorption and (variation := prepared.absorption.variation):
+        details["r2_within"] = float(1 - result.fit.sums.kept_variation.unexplained / variation)
     if estimate.regulariser.region:
         details["active_constraints"] = estimate.regulariser.region.active(estimate.theta)
     return details
@@ -165,7 +167,7 @@ def _differs_clearly(coefficients: list[Coefficient], other: Array) -> bool:
     return any(c.ci_high is not None and abs(value - c.estimate) > c.ci_high - c.estimate for c, value in pairs)
 
 
-def _reference_levels(features: FeatureMap) -> dict[str, str]:
+def reference_levels(features: FeatureMap) -> dict[str, str]:
     skipping = [] if features.kernel else [factor.basis for term in features.terms for factor in term if factor.skip]
     return {basis.x.name: basis.levels[0] for basis in skipping if isinstance(basis, Levels)}
 

@@ -2,12 +2,14 @@
 
 import os
 import warnings
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from robreg.errors import UsageError
 from robreg.model import file
 from robreg.model.predictor import Predictor, Request
 from robreg.model.scoring import Batch
@@ -59,6 +61,18 @@ class Model(Predictor, frozen=True, kw_only=True):
     def __repr__(self) -> str:
         summary = self.fits[0].summary
         return f"<robreg {summary.method} model of {summary.target}{f', by {self.by}' if self.by else ''}>"
+
+
+type Models = Model | Sequence[Model] | Mapping[str, Model]
+
+
+def by_name(models: Models, default: Callable[[int], str] = lambda k: f"({k + 1})") -> dict[str, Model]:
+    """Those that have no name get one from their position."""
+    if not isinstance(models, Mapping):
+        models = {default(k): model for k, model in enumerate([models] if isinstance(models, Model) else models)}
+    if not models or not all(isinstance(model, Model) for model in models.values()):
+        raise UsageError("Give one or more models, from robreg.fit or robreg.load.")
+    return {str(name): model for name, model in models.items()}
 
 
 def load(path: str | os.PathLike[str]) -> Model:

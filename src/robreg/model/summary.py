@@ -67,6 +67,16 @@ class NoiseSummary(Struct, forbid_unknown_fields=True):
     origin: float
 
 
+class Change(Struct, forbid_unknown_fields=True):
+    """Since the model of --like. The `std_error` of the difference takes the two tables as independent."""
+
+    term: str
+    before: float
+    estimate: float
+    std_error: float | None
+    moved: bool | None  # whether the difference is significant
+
+
 class KernelSummary(Struct, forbid_unknown_fields=True):
     name: str
     bandwidth: float
@@ -98,6 +108,7 @@ class Summary(Struct, forbid_unknown_fields=True, kw_only=True):
     deviance: float | UnsetType = UNSET  # under a log link: Poisson's, a mean over those rows
     r2: float | UnsetType | None = UNSET  # over all n rows, at their weights
     r2_kept: float | UnsetType | None = UNSET  # over the rows not set aside, if any are
+    r2_within: float | UnsetType = UNSET  # over those rows, of what absorbed effects leave
     scale: float
     effective_dimension: float
     objective: float | None
@@ -110,6 +121,7 @@ class Summary(Struct, forbid_unknown_fields=True, kw_only=True):
     kernel: KernelSummary | UnsetType = UNSET
     lambda_path: LambdaPath | UnsetType = UNSET
     active_constraints: list[str] | UnsetType = UNSET
+    changes: list[Change] | UnsetType = UNSET  # under --like, for each term that both fits have
     warnings: list[str]
     warning_codes: list[str]  # one for each warning, for programs to go by
     notes: list[str]

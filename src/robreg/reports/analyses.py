@@ -1,4 +1,4 @@
-"""What score, outliers, compare, test and effects say."""
+"""What the commands that examine a model say."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from robreg.evaluation.effects import Entry
 from robreg.reports import Facts, Grid, Heading, Part
 from robreg.wording import counted, number, p_value, percent
+lazy from robreg.evaluation.influence import MOST_SHARE
 
 # What `score`, `outliers` and `compare` say.
 
@@ -13,6 +14,11 @@ LABEL_WIDTH = 24  # characters
 
 
 def of_score(score: Mapping[str, Any]) -> list[Part]:
+    weighted = f", weighted by {score['weights']}" if score["weights"] else ""
+    n = score.get("models", [score])[0]["n"]
+    heading = Heading(f"{score['target']} on {counted(n, 'row')}{weighted}")
+    if "models" in score:
+        return [heading, _models(score)]
     totals = f"{number(score['predicted_total'], 6)} predicted, {number(score['actual_total'], 6)} actual"
     rows = [
         ("Risk", f"{number(score['risk'])} (mean squared error; its root is {number(score['rmse'])})"),
@@ -21,9 +27,19 @@ def of_score(score: Mapping[str, Any]) -> list[Part]:
         ("R²", number(score["r2"], 3)),
         ("Total", f"{totals}: {percent(score['total_ratio'])}"),
     ]
-    weighted = f", weighted by {score['weights']}" if score["weights"] else ""
-    parts: list[Part] = [Heading(f"{score['target']} on {counted(score['n'], 'row')}{weighted}"), Facts(rows)]
+    parts: list[Part] = [heading, Facts(rows)]
     return [*parts, _segments(score)] if "segments" in score else parts
+
+
+def _models(score: Mapping[str, Any]) -> Grid:
+    def lines(part: Mapping[str, Any], suffix: str = "") -> Iterator[list[str]]:
+        for k, own in enumerate(part["models"]):
+            gap = [number(own["difference"], 3), number(own["std_error"], 2)] if k else ["", ""]
+            others = number(own["mae"]), number(own["r2"], 3), percent(own["total_ratio"])
+            yield [own["model"] + suffix, number(own["risk"]), *gap, *others]
+
+    by_segment = (line for part in score.get("segments", ()) for line in lines(part, f", {_segment_name(part)}"))
+    return Grid(["model", "risk", "less first", "std error", "MAE", "R²", "of total"], [*lines(score), *by_segment])
 
 
 def _segments(score: Mapping[str, Any]) -> Grid:
@@ -214,3 +230,37 @@ def _clause(target: str, effect: Entry) -> str:
     if effect["level"] is None:
         return f"{change} for each unit of {effect['variable']}"
     return f"{change} where {effect['variable']} is {effect['level']} than where it is {effect['reference']}"
+
+
+# What `influence` says.
+
+
+def of_influence(found: Entry) -> Iterator[Part]:
+    yield Heading(f"What the fit of {found['target']} on {counted(found['n'], 'row')} rests on")
+    for term in found["terms"]:
+        yield _verdict(term)
+        lines = [[left_out(each), number(each["estimate"]), number(shift(term, each), 2)] for each in term["most"]]
+        yield Grid([f"without {found['by'] or 'row'}", term["term"], "change, in std errors"], lines)
+
+
+def left_out(entry: Entry) -> str:
+    return str(entry["level"]) if "level" in entry else _row_name(entry)
+
+
+def shift(term: Entry, entry: Entry) -> float | None:
+    return None if entry["estimate"] is None else (entry["estimate"] - term["estimate"]) / term["std_error"]
+
+
+def _verdict(term: Entry) -> str:
+    def rows(found: Entry) -> str:
+        return f"{counted(found['count'], 'row')} ({percent(found['share'])})"
+
+    lost, flipped = term["to_lose_significance"], term["to_change_sign"]
+    none = f"no set under {MOST_SHARE:.0%} of the rows was found that"
+    sign = f"leaving out {rows(flipped)} changes its sign" if flipped else f"{none} changes its sign"
+    start = f"{term['term']} is {number(term['estimate'])}"
+    if not term["significant"]:
+        return f"{start}, which is not significant; {sign}."
+    if lost:
+        return f"{start}: leaving out {rows(lost)} ends its significance, and {sign}."
+    return f"{start}: {none} ends its significance{f', but {sign}' if flipped else ' or changes its sign'}."

@@ -1,40 +1,49 @@
 """Models side by side, as in a paper: a column for each model, or for each group of one."""
 
-import csv
-import io
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from math import floor, log10
 from typing import NamedTuple
 
 from robreg.errors import UsageError
-from robreg.model.model import Model
+from robreg.features.featuremap import INTERCEPT
+from robreg.model.fitted import Fitted
+from robreg.model.model import Model, Models, by_name
 from robreg.model.predictor import Request
-from robreg.model.summary import Coefficient, Summary
+from robreg.model.summary import Coefficient
 from robreg.reports import Grid, Part
-from robreg.reports.content import estimate_and_error, label
+from robreg.reports.content import label
+from robreg.reports.documents import comma_separated, latex, markdown
 from robreg.reports.sql import query
-from robreg.wording import number, printable, suggestion
+from robreg.wording import number, suggestion
 
 Value = str | float | None
 
 STATISTICS = ("estimate", "std_error", "ci_low", "ci_high", "p_value")
 MODELS_ACROSS = 4  # in a terminal; the others follow below
+STARS = (0.1, 0.05, 0.01)  # one for each that p is below
+LEGEND = "* p < 0.1, ** p < 0.05, *** p < 0.01"
+ERROR_DIGITS = 2  # at least; and one more of an estimate that has no error
+MOST_DECIMALS = 9
+LONGEST_FIXED = 1e12
 
 
 class Column(NamedTuple):
     name: str
-    coefficients: dict[str, Coefficient]
+    coefficients: dict[tuple[str, ...], Coefficient]  # by their factors, in order
     facts: dict[str, Value]
+    number_format: str
+    stars: bool
 
 
 def table(
-    models: Model | Sequence[Model] | Mapping[str, Model],
+    models: Models,
     format: str = "markdown",
     table: str | None = None,
     *,
     name: str = "prediction",
     scale: str = "fitted",
     unseen: str = "empty",
+    stars: bool = False,
 ) -> str:
     """What `robreg show --format` prints: markdown, latex, csv or sql. A mapping's keys head the columns.
 
@@ -50,34 +59,34 @@ def table(
     request = Request(scale=scale, unseen=unseen)
     if table is None and (name, request) != ("prediction", Request()):
         raise UsageError("--name, --scale and --unseen go with --format sql.")
-    if isinstance(models, Model):
-        models = [models]
-    if not isinstance(models, Mapping):
-        models = {f"({position})": model for position, model in enumerate(models, 1)}
-    if not models or not all(isinstance(model, Model) for model in models.values()):
-        raise UsageError("A table needs one or more models, from robreg.fit or robreg.load.")
+    if stars and format in ("csv", "sql"):
+        raise UsageError("--stars is for the terminal, markdown and latex.")
+    models = by_name(models)
     if table is None:
-        return writers[format](_columns(models))
+        return writers[format](_columns(models, stars))
     model, *others = models.values()
     if others:
         raise UsageError("--format sql takes one model.")
     return query(model, table, request, name)
 
 
-def side_by_side(models: Mapping[str, Model]) -> Iterator[Part]:
+def side_by_side(models: Mapping[str, Model], stars: bool) -> Iterator[Part]:
     """For a terminal."""
-    columns = _columns(models)
+    columns = _columns(models, stars)
     for start in range(0, len(columns), MODELS_ACROSS):
         some = columns[start : start + MODELS_ACROSS]
         yield Grid(_header(some), [*_estimate_rows(some), [""], *_fact_rows(some)])
+    if stars:
+        yield LEGEND
 
 
 def _markdown(columns: Sequence[Column]) -> str:
-    return markdown(Grid(_header(columns), [*_estimate_rows(columns), *_fact_rows(columns)]))
+    legend = f"\n{LEGEND.replace('*', r'\*')}\n" if columns[0].stars else ""
+    return markdown(Grid(_header(columns), [*_estimate_rows(columns), *_fact_rows(columns)])) + legend
 
 
 def _latex(columns: Sequence[Column]) -> str:
-    return latex(_header(columns), [*_estimate_rows(columns)], [*_fact_rows(columns)])
+    return latex(_header(columns), [*_estimate_rows(columns)], [*_fact_rows(columns)], foot=LEGEND * columns[0].stars)
 
 
 def _csv(columns: Sequence[Column]) -> str:
@@ -88,20 +97,35 @@ def _csv(columns: Sequence[Column]) -> str:
     return comma_separated(rows)
 
 
-def _columns(models: Mapping[str, Model]) -> list[Column]:
+def _columns(models: Mapping[str, Model], stars: bool) -> list[Column]:
     return [
         Column(
-            name=f"{name}: {label(fit.summary)}" if model.by else str(name),
-            coefficients={coefficient.term: coefficient for coefficient in fit.summary.coefficients},
-            facts=_facts(fit.summary, fit.has_intervals_of_least_squares),
+            name=f"{name}: {label(fit.summary)}" if model.by else name,
+            coefficients={_factors(fit, each.term): each for each in fit.summary.coefficients},
+            facts=_facts(fit),
+            number_format=_number_format(fit.summary.coefficients),
+            stars=stars,
         )
         for name, model in models.items()
         for fit in model.fits
     ]
 
 
-def _facts(summary: Summary, of_least_squares: bool) -> dict[str, Value]:
+def _factors(fit: Fitted, term: str) -> tuple[str, ...]:
+    return tuple(sorted(fit.encoder.features.interactions.get(term, [term])))
+
+
+def _number_format(coefficients: Sequence[Coefficient]) -> str:
+    """The decimals that the most precise needs. If those are too many, all have an exponent."""
+    sizes = [each.std_error or abs(each.estimate) / 10 for each in coefficients]
+    decimals = ERROR_DIGITS - 1 - floor(log10(min(filter(None, sizes), default=1)))
+    is_long = decimals > MOST_DECIMALS or any(abs(each.estimate) >= LONGEST_FIXED for each in coefficients)
+    return "z.3e" if is_long else f"z,.{max(decimals, 0)}f"
+
+
+def _facts(fit: Fitted) -> dict[str, Value]:
     """Every fit has the same keys, in the same order. What does not apply is None."""
+    summary = fit.summary
     references = ", ".join(f"{name}={level}" for name, level in summary.reference_levels.items())
     has_errors = any(coefficient.std_error is not None for coefficient in summary.coefficients)
     return {
@@ -113,18 +137,23 @@ def _facts(summary: Summary, of_least_squares: bool) -> dict[str, Value]:
         "penalty": summary.penalty if summary.lam else None,
         "lambda": summary.lam or None,
         "reference": references or None,
+        "absorbed": ", ".join(category.x.name for category in fit.encoder.features.absorbed) or None,
         "(standard errors)": summary.standard_errors if has_errors else None,
-        "errors are those of": "ols on rows used" if has_errors and of_least_squares else None,
+        "clustered by": ", ".join(fit.encoder.roles.clusters) or None,
+        "errors are those of": "ols on rows used" if has_errors and fit.has_intervals_of_least_squares else None,
         "rows": summary.n,
         "rows set aside": summary.truncation.set_aside_count if summary.truncation else None,
         "R², all rows": summary.r2 if isinstance(summary.r2, float) else None,
         "R², rows used": summary.r2_kept if isinstance(summary.r2_kept, float) else None,
+        "R², within": summary.r2_within if isinstance(summary.r2_within, float) else None,
     }
 
 
 def _by_term(columns: Sequence[Column]) -> Iterator[tuple[str, list[Coefficient | None]]]:
-    for term in dict.fromkeys(term for column in columns for term in column.coefficients):
-        yield term, [column.coefficients.get(term) for column in columns]
+    terms = dict.fromkeys(factors for column in columns for factors in column.coefficients)
+    for factors in sorted(terms, key=lambda factors: factors != (INTERCEPT,)):
+        found = [column.coefficients.get(factors) for column in columns]
+        yield next(each.term for each in found if each), found
 
 
 def _by_fact(columns: Sequence[Column]) -> Iterator[tuple[str, list[Value]]]:
@@ -141,81 +170,30 @@ def _header(columns: Sequence[Column]) -> list[str]:
 def _estimate_rows(columns: Sequence[Column]) -> Iterator[list[str]]:
     """Each estimate has its standard error below it, in brackets."""
     for term, found in _by_term(columns):
-        estimates, errors = zip(*map(_cells, found), strict=True)
+        estimates, errors = zip(*map(_cells, found, columns, strict=True), strict=True)
         yield [term, *estimates]
         if any(errors):
             yield ["", *errors]
 
 
-def _cells(coefficient: Coefficient | None) -> tuple[str, str]:
+def _cells(coefficient: Coefficient | None, column: Column) -> tuple[str, str]:
     if coefficient is None:
         return "", ""
-    estimate, error = estimate_and_error(coefficient)
-    return estimate, "" if coefficient.std_error is None else f"({error})"
+    error, p = coefficient.std_error, coefficient.p_value
+    stars = sum(p < level for level in STARS) if column.stars and p is not None else 0
+    estimate = format(coefficient.estimate, column.number_format) + "*" * stars
+    return estimate, "" if error is None else f"({error:{column.number_format}})"
 
 
 def _fact_rows(columns: Sequence[Column]) -> Iterator[list[str]]:
     for name, values in _by_fact(columns):
-        yield [name, *map(_written, values)]
+        yield [
+            name,
+            *(f"{value:.3f}" if value is not None and name.startswith("R²") else _written(value) for value in values),
+        ]
 
 
 def _written(value: Value) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     return number(value) if isinstance(value, float) else value or ""
-
-
-# Tables for documents and spreadsheets, in which users' text stays text.
-
-MARKDOWN_SPECIAL = re.compile(r"[\\`*_\[\]{}<>|&~^$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)  # the last two start links
-LATEX_ESCAPES = str.maketrans(
-    {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    | {sign: f"{{{sign}}}" for sign in "[]*"}  # the \\ that ends a line would take these as its options
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "`": r"\textasciigrave{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "²": r"\textsuperscript{2}",
-    }
-)
-MINUS = re.compile(r"^-(?=\d)")
-FORMULA_SIGNS = ("=", "+", "-", "@")
-
-
-def markdown(grid: Grid) -> str:
-    def line(cells: Sequence[str]) -> str:
-        escaped = (MARKDOWN_SPECIAL.sub(r"\\\g<0>", printable(cell)) for cell in cells)
-        return f"| {' | '.join(escaped)} |\n"
-
-    alignment = [":--", *("--:" for _ in grid.header[1:])]
-    return "".join(map(line, [grid.header, alignment, *grid.rows]))
-
-
-def latex(header: Sequence[str], *sections: Sequence[Sequence[str]]) -> str:
-    """A tabular that needs no package, with a rule after each section."""
-    lines = [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\hline"]
-    for rows in filter(None, [[header], *sections]):
-        lines += [" & ".join(map(_latex_cell, cells)) + r" \\" for cells in rows]
-        lines.append(r"\hline")
-    return "\n".join([*lines, r"\end{tabular}", ""])
-
-
-def _latex_cell(text: str) -> str:
-    return MINUS.sub("$-$", printable(text).translate(LATEX_ESCAPES))
-
-
-def comma_separated(rows: Iterable[Sequence[str | float | None]]) -> str:
-    """Numbers have all their digits. Text is quoted, so that no other separator splits it."""
-    buffer = io.StringIO()
-    writer = csv.writer(buffer, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerows([_never_a_formula(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    return buffer.getvalue()
-
-
-def _never_a_formula(text: str) -> str:
-    text = printable(text)
-    return f"'{text}" if text.lstrip().startswith(FORMULA_SIGNS) else text

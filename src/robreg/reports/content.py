@@ -18,6 +18,7 @@ from robreg.wording import counted, listing, number, p_value, percent
 MIN_DIGITS = 4
 MAX_DIGITS = 9
 LISTED_ROWS = 6
+ERRORS_IN_WORDS = {"robust": "robust: they allow for unequal noise", "classical": "classical: for noise of one size"}
 
 
 def of_model(model: Model) -> list[Part]:
@@ -45,7 +46,12 @@ def title(summary: Summary) -> str:
     what = f"log-link {what}" if summary.link else what
     per = f" per {summary.exposure}" if summary.exposure else ""
     dropped = f" ({summary.rows_dropped:,} left out)" if summary.rows_dropped else ""
-    return f"{method} {what} {summary.target}{per} on {counted(summary.n, 'row')}{dropped}"
+    return f"{method} {what} {summary.target}{per} on {counted(summary.n, 'row')}{dropped}{_meaning(summary)}"
+
+
+def _meaning(summary: Summary) -> str:
+    """Or it would be taken for the regression of a truncated sample."""
+    return ": the mean, resisting bad rows" if summary.truncation and not summary.weights else ""
 
 
 def coefficients(summary: Summary, listed: Sequence[int] | None = None) -> Grid:
@@ -61,22 +67,17 @@ def coefficients(summary: Summary, listed: Sequence[int] | None = None) -> Grid:
 
 def _line(coefficient: Coefficient, other_estimates: list[float | None]) -> list[str]:
     digits = _digits(coefficient)
-    estimate, error = estimate_and_error(coefficient)
     interval: list[Any] = [coefficient.ci_low, coefficient.ci_high]
     if coefficient.ratio is not UNSET:
         interval = [coefficient.ratio, coefficient.ratio_low, coefficient.ratio_high]
     return [
         coefficient.term,
-        estimate,
+        number(coefficient.estimate, digits),
         *(number(other, digits) for other in other_estimates),
-        error,
+        number(coefficient.std_error, 3),
         *(number(value, max(digits, _ratio_digits(coefficient))) for value in interval),
         p_value(coefficient.p_value),
     ]
-
-
-def estimate_and_error(coefficient: Coefficient) -> tuple[str, str]:
-    return number(coefficient.estimate, _digits(coefficient)), number(coefficient.std_error, 3)
 
 
 def _digits(coefficient: Coefficient) -> int:
@@ -95,70 +96,69 @@ def _ratio_digits(coefficient: Coefficient) -> int:
 
 
 def facts(model: Model) -> Facts:
+    """What was done to the rows, how well it fits, and how sure it is."""
     fit = model.fits[0]
-    accuracy = _accuracy(fit.summary, fit.has_intervals_of_least_squares)
-    return Facts([*accuracy, *_tuning(fit.summary), *_treatment_of_rows(fit.summary)])
+    summary = fit.summary
+    return Facts(
+        [*_treatment_of_rows(summary), *_tuning(summary), *_quality(summary), *_certainty(fit), *_moved(summary)]
+    )
 
 
-def _accuracy(summary: Summary, of_least_squares: bool) -> Iterator[tuple[str, str]]:
-    if summary.reference_levels:
-        yield "Reference", listing(f"{name}={level}" for name, level in summary.reference_levels.items())
-    if r2 := _r2(summary):
-        yield "R²", r2
-    yield "Risk", _risk(summary)
+def _quality(summary: Summary) -> Iterator[tuple[str, str]]:
+    """Over the rows used."""
+    r2 = summary.r2_kept if _set_aside_count(summary) else summary.r2
+    clauses = (
+        [f"R² {number(r2, 3)}{' on the rows used' * bool(_set_aside_count(summary))}"] if isinstance(r2, float) else []
+    )
+    if summary.r2_within is not UNSET:
+        clauses.append(f"within R² {number(summary.r2_within, 3)}")
+    clauses.append(f"typical miss {number(summary.scale, 3)}{' × √prediction' if summary.link else ''}")
     if summary.deviance is not UNSET:
-        yield "Deviance", f"{number(summary.deviance)} (Poisson's, for each row used)"
-    yield "Noise", _noise(summary, of_least_squares)
+        clauses.append(f"mean deviance {number(summary.deviance)}")
+    yield "Fit", ", ".join(clauses)
+    of_all = f", or {number(summary.empirical_risk)} with the rows set aside" if _set_aside_count(summary) else ""
+    yield "Risk", f"mean squared miss {number(summary.kept_risk)}{of_all}"
+
+
+def _certainty(fit: Fitted) -> Iterator[tuple[str, str]]:
+    summary = fit.summary
+    if any(coefficient.std_error for coefficient in summary.coefficients):
+        by = f", by {' and '.join(clusters)}" if (clusters := fit.encoder.roles.clusters) else ""
+        of_others = "; they, the intervals and p are those of least squares on the rows used"
+        kind = ERRORS_IN_WORDS.get(summary.standard_errors, summary.standard_errors)
+        yield "Std errors", kind + by + of_others * fit.has_intervals_of_least_squares
     if summary.status == "exact_fit":
         yield "Exact fit", "the rows used lie on the fit, with no noise"
     elif summary.bounds.excess_risk is not None:
         yield "Bound", _bound(summary, summary.bounds.excess_risk)
 
 
-def _r2(summary: Summary) -> str:
-    """Empty for a constant target, or a model file that records none."""
-    shares = []
-    if isinstance(summary.r2_kept, float):
-        used = counted(summary.n - _set_aside_count(summary), "row")
-        shares.append(f"{number(summary.r2_kept)} over the {used} used")
-    if isinstance(summary.r2, float):
-        shares.append(f"{number(summary.r2)} over all {counted(summary.n, 'row')}")
-    return ", ".join(shares)
-
-
-def _risk(summary: Summary) -> str:
-    of_all = number(summary.empirical_risk)
-    if not _set_aside_count(summary):
-        return f"{of_all} (mean squared residual)"
-    return f"{number(summary.kept_risk)} over the rows used, {of_all} over all (mean squared residual)"
-
-
-def _noise(summary: Summary, of_least_squares: bool) -> str:
-    growth = " × √prediction" if summary.link else ""
-    text = f"typical size {number(summary.scale, 3)}{growth}; {summary.standard_errors} standard errors"
-    if of_least_squares:
-        return f"{text}, intervals and p are those of least squares on the rows used"
-    return text
-
-
 def _bound(summary: Summary, excess_risk: float) -> str:
-    confidence = f"with {100 * summary.bounds.confidence:g}% confidence"
+    distance, aim, excess = number(sqrt(max(excess_risk, 0)), 3), "the best linear fit", "risk"
     if summary.link:
-        return (
-            f"{confidence}, the excess deviance is at most {number(excess_risk, 3)}: predictions are within "
-            f"{percent(summary.bounds.relative_error)} (root mean square, by size) of the best multiplicative predictor"
-        )
-    aim = "the best linear predictor"
-    if summary.bounds.target != "best linear predictor":
+        distance, aim, excess = percent(summary.bounds.relative_error), "the best multiplicative fit", "deviance"
+    elif summary.bounds.target != "best linear predictor":
         aim = f"what {summary.method} aims at, which need not be the mean"
-    distance = sqrt(max(excess_risk, 0))
     return (
-        f"{confidence}, the excess risk is at most {number(excess_risk, 3)}: "
-        f"predictions are within {number(distance, 3)} (root mean square) of {aim}"
+        f"{100 * summary.bounds.confidence:g}% sure that predictions are within {distance} (root mean square) "
+        f"of {aim}: excess {excess} at most {number(excess_risk, 3)}"
     )
 
 
+def _moved(summary: Summary) -> Iterator[tuple[str, str]]:
+    """Under --like. A coefficient with no standard error is always listed."""
+    if summary.changes:
+        moved = [
+            f"{each.term} from {number(each.before)} to {number(each.estimate)}"
+            for each in summary.changes
+            if each.moved or (each.moved is None and each.before != each.estimate)
+        ]
+        yield "Moved", listing(moved) or "no coefficient, beyond chance"
+
+
 def _tuning(summary: Summary) -> Iterator[tuple[str, str]]:
+    if summary.reference_levels:
+        yield "Reference", listing(f"{name}={level}" for name, level in summary.reference_levels.items())
     if summary.lam:
         chosen = ", chosen by cross-validation" if summary.lambda_path else ""
         dimension = number(summary.effective_dimension, 3)
@@ -344,6 +344,8 @@ def of_groups(model: Model, most: int = MANY_GROUPS) -> Iterator[Part]:
     yield Grid(header, [_group_line(outcome, terms) for outcome in outcomes[:most]])
     yield _only_in_json(groups=len(outcomes) - most, terms=len(all_terms) - len(terms))
     yield from _set_aside(model)
+    if moved := [(label(fit.summary), text) for fit in model.fits for _, text in _moved(fit.summary)]:
+        yield Facts([(f"Moved in {name}", text) for name, text in moved[:most]])
 
 
 def label(outcome: Summary | Failure) -> str:

@@ -201,6 +201,7 @@ class Absorption:
     of_features: Array  # (features, levels)
     of_response: Array
     disconnection: Array  # effects that cancel in every row
+    variation: float | None = None  # the squares that the effects alone leave, of a fit that is additive
     singletons: Callable[[Array], Array] | None = None  # from θ and the other effects, those of their levels
 
     def effects(self, theta: Array) -> Array:

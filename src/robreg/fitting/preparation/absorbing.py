@@ -81,11 +81,12 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
         kept, penalty, details = _at_maximum_likelihood(kept, features.effect_count)
     effects, gram = fit_effects(kept, _features_and_response)
     explained = _explained(problem, effects)
+    variation = kept.reduce(partial(_squares_within, effects[-1])) if problem.family.is_linear else None
     if method.aims_at != "the mean":
         effects[-1], penalty, details = _robust_effects(_within(problem, effects[:-1], explained), effects.shape[1])
     within = _within(problem, effects[:-1], explained, effects[-1])
     nested = sum(int(np.count_nonzero(each.rows)) - 1 for each in levels if _is_nested(each))
-    leverages = _leverages(gram) if options.se == "hc3" else None
+    leverages = effect_leverages(gram) if options.se == "hc3" else None
     columns = Columns(absorbed=Absorbed(effects[-1], dimension, dimension - nested, leverages))
     within = replace(within, columns=columns, penalty=penalty)
     within = conditioned(within) if penalty.lam == 0 else _without(within, explained)
@@ -93,7 +94,7 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
     if len(coordinates.kept) == 1:
         raise DataError(f"No feature varies within the levels of {listing(training.formula.absorbed)}.")
 
-    absorption = Absorption(effects[:-1], effects[-1], gram.null_effects())
+    absorption = Absorption(effects[:-1], effects[-1], gram.null_effects(), variation)
     if problem is not every_row:
         absorption = replace(absorption, singletons=partial(_singleton_effects, every_row, problem))
     arguments = given.arguments
@@ -110,6 +111,10 @@ def prepare(training: Training, options: Options, verdict: Verdict | None = None
         warnings=[*given.warnings, *_warnings(coordinates, features, explained, given.separation)],
         notes=[*given.notes, *_notes(features, round(every_row.n - problem.n))],
     )
+
+
+def _squares_within(effects: Array, block: Block) -> float:
+    return float(block.counts @ np.square(block.scaled(block.y - block.x.effects(effects))))
 
 
 def _as_given(training: Training, options: Options) -> Prepared:
@@ -164,7 +169,7 @@ def _robust_effects(problem: Problem, levels: int) -> tuple[Array, Penalty, dict
     return huber_effects(problem, effects), problem.penalty, details
 
 
-def _leverages(gram: AbsorbedGram) -> Callable[[FeatureMatrix], Array]:
+def effect_leverages(gram: AbsorbedGram) -> Callable[[FeatureMatrix], Array]:
     if len(gram.others) > limits.GRAM_COLUMNS:
         raise DataError(
             f"--se hc3 needs each row's leverage, and so at most {limits.GRAM_COLUMNS:,} absorbed levels beside those "
