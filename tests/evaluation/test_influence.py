@@ -105,3 +105,11 @@ def test_levels_of_a_large_table_are_exact_too(absorb):
     assert first["estimate"] == pytest.approx(
         named(fit(table[table.firm != int(first["level"])], **options))["x"], abs=1e-9
     )
+
+
+@pytest.mark.parametrize("method", ["ols", "truncated"])
+def test_the_only_row_of_a_level_comes_first(method):
+    table = panel().assign(group=lambda own: np.where(own.index == 7, "rare", "common"))
+    terms = robreg.influence(robreg.fit(table, formula="y ~ group + x", method=method), table)["terms"]
+    assert terms[0]["most"][0] == {"row": 8, "estimate": None, "label": None}
+    assert terms[1]["most"][0]["estimate"] is not None

@@ -47,6 +47,13 @@ def test_a_refit_keeps_the_columns_and_says_what_moved():
     assert [*named(fit(new, like=old, method="ols", formula="y ~ z"))] == ["intercept", "z"]
 
 
+def test_a_new_kind_of_errors_replaces_the_saved_one():
+    old = robreg.fit(rows(), formula="y ~ x", cluster="firm")
+    assert fit(rows(), like=old, se="classical")["standard_errors"] == "classical"
+    with pytest.raises(robreg.UsageError, match="--like has the formula"):
+        fit(rows(), like=old, features="z")
+
+
 def test_the_commands_name_models_by_their_files(tmp_path):
     rows().to_csv(tmp_path / "t.csv", index=False)
     robreg.fit(rows(1, slope=9), formula="y ~ x", method="huber").save(tmp_path / "old.json")

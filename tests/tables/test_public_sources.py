@@ -60,7 +60,7 @@ def test_a_cover_sheet_points_to_the_data(cover, tmp_path):
         pd.DataFrame(cover).to_excel(book, sheet_name="Cover", header=False, index=False)
         pd.DataFrame({"a": A, "b": B, "y": Y}).to_excel(book, sheet_name="Rates", index=False)
     with pytest.raises(robreg.DataError, match=r"--sheet.*Rates"):
-        fit(path, target="y")
+        fit(path)
 
 
 @pytest.mark.parametrize("mark", ".,")
@@ -72,6 +72,13 @@ def test_abbreviated_numbers_are_read_so_in_every_batch(mark, tmp_path):
     plain = robreg.fit({"n": A * np.resize([1e3, 1e6, 1e9, 1], 40), "y": Y}, method="ols")
     batch = robreg.load(tmp_path / "m.json").predict({"n": ["90B", f"2{mark}5B"]})
     assert np.allclose(batch, plain.predict({"n": [9e10, 2.5e9]}))
+    with pytest.raises(robreg.UsageError, match="plain numbers"):
+        robreg.table(robreg.load(tmp_path / "m.json"), "sql", "t")
+
+
+def test_a_source_line_is_no_header(tmp_path):
+    with pytest.raises(robreg.DataError, match="--no-header"):
+        fit(saved(tmp_path, "# Source: the office, 2020, table 3\n" + lines("{a},{b},{y}")))
 
 
 def test_one_suffix_may_be_a_unit_and_a_few_may_be_labels():

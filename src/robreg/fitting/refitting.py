@@ -10,7 +10,8 @@ from robreg.model.summary import Change, Coefficient
 from robreg.numerics.scales import gaussian_quantile
 from robreg.options import DEFAULT_METHOD, methods_taking
 
-IN_A_FORMULA = ("target", "features", "exclude")
+# The saved options that a new value of one replaces too.
+REPLACED = {"formula": ("target", "features", "exclude"), "se": ("cluster", "lags"), "cluster": ("se", "lags")}
 
 
 def options_like(model: Model, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,14 +24,22 @@ def options_like(model: Model, given: Mapping[str, Any]) -> dict[str, Any]:
         raise DataError("This model was saved by robreg 0.1, which kept no options. Fit it again.")
     given = {name: value for name, value in given.items() if value is not None}
     saved = dict(model.options)
-    if "target" in given and "features" in given:
-        saved.pop("formula", None)
+    if "formula" in saved and "formula" not in given and (named := given.keys() & REPLACED["formula"]):
+        if not named >= {"target", "features"}:
+            raise UsageError(
+                f"The model of --like has the formula '{saved['formula']}'. Replace it with -f, or -y and -x."
+            )
+        del saved["formula"]
     if "formula" not in saved:
         saved = {"target": model.roles.target.column, "features": _features(model)} | saved
     method = given.get("method", saved.get("method", DEFAULT_METHOD))
 
+    replaced = {other for name in given for other in REPLACED.get(name, ())}
+    if given.get("link") == "identity":
+        replaced.add("exposure")
+
     def still_applies(name: str) -> bool:
-        return method in (methods_taking(name) or [method]) and not (name in IN_A_FORMULA and "formula" in given)
+        return method in (methods_taking(name) or [method]) and name not in replaced
 
     return {name: value for name, value in saved.items() if still_applies(name)} | given
 

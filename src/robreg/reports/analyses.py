@@ -259,6 +259,8 @@ def _verdict(term: Entry) -> str:
     none = f"no set under {MOST_SHARE:.0%} of the rows was found that"
     sign = f"leaving out {rows(flipped)} changes its sign" if flipped else f"{none} changes its sign"
     start = f"{term['term']} is {number(term['estimate'])}"
+    if term["most"][0]["estimate"] is None:
+        start += f" (with no estimate at all without {'row ' * ('row' in term['most'][0])}{left_out(term['most'][0])})"
     if not term["significant"]:
         return f"{start}, which is not significant; {sign}."
     if lost:

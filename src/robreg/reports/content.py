@@ -107,9 +107,8 @@ def facts(model: Model) -> Facts:
 def _quality(summary: Summary) -> Iterator[tuple[str, str]]:
     """Over the rows used."""
     r2 = summary.r2_kept if _set_aside_count(summary) else summary.r2
-    clauses = (
-        [f"R² {number(r2, 3)}{' on the rows used' * bool(_set_aside_count(summary))}"] if isinstance(r2, float) else []
-    )
+    over = " on the rows used" if _set_aside_count(summary) else ""
+    clauses = [f"R² {number(r2, 3)}{over}"] if isinstance(r2, float) else []
     if summary.r2_within is not UNSET:
         clauses.append(f"within R² {number(summary.r2_within, 3)}")
     clauses.append(f"typical miss {number(summary.scale, 3)}{' × √prediction' if summary.link else ''}")

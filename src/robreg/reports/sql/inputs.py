@@ -81,6 +81,11 @@ class Inputs:
                 f"SQL cannot read dates in the form that {name} had in training. "
                 "Fit the model on dates such as 2024-01-31, or score with `robreg predict`."
             )
+        if notation.form != "plain" and Column(name, "number") in self._kinds:
+            raise UsageError(
+                f"SQL cannot read numbers in the form that {name} had in training, such as 66.7K or 01:39:18. "
+                "Fit the model on plain numbers, or score with `robreg predict`."
+            )
         return notation
 
     @cached_property

@@ -125,9 +125,10 @@ def _commented_header(line: str, table: str, separator: str, reading: Reading) -
     written = [cell for cell in numeric if cell.strip().lower() not in reading.missing_marks]
     if written and not any(map(is_number, written)):  # the table has a header of its own
         return None
-    is_prose = (
-        separator != " " and line.startswith("# ") and all(cell.startswith(" ") for cell in line.split(separator)[1:])
-    )
+    is_spaced = all(cell.startswith(" ") for cell in line.split(separator)[1:])
+    is_prose = separator != " " and line.startswith("# ") and is_spaced
+    if is_prose and CAPTION.match(line.removeprefix("# ")):
+        return None
     return None if is_prose and not is_data(first, below) and not all(map(is_number, first)) else bare
 
 
@@ -173,12 +174,9 @@ def _has_row_names(body: Sequence[Row], names: Sequence[str], separator: str, is
     if len(set(labels)) < len(labels) or any(is_number(label) and not label.isdecimal() for label in labels):
         return False
     if separator == ",":  # the extra cell may be the half of a number with a decimal comma
-        has_text_names = not any(map(is_number, labels)) and all(
-            is_number(c) or _is_missing(c) for row in body for c in row[1:]
-        )
-        return (is_quoted or has_text_names) and any(
-            "." in cell and is_plain_number(cell) for row in body for cell in row
-        )
+        cells = [cell for row in body for cell in row[1:] if not _is_missing(cell)]
+        has_text_names = all(map(is_number, cells)) and not any(map(is_number, labels))
+        return (is_quoted or has_text_names) and any("." in cell and is_plain_number(cell) for cell in cells)
     return separator != " " or is_quoted or all(map(str.isdecimal, labels))
 
 

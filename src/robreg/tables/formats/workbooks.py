@@ -110,9 +110,10 @@ def _read_sheet(content: bytes, source: str, reading: Reading, purpose: Purpose)
     filled = _filled_down(body, merges, skipped + start)
     frame = pl.DataFrame([_whole(series).alias(name) for series, name in zip(filled, names, strict=False)])
 
-    if frame.is_empty() and not reading.sheet and (others := [name for name in sheets if name != head.name]):
+    is_cover = frame.is_empty() or (frame.dtypes == [pl.String] and not purpose.verbatim)
+    if is_cover and not reading.sheet and (others := [name for name in sheets if name != head.name]):
         raise DataError(
-            f"The sheet '{head.name}' of {source} has no rows of data. --sheet picks another: {listing(others)}."
+            f"The sheet '{head.name}' of {source} has no table of data. --sheet picks another: {listing(others)}."
         )
     notes = []
     if len(book.sheet_names) > 1 and not reading.sheet:
