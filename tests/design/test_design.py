@@ -141,6 +141,21 @@ def test_the_other_commands_agree_too(parts, cluster):
 
 
 @pytest.mark.xdist_group("dask")
+def test_influence_and_several_models_agree_too(parts, cluster):
+    table, folder = parts
+    model = robreg.fit(table, method="ols")
+    term = model.to_dict()["coefficients"][1]["term"]
+
+    def figures(data, **place):
+        (found,) = robreg.influence(model, data, term, **place)["terms"]
+        scores = robreg.score([model, robreg.fit(data, like=model, features=term, **place)], data, **place)
+        return [found["most"][0]["row"], found["most"][0]["estimate"], scores["models"][1]["std_error"]]
+
+    for place in ({"memory_limit": "2MB"}, {"scheduler": cluster.scheduler_address}):
+        assert figures(folder, **place) == pytest.approx(figures(table))
+
+
+@pytest.mark.xdist_group("dask")
 def test_a_fit_survives_a_killed_worker(parts, cluster):
     address = cluster.scheduler_address
     want, passes = fit(parts[1], scheduler=address), []

@@ -64,12 +64,11 @@ def test_a_strong_result_has_no_set():
 
 
 @pytest.mark.parametrize("absorb", [None, "month"])
-def test_a_large_streamed_log_link(absorb, tmp_path):
+def test_a_large_log_link(absorb):
     table = policies(22_000)
-    table.to_csv(tmp_path / "t.csv", index=False)
     options = RATES | {"absorb": absorb}
     model = robreg.fit(table, **options)
-    (found,) = robreg.influence(model, tmp_path / "t.csv", "age", memory_limit="1MB")["terms"]
+    (found,) = robreg.influence(model, table, "age")["terms"]
     first = found["most"][0]
     change = named(fit(table.drop(first["row"] - 1), **options))["age"] - found["estimate"]
     assert first["estimate"] - found["estimate"] == pytest.approx(change, rel=0.1)

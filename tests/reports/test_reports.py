@@ -104,7 +104,7 @@ def test_the_page_in_a_browser(tmp_path):
         page.on("request", lambda request: requests.append(request.url))
         page.goto(report.as_uri())
         assert page.title() == "truncated fit of y on 50,000 rows: the mean, resisting bad rows"
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 7
         text = page.inner_text("body")
         assert all(
             words in text for words in (HOSTILE, "least squares", "500 set aside", "Theorem 1", "Assumes", "path of λ")
