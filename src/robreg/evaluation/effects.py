@@ -144,7 +144,8 @@ class Averages:
             if np.isfinite(moved).all():
                 mean = self._on_all_rows(moved, overall, as_sampled, own)
                 if fit.encoder.features.absorbed:  # which have no covariance, so the band is that of the change alone
-                    mean[1:] -= overall[1:] * (1 if fit.family.is_linear else mean[0] / overall[0])
+                    growth = 1.0 if fit.family.is_linear else float(mean[0] / overall[0])
+                    mean[1:] -= overall[1:] * growth
                 found = self._inference(mean, own)
                 points.append({"value": value} | {key: found[key] for key in ("estimate", "ci_low", "ci_high")})
         return {"variable": name, **self._group, "points": points}

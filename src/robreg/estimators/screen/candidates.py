@@ -154,4 +154,7 @@ class RowSets:
     def median(self, values: Array) -> Array:
         ordered = np.sort(np.where(self.members, values, np.inf))
         sets = np.arange(len(ordered))
-        return np.asarray(ordered[sets, (self.sizes - 1) // 2] + ordered[sets, self.sizes // 2]) / 2
+        below: Array = ordered[sets, (self.sizes - 1) // 2]
+        above: Array = ordered[sets, self.sizes // 2]
+        middle: Array = (below + above) / 2
+        return middle

@@ -152,7 +152,8 @@ class _Curves:
 
         def slack(values: Array | float, index: Array) -> Array:
             lower, upper = self._at(self.solver.request, values, index)[first : first + 2]
-            return np.asarray(np.minimum(self.readings[index] - lower, upper - self.readings[index]))
+            readings = self.readings[index]
+            return np.asarray(np.minimum(readings - lower, upper - readings))
 
         ends = np.full((2, len(at)), np.nan)
         for end, side in zip(ends, (-1, 1), strict=True):
